@@ -1,0 +1,1 @@
+"""Thin edges from the plans to other libraries."""

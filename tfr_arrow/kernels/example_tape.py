@@ -1,0 +1,56 @@
+"""The tape: where each feature's values lie in a chunk of Examples. The locate, measure and fill kernels share it.
+
+Each key has a *slot*, and each slot owns a run of *entries*, in row order: one for each record that has the key. So
+the tape's size follows the values present, for 40 dense features and for 5,000 sparse ones alike. A feature list takes
+two slots: one with an entry a record, and the next with an entry a step.
+"""
+
+from typing import Annotated
+
+import numpy as np
+
+from tfr_arrow.kernels.jit import array_of
+
+# The part of the record that a key belongs to. The first two are their field numbers.
+CONTEXT, FEATURE_LIST, STEPS, ANNEX = 1, 2, 3, 4
+
+# The annex's top-level fields always have the first slots, where they look like bytes features.
+ANNEX_SCHEMA_FIELD, ANNEX_EXTRAS_FIELD = 2046, 2047
+ANNEX_SLOTS = 2
+
+# An entry's form is a kind, which is its field number in Feature. Its span is a packed run or one bytes value...
+NO_KIND, BYTES, FLOAT, INT = range(4)
+KIND = 3
+# ...or with this bit, the list's whole body, with a tag before each value.
+TAGGED = 4
+# The span of this form is a range of steps.
+STEP_RANGE = 8
+
+# What a feature has been seen to do. The flag of a kind is 1 << kind.
+SEEN, HAS_BYTES, HAS_FLOAT, HAS_INT, MISSING, EMPTY, VALUES, MANY, NOT_TEXT, INEXACT = (1 << bit for bit in range(10))
+FLAG_COUNT = 10
+
+ENTRY = np.dtype([("row", "i4"), ("start", "i4"), ("end", "i4"), ("form", "i4")], align=True)
+SLOT = np.dtype(
+    [
+        # The key: its first and last words, 8 * its length + its section, and its place in the key bytes.
+        ("head", "i8"),
+        ("tail", "i8"),
+        ("label", "i8"),
+        ("key_start", "i4"),
+        # Its entries are first to next, with room up to limit.
+        ("first", "i4"),
+        ("next", "i4"),
+        ("limit", "i4"),
+        ("last_row", "i4"),
+        # What measuring found: flags, and totals of entries with a kind, of values and of their bytes.
+        ("flags", "i4"),
+        ("present", "i4"),
+        ("values", "i4"),
+        ("size", "i8"),
+    ],
+    align=True,
+)
+
+Entries = Annotated[np.ndarray, array_of(ENTRY)]
+Slots = Annotated[np.ndarray, array_of(SLOT)]

@@ -1,0 +1,51 @@
+"""Find records in a TFRecord byte stream, and check their CRCs."""
+
+from tfr_arrow.kernels.crc import length_crc, payload_crc
+from tfr_arrow.kernels.intrinsics import load4, load8
+from tfr_arrow.kernels.jit import Bytes, Ints, MutableInts, inlined, kernel
+
+HEADER = 12
+FOOTER = 4
+OVERHEAD = HEADER + FOOTER
+
+
+@inlined
+def is_header(data: Bytes, position: int) -> bool:
+    return length_crc(load8(data, position)) == load4(data, position + 8)
+
+
+@kernel
+def walk_headers(
+    data: Bytes, position: int, stop: int, size: int, longest: int, starts: MutableInts, ends: MutableInts
+) -> tuple[int, int]:
+    """Note the payload of each record that begins before `stop` and ends within `size` bytes.
+
+    Stops early at a header that is damaged, cut, or claims more than `longest`. Returns the count and where it stopped.
+    """
+    count = 0
+    while position < stop and position + OVERHEAD <= size and count < len(starts):
+        length = load8(data, position)
+        if not is_header(data, position) or length < 0 or length > min(longest, size - position - OVERHEAD):
+            break
+        starts[count] = position + HEADER
+        ends[count] = position + HEADER + length
+        position += OVERHEAD + length
+        count += 1
+    return count, position
+
+
+@kernel
+def find_bad_payload(data: Bytes, starts: Ints, ends: Ints) -> int:
+    """The index of the first payload that fails its CRC, or the number of payloads."""
+    for index in range(len(starts)):
+        if payload_crc(data, starts[index], ends[index]) != load4(data, ends[index]):
+            return index
+    return len(starts)
+
+
+@kernel
+def find_header(data: Bytes, position: int, stop: int) -> int:
+    """The first offset below `stop` with a valid header, or `stop`. It may be a record nested in a payload."""
+    while position < stop and not (load4(data, position + 4) == 0 and is_header(data, position)):
+        position += 1
+    return position

@@ -1,0 +1,145 @@
+"""Machine operations that Numba lacks, as portable LLVM IR.
+
+Positions are byte offsets into a uint8 array, need no alignment, and never wrap around. Values are little-endian and
+come as int64. Every access is checked when NUMBA_BOUNDSCHECK is set, so that tests can prove it in bounds.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+
+
+def operation(result: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Make an intrinsic of `emit(context, builder, *arguments)`. Integers arrive as int64, arrays as structures."""
+
+    def define(emit: Callable[..., Any]) -> Any:
+        def type_it(typing_context: Any, arguments: Any) -> Any:
+            given = types.StarArgTuple.from_types(
+                [types.int64 if isinstance(kind, types.Integer) else kind for kind in arguments]
+            )
+
+            def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+                values = [
+                    context.make_array(kind)(context, builder, value) if isinstance(kind, types.Array) else value
+                    for kind, value in zip(given, cgutils.unpack_tuple(builder, packed[0]), strict=True)
+                ]
+                return emit(context, builder, *values)
+
+            return result(given), generate
+
+        def variadic(typing_context: Any, *arguments: Any) -> Any:
+            return type_it(typing_context, arguments)
+
+        variadic.__name__ = emit.__name__
+        return intrinsic(variadic)
+
+    return define
+
+
+def _address(context: Any, builder: Any, array: Any, position: Any, size: Any, pointee: Any) -> Any:
+    if numba.config.BOUNDSCHECK:
+        too_far = builder.icmp_unsigned(">", position, array.nitems)
+        too_long = builder.icmp_unsigned(">", size, builder.sub(array.nitems, position))
+        with cgutils.if_unlikely(builder, builder.or_(too_far, too_long)):
+            context.call_conv.return_user_exc(builder, IndexError, ("access is out of bounds",))
+    return builder.bitcast(builder.gep(array.data, [position]), pointee.as_pointer())
+
+
+def _loader(size: int) -> Any:
+    """`load(data, position)`: an unsigned value of `size` bytes."""
+
+    def load(context: Any, builder: Any, data: Any, position: Any) -> Any:
+        address = _address(context, builder, data, position, I64(size), ir.IntType(8 * size))
+        return builder.zext(builder.load(address, align=1), I64)
+
+    return operation(types.int64)(load)
+
+
+def _storer(size: int) -> Any:
+    """`store(out, position, value)`: the low `size` bytes of the value."""
+
+    def store(context: Any, builder: Any, out: Any, position: Any, value: Any) -> None:
+        width = ir.IntType(8 * size)
+        builder.store(builder.trunc(value, width), _address(context, builder, out, position, I64(size), width), align=1)
+
+    return operation(types.void)(store)
+
+
+load1, load2, load4, load8 = map(_loader, (1, 2, 4, 8))
+store1, store2, store4, store8 = map(_storer, (1, 2, 4, 8))
+
+
+@operation(types.void)
+def copy(context: Any, builder: Any, out: Any, out_position: Any, data: Any, position: Any, size: Any) -> None:
+    """memcpy: the ranges must not overlap. A constant size becomes plain loads and stores."""
+    target = _address(context, builder, out, out_position, size, I8)
+    cgutils.raw_memcpy(builder, target, _address(context, builder, data, position, size, I8), size, 1)
+
+
+@operation(types.void)
+def zero(context: Any, builder: Any, out: Any, position: Any, size: Any) -> None:
+    cgutils.memset(builder, _address(context, builder, out, position, size, I8), size, 0)
+
+
+@operation(types.int64)
+def top_bits(context: Any, builder: Any, data: Any, position: Any) -> Any:
+    """The top bit of each of 64 bytes, the first byte's lowest."""
+    vector = ir.VectorType(I8, 64)
+    block = builder.load(_address(context, builder, data, position, I64(64), vector), align=1)
+    return builder.bitcast(builder.icmp_signed("<", block, vector(None)), I64)
+
+
+@operation(types.int64)
+def shift_right(context: Any, builder: Any, value: Any, bits: Any) -> Any:
+    """A shift by 0 to 63 bits that brings in zeros, where `>>` copies the sign."""
+    return builder.lshr(value, bits)
+
+
+@operation(types.int64)
+def wrapping_add(context: Any, builder: Any, left: Any, right: Any) -> Any:
+    """A sum that may overflow, which Numba's own `+` tells LLVM never happens."""
+    return builder.add(left, right)
+
+
+@operation(types.int64)
+def wrapping_multiply(context: Any, builder: Any, left: Any, right: Any) -> Any:
+    return builder.mul(left, right)
+
+
+@operation(types.int64)
+def count_ones(context: Any, builder: Any, value: Any) -> Any:
+    return builder.ctpop(value)
+
+
+@operation(types.int64)
+def trailing_zeros(context: Any, builder: Any, value: Any) -> Any:
+    return builder.cttz(value, cgutils.false_bit)
+
+
+@operation(types.int64)
+def leading_zeros(context: Any, builder: Any, value: Any) -> Any:
+    return builder.ctlz(value, cgutils.false_bit)
+
+
+@operation(types.float64)
+def float32_from_bits(context: Any, builder: Any, bits: Any) -> Any:
+    return builder.fpext(builder.bitcast(builder.trunc(bits, I32), ir.FloatType()), ir.DoubleType())
+
+
+@operation(types.int64)
+def float64_bits(context: Any, builder: Any, value: Any) -> Any:
+    return builder.bitcast(value, I64)
+
+
+@operation(types.int64)
+def low_bits(context: Any, builder: Any, count: Any) -> Any:
+    """A mask of `count` bits; all 64 for any count above that."""
+    partial = builder.not_(builder.shl(I64(-1), builder.and_(count, I64(63))))
+    return builder.select(builder.icmp_signed("<", count, I64(64)), partial, I64(-1))

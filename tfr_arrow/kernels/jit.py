@@ -1,0 +1,97 @@
+"""How kernels are compiled.
+
+A `@kernel` is called from Python, and is compiled, or loaded from Numba's cache, on its first call. `@inlined` and
+`@helper` functions are called from kernels only. The annotations of each are its one signature.
+
+Reference counting is off, since it made these loops seven times slower, so nothing here may allocate an array.
+Keep integers signed: Numba turns a mix of int64 and uint64 into a float.
+"""
+
+import hashlib
+import threading
+import typing
+from collections.abc import Callable
+from functools import cache, wraps
+from pathlib import Path
+from typing import Annotated, Any, ParamSpec, TypeVar
+
+import numba
+import numpy as np
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# Loads and short copies are a word or a vector wide, so every byte buffer has this much room after its content.
+PAD = 64
+
+
+def array_of(dtype: Any, *, ndim: int = 1, readonly: bool = False) -> Any:
+    """Numba's type of a contiguous array, for use in `Annotated`."""
+    return numba.types.Array(numba.from_dtype(np.dtype(dtype)), ndim, "C", readonly=readonly)
+
+
+Bytes = Annotated[np.ndarray, array_of(np.uint8, readonly=True)]
+Ints = Annotated[np.ndarray, array_of(np.int64, readonly=True)]
+MutableBytes = Annotated[np.ndarray, array_of(np.uint8)]
+MutableInts = Annotated[np.ndarray, array_of(np.int64)]
+MutableInt32s = Annotated[np.ndarray, array_of(np.int32)]
+
+_SCALARS = {int: numba.int64, bool: numba.boolean, float: numba.float64}
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_compiling = threading.Lock()
+
+
+def inlined(function: Callable[P, R]) -> Callable[P, R]:
+    """A function for kernels to call, merged into each caller."""
+    return _callee(function, forceinline=True)
+
+
+def helper(function: Callable[P, R]) -> Callable[P, R]:
+    """A function for kernels to call, left out of line: for rare paths and whole loops."""
+    return _callee(function, forceinline=False)
+
+
+def _callee(function: Any, *, forceinline: bool) -> Any:
+    dispatcher = numba.njit(forceinline=forceinline, no_cpython_wrapper=True, **_OPTIONS)(function)
+    # Left alone, Numba compiles it again for each literal and integer width that it is called with.
+    template_for = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda arguments, keywords: template_for(_signature(function), {})
+    return dispatcher
+
+
+def kernel(function: Callable[P, R]) -> Callable[P, R]:
+    """A loop for Python to call. It releases the GIL."""
+    compiled: Any = None
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        nonlocal compiled
+        if compiled is None:
+            with _compiling:
+                compiled = compiled or _compile(function)
+        return compiled(*args, **kwargs)
+
+    return call
+
+
+def _signature(function: Any) -> tuple[Any, ...]:
+    hints = typing.get_type_hints(function, include_extras=True)
+    return tuple(_SCALARS.get(hint) or hint.__metadata__[0] for name, hint in hints.items() if name != "return")
+
+
+def _compile(function: Any) -> Any:
+    signature = _signature(function)
+    # Numba names a cache file after the function, and notices edits to that function's own file only.
+    function.__qualname__ = f"{function.__name__}_{_build_id()}"
+    try:
+        return numba.njit([signature], cache=True, nogil=True, **_OPTIONS)(function)
+    except (RuntimeError, OSError):  # No folder can take the cache.
+        return numba.njit([signature], nogil=True, **_OPTIONS)(function)
+
+
+@cache
+def _build_id() -> str:
+    digest = hashlib.sha256(b"checked" if numba.config.BOUNDSCHECK else b"unchecked")
+    for source in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[:12]

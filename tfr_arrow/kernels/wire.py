@@ -1,0 +1,127 @@
+"""Protobuf's wire format: varints and fields. A position of -1 means that the bytes are malformed.
+
+See https://protobuf.dev/programming-guides/encoding/.
+"""
+
+from tfr_arrow.kernels.intrinsics import (
+    copy,
+    leading_zeros,
+    load1,
+    load8,
+    low_bits,
+    shift_right,
+    store8,
+    top_bits,
+    trailing_zeros,
+    wrapping_add,
+)
+from tfr_arrow.kernels.jit import Bytes, MutableBytes, helper, inlined
+
+VARINT, FIXED64, DELIMITED, GROUP_START, GROUP_END, FIXED32 = range(6)
+
+
+@inlined
+def varint_of_size(data: Bytes, position: int, size: int) -> int:
+    """The value of a varint that is known to take `size` bytes. Bits past the 64th are dropped, as protobuf does."""
+    word = load8(data, position) & low_bits(8 * size)
+    word = word & 0x007F007F007F007F | (word & 0x7F007F007F007F00) >> 1
+    word = word & 0x00003FFF00003FFF | (word & 0x3FFF00003FFF0000) >> 2
+    word = word & 0x000000000FFFFFFF | (word & 0x0FFFFFFF00000000) >> 4
+    if size > 8:
+        word |= (load1(data, position + 8) & 127) << 56
+        word |= (load1(data, position + 9) & (size - 9)) << 63
+    return word
+
+
+@inlined
+def read_varint(data: Bytes, position: int, end: int) -> tuple[int, int]:
+    """A varint's value and the position after it."""
+    size = trailing_zeros(~top_bits(data, position)) + 1
+    if size > 10 or position + size > end:
+        return 0, -1
+    return varint_of_size(data, position, size), position + size
+
+
+@inlined
+def read_small(data: Bytes, position: int, end: int) -> tuple[int, int]:
+    """A tag or a length, which has at most 32 bits in five bytes, and the position after it."""
+    value = load1(data, position)
+    if value < 128 and position < end:
+        return value, position + 1
+    value = 0
+    for index in range(min(5, end - position)):
+        byte = load1(data, position + index)
+        value |= (byte & 127) << 7 * index
+        if byte < 128 and value < 1 << 32:
+            return value, position + index + 1
+        if byte < 128:
+            break
+    return 0, -1
+
+
+@inlined
+def read_delimited(data: Bytes, position: int, end: int) -> tuple[int, int]:
+    """The start and end of the body whose length is at `position`."""
+    length, start = read_small(data, position, end)
+    return start, (start + length if start >= 0 and start + length <= end else -1)
+
+
+@helper
+def read_field(data: Bytes, position: int, end: int) -> tuple[int, int, int]:
+    """The tag at `position`, and the start and end of its value. Groups count as malformed."""
+    tag, start = read_small(data, position, end)
+    if start < 0 or tag < 8:
+        return 0, 0, -1
+    stop = -1
+    if tag & 7 == DELIMITED:
+        start, stop = read_delimited(data, start, end)
+    elif tag & 7 == VARINT:
+        stop = read_varint(data, start, end)[1]
+    elif tag & 7 == FIXED64:
+        stop = start + 8
+    elif tag & 7 == FIXED32:
+        stop = start + 4
+    return tag, start, (stop if stop <= end else -1)
+
+
+@inlined
+def unpack_varints(out: MutableBytes, at: int, data: Bytes, position: int, end: int) -> int:
+    """Write a well-formed packed run as int64s, and return the position after them."""
+    while position < end:
+        # Taking the ends from a bit mask spares each varint the wait for the load before it.
+        size = min(end - position, 64)
+        last_bytes = ~top_bits(data, position) & low_bits(size)
+        if last_bytes == low_bits(size):
+            for index in range(size):
+                store8(out, at + 8 * index, load1(data, position + index))
+            at += 8 * size
+            position += size
+            continue
+        size = 64 - leading_zeros(last_bytes)
+        start = 0
+        while last_bytes:
+            stop = trailing_zeros(last_bytes) + 1
+            store8(out, at, varint_of_size(data, position + start, stop - start))
+            at += 8
+            start = stop
+            last_bytes &= wrapping_add(last_bytes, -1)
+        position += size
+    return at
+
+
+@inlined
+def append(out: MutableBytes, at: int, data: Bytes, start: int, end: int) -> int:
+    """Copy `data[start:end]` and return the position after it. Up to 32 bytes past that may be overwritten."""
+    if end - start <= 32:
+        copy(out, at, data, start, 32)
+    else:
+        copy(out, at, data, start, end - start)
+    return at + end - start
+
+
+@inlined
+def has_run_of_ones(bits: int) -> bool:
+    """Whether seven bits in a row are set: in a mask of continuation bits, a varint too long to be a sure float64."""
+    bits &= shift_right(bits, 1)
+    bits &= shift_right(bits, 2)
+    return bits & shift_right(bits, 3) != 0

@@ -1,0 +1,1 @@
+"""Raw records to typed Arrow batches and back."""

@@ -1,0 +1,180 @@
+"""Give decoded values another type, or refuse: nothing is wrapped, rounded or cut."""
+
+import bisect
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from tfr_arrow.errors import Place, SchemaError
+from tfr_arrow.payloads.arrays import array_of_numbers, numbers_of
+
+
+class Misfit(Exception):
+    """Some value does not fit. Its text follows the column's name: "should be int8, found 300"."""
+
+
+def checked(
+    name: str, convert: Callable[..., pa.Array], arrays: Sequence[pa.Array], place: Callable[[int], Place]
+) -> pa.Array:
+    """`convert(*arrays)`, with a `Misfit` turned into a `SchemaError` at the first row that causes one."""
+
+    def misfit_in(rows: int) -> Misfit | None:
+        try:
+            convert(*(array.slice(0, rows) for array in arrays))
+        except Misfit as misfit:
+            return misfit
+        return None
+
+    try:
+        return convert(*arrays)
+    except Misfit:
+        row = bisect.bisect_left(range(1, len(arrays[0]) + 1), True, key=lambda rows: misfit_in(rows) is not None)
+        raise SchemaError(f"feature {name!r} {misfit_in(row + 1)}", *place(row)) from None
+
+
+def conform_field(array: pa.Array, field: pa.Field) -> pa.Array:
+    result = conform(array, field.type)
+    if result.null_count and not field.nullable:
+        raise Misfit("should never be null, but has no value here")
+    return result
+
+
+def conform(array: pa.Array, target: pa.DataType) -> pa.Array:
+    source = array.type
+    if source == target:
+        return array
+    if array.null_count == len(array):
+        return pa.nulls(len(array), target)
+    if isinstance(source, pa.BaseExtensionType):
+        return conform(array.storage, target)
+    if types.is_dictionary(source):
+        return conform(array.dictionary_decode(), target)
+    if isinstance(target, pa.BaseExtensionType):
+        return pa.ExtensionArray.from_storage(target, conform(array, target.storage_type))
+    if is_list(target):
+        return _to_list(array if is_list(source) else _each_in_a_list(array), target)
+    if is_list(source):
+        return conform(_only_values(array, target), target)
+    if types.is_dictionary(target):
+        return _cast(conform(array, target.value_type).dictionary_encode(), target, "too many different values")
+    if types.is_struct(source) and types.is_struct(target) and source.names == target.names:
+        children = [conform(child, field.type) for child, field in zip(array.flatten(), target, strict=True)]
+        return pa.StructArray.from_arrays(children, fields=list(target), mask=array.is_null())
+    return _to_scalar(array, target)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not types.is_map(kind)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind)
+
+
+def is_bytes(kind: pa.DataType) -> bool:
+    binary = types.is_binary(kind) or types.is_large_binary(kind) or types.is_binary_view(kind)
+    return binary or types.is_fixed_size_binary(kind) or is_text(kind)
+
+
+def unwrapped(kind: pa.DataType) -> pa.DataType:
+    """The type that holds an extension's or a dictionary's values."""
+    while isinstance(kind, pa.BaseExtensionType | pa.DictionaryType):
+        kind = kind.value_type if types.is_dictionary(kind) else kind.storage_type
+    return kind
+
+
+def _depth(kind: pa.DataType) -> int:
+    return 1 + _depth(unwrapped(kind).value_type) if is_list(unwrapped(kind)) else 0
+
+
+def _lists(lengths: np.ndarray, values: pa.Array, nulls: pa.Array) -> pa.Array:
+    offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
+    return pa.ListArray.from_arrays(array_of_numbers(offsets), values, mask=nulls)
+
+
+def _each_in_a_list(array: pa.Array) -> pa.Array:
+    return _lists(numbers_of(array.is_valid().cast(pa.int8())), array.drop_null(), array.is_null())
+
+
+def _lengths(array: pa.Array) -> np.ndarray:
+    return numbers_of(pc.list_value_length(array).fill_null(0))
+
+
+def _to_list(array: pa.Array, target: pa.DataType) -> pa.Array:
+    lengths, values, item = _lengths(array), array.flatten(), target.value_type
+    # A flat run of values fills fixed-size inner lists, row-major.
+    sizes: list[int] = []
+    while _depth(item) > _depth(values.type) and types.is_fixed_size_list(unwrapped(item)):
+        sizes.append(unwrapped(item).list_size)
+        item = unwrapped(item).value_type
+    group = math.prod(sizes)
+    if types.is_fixed_size_list(target):
+        wrong = lengths[(lengths != target.list_size * group) & (numbers_of(array.is_valid().cast(pa.int8())) == 1)]
+        if len(wrong):
+            raise Misfit(f"should have {target.list_size * group} values, found {wrong[0]}")
+    if sizes:
+        if not group or (lengths % group).any():
+            raise Misfit(f"should have a multiple of {group} values, found {lengths[-1]}")
+        for size in reversed(sizes):
+            values = pa.FixedSizeListArray.from_arrays(values, size)
+        lengths = lengths // group
+    values = conform(values, target.value_type)
+    if types.is_fixed_size_list(target) and not array.null_count and target.list_size:
+        return pa.FixedSizeListArray.from_arrays(values, type=target)
+    return _cast(_lists(lengths, values, array.is_null()), target)
+
+
+def _only_values(array: pa.Array, target: pa.DataType) -> pa.Array:
+    lengths = _lengths(array)
+    if lengths.max() > 1:
+        raise Misfit(f"should be one {target}, found {lengths.max()} values")
+    return _lists(lengths, array.flatten(), pc.equal(array_of_numbers(lengths), 0)).cast(
+        pa.list_(array.type.value_type, 1)
+    ).values
+
+
+def _to_scalar(array: pa.Array, target: pa.DataType) -> pa.Array:
+    source = array.type
+    if is_bytes(source):
+        if types.is_decimal(target):
+            return _cast(conform(array, pa.string()), target)
+        if not is_bytes(target):
+            raise Misfit(f"should be {target}, found bytes")
+        return _cast(array, target, "bytes that are not UTF-8" if is_text(target) else "bytes of another length")
+    if is_bytes(target) or types.is_nested(target) or types.is_null(target):
+        raise Misfit(f"should be {target}, found {'float' if types.is_floating(source) else source}")
+    if types.is_temporal(target) and not types.is_temporal(source) and not types.is_interval(target):
+        result = conform(array, pa.int32() if target.bit_width == 32 else pa.int64()).view(target)
+        try:
+            result.validate(full=True)
+        except pa.ArrowInvalid:
+            raise Misfit(f"should be {target}, found {array[-1]}") from None
+        return result
+    if types.is_integer(source) and types.is_decimal(target):
+        return _cast(array.cast(pa.decimal128(20, 0)), target)
+    if types.is_floating(target) or types.is_boolean(target) or types.is_decimal(target):
+        # Arrow's own check lets these round, so see whether they come back.
+        result = _cast(array, target, safe=False)
+        same = pc.equal(_wide(_cast(result, source, safe=types.is_integer(source))), _wide(array))
+        if types.is_floating(source) and types.is_floating(target):
+            same = pc.or_(same, pc.is_nan(_wide(array)))
+        if not pc.all(same).as_py():
+            raise Misfit(f"should be {target}, found {array[-1]}")
+        return result
+    return _cast(_wide(array), target)
+
+
+def _wide(array: pa.Array) -> pa.Array:
+    return array.cast(pa.float32()) if types.is_float16(array.type) else array
+
+
+def _cast(array: pa.Array, target: pa.DataType, found: str | None = None, *, safe: bool = True) -> pa.Array:
+    """`checked` keeps the message from the shortest prefix that fails, whose last value is the one to name."""
+    try:
+        return array.cast(target, safe=safe)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
+        raise Misfit(f"should be {target}, found {found or str(array[-1])[:80]}") from None

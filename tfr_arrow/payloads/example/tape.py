@@ -1,0 +1,124 @@
+"""Run the locate and measure kernels over a chunk, with enough room, and with rare wire forms rewritten first."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tfr_arrow.errors import DecodeError, SchemaError, TFRecordError
+from tfr_arrow.kernels import example_locate
+from tfr_arrow.kernels.example_locate import DONE, OUT_OF_SLOTS, SLOTS_USED
+from tfr_arrow.kernels.example_measure import measure_features
+from tfr_arrow.kernels.example_tape import ANNEX_SLOTS, ENTRY, FLAG_COUNT, SLOT
+from tfr_arrow.kernels.jit import PAD
+from tfr_arrow.payloads.example.survey import Key, Keys, Survey
+from tfr_arrow.storage.memory import allocate
+from tfr_arrow.tfrecord.records import Records
+
+
+@dataclass(slots=True)
+class Tape:
+    """The located features of `records`, which lack those in `problems`. `rewritten` counts the irregular ones."""
+
+    records: Records
+    slots: np.ndarray
+    entries: np.ndarray
+    survey: Survey
+    problems: list[TFRecordError]
+    rewritten: int
+
+
+@dataclass(frozen=True)
+class Locator:
+    """Looks for `keys`, and with `learn_keys` for all others too. `known_flags` spares checks that are settled."""
+
+    keys: Keys
+    known_flags: np.ndarray
+    learn_keys: bool
+    feature_lists: bool
+    max_columns: int
+
+    def tape(self, records: Records) -> Tape:
+        tape, irregular = self._attempt(records)
+        if irregular.any():
+            rows = np.flatnonzero(irregular)
+            records, problems = self._regularised(records, rows.tolist())
+            tape, irregular = self._attempt(records)
+            assert not irregular.any(), "the kernel refused a record that protobuf wrote"
+            tape.problems, tape.rewritten = problems, len(rows) - len(problems)
+        return tape
+
+    def _attempt(self, records: Records) -> tuple[Tape, np.ndarray]:
+        slots, key_bytes, entries, irregular = self._located(records)
+        first_rows = np.zeros((len(slots), FLAG_COUNT), np.int32)
+        measure_features(records.data, len(records), slots, entries, self.known_flags, first_rows, irregular)
+        keys = self.keys
+        if len(slots) > len(keys):
+            keys = Keys([*keys.slots, *_new_keys(slots[len(keys) :], key_bytes, entries, irregular)])
+        witnesses = np.zeros((len(slots), FLAG_COUNT, 3), np.int64)
+        lacks_others = None
+        if len(records):
+            places = records.file_numbers, records.numbers, records.offsets
+            for axis, place in enumerate(places):
+                witnesses[..., axis] = place[first_rows]
+            lacks_others = np.array([place[0] for place in places]) if self.learn_keys else None
+        paths = {number: file.path for number, file in records.files.items()}
+        survey = Survey(keys, slots["flags"].astype(np.int64), witnesses, paths, lacks_others)
+        return Tape(records, slots, entries, survey, [], 0), irregular
+
+    def _located(self, records: Records) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        known, labels = self.keys.packed
+        slot_room = len(labels) + (256 if self.learn_keys else 0)
+        entry_room = min(len(records.data), 4 << 20) // 8 + 32 * slot_room
+        key_room = len(known) + 64 * slot_room
+        used = np.zeros(2, np.int64)
+        while True:
+            table = np.zeros(16 << slot_room.bit_length(), np.int32)
+            slots, key_bytes, entries = allocate(slot_room, SLOT), allocate(key_room), allocate(entry_room, ENTRY)
+            irregular = np.zeros(len(records), np.uint8)
+            status = example_locate.locate_features(
+                records.data, records.starts, records.ends, known, labels, self.learn_keys, self.feature_lists,
+                table, slots, key_bytes, entries, used, irregular,
+            )  # fmt: skip
+            if self.learn_keys and used[SLOTS_USED] > 2 * self.max_columns + ANNEX_SLOTS:
+                raise too_many_columns(self.max_columns, records.place(0).path)
+            if status == DONE:
+                return slots[: used[SLOTS_USED]], key_bytes, entries, irregular
+            if status == OUT_OF_SLOTS:
+                key_room *= 8
+                slot_room *= 8 if used[SLOTS_USED] == slot_room else 1
+            else:
+                entry_room = 4 * entry_room + 32 * slot_room
+
+    def _regularised(self, records: Records, rows: list[int]) -> tuple[Records, list[TFRecordError]]:
+        from tfr_arrow.payloads.example.protos import regular_form  # Most files never need protobuf loaded.
+
+        forms = {row: regular_form(records.payload(row), self.feature_lists) for row in rows}
+        rewritten = {row: form for row, form in forms.items() if form is not None}
+        bad = [row for row in rows if row not in rewritten]
+        message = "Example or SequenceExample" if self.feature_lists else "Example"
+        reason = f"the record is not a valid {message}; payload='raw' reads it as bytes"
+        problems: list[TFRecordError] = [DecodeError(reason, *records.place(row), records.size(row)) for row in bad]
+        bounds = len(records.data) + np.cumsum([0, *map(len, rewritten.values())])
+        data = np.concatenate([records.data, np.frombuffer(b"".join([*rewritten.values(), bytes(PAD)]), np.uint8)])
+        if len(data) >= 2**31:
+            raise TFRecordError("a record in an unusual wire form is too large to read", *records.place(rows[-1]))
+        starts, ends = records.starts.copy(), records.ends.copy()
+        starts[list(rewritten)], ends[list(rewritten)] = bounds[:-1], bounds[1:]
+        return replace(records, data=data, starts=starts, ends=ends).take(np.delete(np.arange(len(starts)), bad)), problems
+
+
+def too_many_columns(limit: int, path: str | None) -> SchemaError:
+    return SchemaError(f"there are more features than the limit, max_columns={limit}; raise it, or name `columns`", path)
+
+
+def _new_keys(slots: np.ndarray, key_bytes: np.ndarray, entries: np.ndarray, irregular: np.ndarray) -> list[Key]:
+    keys = []
+    stored = memoryview(key_bytes)
+    for start, label, first, stop in slots[["key_start", "label", "first", "next"]].tolist():
+        name = bytes(stored[start : start + (label >> 3)])
+        try:
+            keys.append((label & 7, name.decode()))
+        except UnicodeDecodeError:
+            irregular[entries["row"][first:stop]] = 1
+            keys.append((label & 7, name.decode(errors="surrogateescape")))
+    return keys

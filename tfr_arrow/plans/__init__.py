@@ -1,0 +1,1 @@
+"""The scan plan, the write plan, and the thread pool that runs them."""

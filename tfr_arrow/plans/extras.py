@@ -1,0 +1,100 @@
+"""The columns that come from where a row is, not from its record: folders, path, offset and row number."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from tfr_arrow.errors import SchemaError
+from tfr_arrow.payloads.arrays import array_of_numbers, batch_of
+from tfr_arrow.payloads.decoder import Columns
+from tfr_arrow.plans.partitions import values_for
+from tfr_arrow.plans.source import Source
+from tfr_arrow.tfrecord.records import Rows
+
+
+@dataclass(frozen=True)
+class Extras:
+    """How a decoder's batches become the source's. `from_folders` has the type of each column that folders give."""
+
+    source: Source
+    decoded: pa.Schema
+    schema: pa.Schema
+    from_folders: Mapping[str, pa.DataType]
+
+    @classmethod
+    def of(cls, source: Source, decoded: pa.Schema, columns: Columns) -> "Extras":
+        """Wanted columns that do not exist, or not yet, are left out."""
+        options, partitions = source.options, source.partitions
+        placed = [(options.row_index_name, pa.int64()), (options.offset_name, pa.int64())]
+        placed = [(name, kind) for name, kind in [*placed, (options.include_file_paths, pa.string())] if name is not None]
+        if not placed and not partitions.types and (columns is None or list(columns) == decoded.names):
+            return cls(source, decoded, decoded, {})
+        fields = {field.name: field for field in decoded}
+        from_folders = {}
+        for key, kind in partitions.types.items():
+            if key not in fields and options.schema is not None:
+                continue
+            if key not in fields or pa.types.is_null(fields[key].type):
+                fields[key] = pa.field(key, kind)
+            if fields[key].type == kind or partitions.can_be(key, fields[key].type):
+                from_folders[key] = fields[key].type
+            elif not source.decoder.has_seen(key):
+                raise SchemaError(f"the folders' values for {key!r} are not all {fields[key].type}")
+        for name, kind in placed:
+            if name in fields:
+                raise SchemaError(f"the extra column {name!r} needs another name: there is a column of that name")
+            added = {name: pa.field(name, kind)}
+            fields = added | fields if name == options.row_index_name else fields | added
+        wanted = fields if columns is None else [name for name in columns if name in fields]
+        return cls(source, decoded, pa.schema([fields[name] for name in wanted], decoded.metadata), from_folders)
+
+    def added_to(self, batch: pa.RecordBatch, rows: Rows, row_numbers: np.ndarray | None = None) -> pa.RecordBatch:
+        """`rows` has an item for each of the batch's. Row numbers count from the chunk's start, until `renumbered`."""
+        if self.schema is self.decoded:
+            return batch
+        options = self.source.options
+        arrays = []
+        for name in self.schema.names:
+            own = batch.column(index) if (index := self.decoded.get_field_index(name)) >= 0 else None
+            if name in self.from_folders:
+                per_file = values_for(rows.files.values(), name, self.from_folders[name])
+                arrays.append(_agreed(name, own, _for_each_row(per_file, rows), rows))
+            elif own is not None:
+                arrays.append(own)
+            elif name == options.include_file_paths:
+                paths = [file.path.encode(errors="backslashreplace") for file in rows.files.values()]
+                arrays.append(_for_each_row(pa.array(paths, pa.string()), rows))
+            elif name == options.offset_name:
+                arrays.append(array_of_numbers(rows.offsets))
+            else:
+                arrays.append(array_of_numbers(np.arange(len(rows)) if row_numbers is None else row_numbers))
+        return batch_of(arrays, self.schema, len(batch))
+
+
+def renumbered(batch: pa.RecordBatch, row_index_name: str | None, first_row: int) -> pa.RecordBatch:
+    index = -1 if row_index_name is None else batch.schema.get_field_index(row_index_name)
+    if index < 0:
+        return batch
+    return batch.set_column(index, batch.field(index), array_of_numbers(np.from_dlpack(batch.column(index)) + first_row))
+
+
+def _for_each_row(per_file: pa.Array, rows: Rows) -> pa.Array:
+    numbers = np.array(list(rows.files))
+    order = np.argsort(numbers)
+    return per_file.take(array_of_numbers(order[np.searchsorted(numbers[order], rows.file_numbers)]))
+
+
+def _agreed(name: str, own: pa.Array | None, from_folder: pa.Array, rows: Rows) -> pa.Array:
+    """A feature may repeat its folder's value, but not contradict it, since filters skip files on the folder's word."""
+    if own is None or own.null_count == len(own):
+        return from_folder
+    import pyarrow.compute as pc
+
+    differs = pc.and_(pc.not_equal(own, from_folder), pc.equal(own, own))
+    row = pc.index(differs, True).as_py()
+    if row >= 0:
+        reason = f"feature {name!r} is {own[row]}, but its folder says {from_folder[row]}; name the files to read them"
+        raise SchemaError(reason, *rows.place(row))
+    return own if not own.null_count else pc.coalesce(own, from_folder)

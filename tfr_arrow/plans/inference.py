@@ -1,0 +1,66 @@
+"""Infer a source's schema: from all of it, or from a sample."""
+
+import math
+from collections.abc import Generator
+from contextlib import closing, suppress
+from dataclasses import replace
+
+from tfr_arrow.errors import CorruptRecordError, DecodeError
+from tfr_arrow.payloads.decoder import Columns
+from tfr_arrow.plans.passes import Outcome, Pass
+from tfr_arrow.plans.source import Source
+from tfr_arrow.tfrecord.records import CHUNK_BYTES, Rows
+
+MOST_FILES_READ_WHOLE = 1000
+MOST_FILES_SAMPLED = 64
+
+
+class Inference:
+    """Widens a source's decoder to fit what it is shown. `exact` says whether that was everything."""
+
+    def __init__(self, source: Source, columns: Columns) -> None:
+        self.source = source
+        self.columns = columns
+        self.exact = not source.decoder.infers
+        self.records = self.stream_bytes = 0
+
+    def read_all(self, scan_pass: Pass | None = None) -> "Inference":
+        if not self.exact:
+            scan_pass = scan_pass or Pass(self.source, keeps_all=True)
+            self.exact = self._learn(scan_pass.run(self._locate)) and scan_pass.limit is None
+        return self
+
+    def sample(self, size: int | None) -> "Inference":
+        """Read everything if that is at most `size` bytes of records, and otherwise about that much, spread out."""
+        files = self.source.files
+        scan_pass = Pass(self.source, quiet=True, keeps_all=True)
+        if self.exact or size is None:
+            return self.read_all(scan_pass)
+        scan_pass.chunk_bytes = min(CHUNK_BYTES, max(size // 4, 1))
+        if len(files) <= MOST_FILES_READ_WHOLE and sum(file.size for file in files) <= size:
+            with suppress(CorruptRecordError, DecodeError):  # The read itself will raise it, if it gets that far.
+                self.exact = self._learn(scan_pass.run(self._locate), size)
+            if self.exact or (len(files) == 1 and self.stream_bytes > size):
+                return self
+        count = min(len(files), MOST_FILES_SAMPLED)
+        chosen = [files[round(index * (len(files) - 1) / max(count - 1, 1))] for index in range(count)]
+        streams = (self.source.container.sample(file, max(size // count, 1), CHUNK_BYTES) for file in chosen)
+        self._learn(scan_pass.sample(self._locate, streams))
+        return self
+
+    def _locate(self, rows: Rows) -> Outcome:
+        located = self.source.decoder.locate(rows, self.columns)
+        return Outcome(len(located.rows), located.findings, problems=located.problems)
+
+    def _learn(self, outcomes: Generator[Outcome, None, None], most_bytes: float = math.inf) -> bool:
+        """Returns whether the outcomes ended within `most_bytes`."""
+        with closing(outcomes):
+            for outcome in outcomes:
+                decoder = self.source.decoder.learn(outcome.value, outcome.first_record)
+                if decoder is not self.source.decoder:
+                    self.source = replace(self.source, decoder=decoder)
+                self.records += outcome.rows
+                self.stream_bytes += outcome.stream_bytes
+                if self.stream_bytes > most_bytes:
+                    return False
+        return True

@@ -1,0 +1,180 @@
+"""One pass over a source: run some work on every chunk, on all cores, and hand over the outcomes in order.
+
+This is where guessed starts are confirmed, records get their numbers, problems are raised or reported, and claimed
+counts are checked. It knows nothing of payloads.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
+from tfr_arrow.plans.pool import ordered_map
+from tfr_arrow.plans.progress import reporting
+from tfr_arrow.plans.source import Source
+from tfr_arrow.tfrecord.records import CHUNK_BYTES, Chunk, Read, Rows, Split
+
+LOOKAHEAD_BYTES_A_THREAD = 48 << 20
+# Requests to object storage mostly wait, so more of them are worth having in flight than there are cores.
+REMOTE_THREADS = 16
+
+
+@dataclass(slots=True)
+class Outcome:
+    """What work made of a chunk's records, `rows` of which were good. `size` is the memory that `value` holds.
+
+    `problems` may be skipped; `error` may not, and is raised once the consumer has seen the outcome.
+    The pass sets `first_record`, the number in its file of the chunk's first record, and `stream_bytes`.
+    """
+
+    rows: int
+    value: Any = None
+    size: int = 0
+    problems: Sequence[TFRecordError] = ()
+    error: TFRecordError | None = None
+    first_record: int | None = None
+    stream_bytes: int = 0
+
+
+Work = Callable[[Rows], Outcome]
+
+
+@dataclass
+class Pass:
+    """`splits` is by default the whole source. `limit` stops after that many good records, and looks at no others.
+
+    A `quiet` pass is a rehearsal or a repeat, and reports no progress and no skipped problems. Unless the consumer
+    `keeps_all`, the pass reads only a bounded way ahead.
+    """
+
+    source: Source
+    splits: Sequence[Split] | None = None
+    limit: int | None = None
+    chunk_bytes: int = CHUNK_BYTES
+    threads: int | None = None
+    quiet: bool = False
+    keeps_all: bool = False
+    _problems: int = field(default=0, init=False)
+
+    def run(self, work: Work) -> Generator[Outcome, None, None]:
+        splits = self.source.splits if self.splits is None else self.splits
+        total, done = sum(split.stop - split.start for split in splits), 0
+        counts: Counter[int] = Counter()
+        wanted = math.inf if self.limit is None else self.limit
+        end, first_record = 0, None
+        if not wanted:
+            return
+        results = self._results(work, self.source.container.streams(splits, self.chunk_bytes), splits)
+        with closing(results), reporting(not self.quiet and self.source.options.progress) as report:
+            for chunk, outcome in results:
+                if chunk.opens_split:
+                    first_record = 0 if chunk.start == 0 or chunk.skipped else None
+                elif chunk.reread and chunk.start != end:
+                    chunk, outcome = self._worked(work, chunk.reread(end))
+                for part in self._parts(work, chunk, outcome, wanted):
+                    yield from self._delivered(part, chunk, first_record)
+                    wanted -= part.rows
+                if not wanted:
+                    return
+                self._raise_or_report(chunk.skipped, first_record)
+                file, count = chunk.counts[-1]
+                # A file that is still being written may end in part of a record.
+                if chunk.error and not (file.may_grow and isinstance(chunk.error, TruncatedFileError)):
+                    raise chunk.error.counted_from(first_record)
+                counts.update({file.number: count for file, count in chunk.counts})
+                end, first_record = chunk.end, None if first_record is None else first_record + count
+                done += chunk.stored_bytes
+                report(done, total)
+        self._check_claims(splits, counts)
+
+    def sample(self, work: Work, streams: Iterable[Iterator[Read]]) -> Generator[Outcome, None, None]:
+        """Work on reads that need not join up. Damage is left for a real pass to find."""
+        end, first_record = 0, None
+        with closing(self._results(work, streams, self.source.splits)) as results:
+            for chunk, outcome in results:
+                first_record = 0 if chunk.start == 0 else first_record if chunk.start == end else None
+                # Records from a guessed start that run into damage were probably nested in a payload.
+                if outcome and not (chunk.reread and chunk.error):
+                    outcome.problems = ()
+                    yield from self._delivered(outcome, chunk, first_record)
+                end, first_record = chunk.end, None if first_record is None else first_record + chunk.counts[0][1]
+
+    def _results(
+        self, work: Work, streams: Iterable[Iterator[Read]], splits: Sequence[Split]
+    ) -> Generator[tuple[Chunk, Outcome | None], None, None]:
+        options = self.source.options
+        threads = self.threads or options.workers
+        budget = math.inf if self.keeps_all else threads * LOOKAHEAD_BYTES_A_THREAD
+        if not self.threads and not options.threads and not all(split.file.is_local for split in splits):
+            threads = max(threads, REMOTE_THREADS)
+        if len(splits) == 1 and splits[0].stop - splits[0].start <= self.chunk_bytes // 16:
+            threads = 1
+        return ordered_map(
+            lambda read: self._worked(work, read()),
+            streams,
+            threads,
+            weigh=lambda result: (result[1].size if result[1] else 0) + (0 if self.limit is None else self.chunk_bytes),
+            budget=budget,
+            cautious=self.limit is not None or not self.keeps_all,
+        )
+
+    def _worked(self, work: Work, chunk: Chunk) -> tuple[Chunk, Outcome | None]:
+        if self.limit is not None and len(chunk.rows) > self.limit:
+            return chunk, None
+        try:
+            outcome = work(chunk.rows)
+        except TFRecordError as error:  # Kept, since the chunk may yet prove to be a wrong guess or past the limit.
+            outcome = Outcome(0, error=error)
+        if self.limit is None:
+            chunk.rows = _NO_ROWS
+        return chunk, outcome
+
+    def _parts(self, work: Work, chunk: Chunk, outcome: Outcome | None, wanted: float) -> Iterator[Outcome]:
+        """The chunk's outcome or, if it holds the limit, those of as many of its records as are needed."""
+        if outcome and len(chunk.rows) <= wanted:
+            yield outcome
+            return
+        start = 0
+        while wanted and start < len(chunk.rows):
+            stop = start + int(wanted)
+            try:
+                part = work(chunk.rows.take(slice(start, stop)))
+            except TFRecordError as error:
+                part = Outcome(0, error=error)
+            yield part
+            start, wanted = stop, wanted - part.rows
+
+    def _delivered(self, outcome: Outcome, chunk: Chunk, first_record: int | None) -> Iterator[Outcome]:
+        outcome.first_record, outcome.stream_bytes = first_record, chunk.end - chunk.start
+        self._raise_or_report(outcome.problems, first_record)
+        if outcome.value is not None or not outcome.error:
+            yield outcome
+        if outcome.error:
+            raise outcome.error.counted_from(first_record)
+
+    def _raise_or_report(self, problems: Iterable[TFRecordError], first_record: int | None) -> None:
+        options = self.source.options
+        for problem in problems:
+            problem.counted_from(first_record)
+            self._problems += 1
+            if options.on_error == "raise":
+                raise problem
+            if options.max_errors is not None and self._problems > options.max_errors:
+                problem.reason += f" (more problems than max_errors={options.max_errors})"
+                raise problem
+            if not self.quiet:
+                options.on_problem(problem)
+
+    def _check_claims(self, splits: Sequence[Split], counts: Counter[int]) -> None:
+        read_whole = {split.file.number for split in splits if split.stop - split.start == split.file.size}
+        for claimant, files, records in self.source.claims:
+            found = sum(counts[file.number] for file in files)
+            if found != records and all(file.number in read_whole for file in files):
+                reason = f"it counts {records:,} records, but its files hold {found:,}"
+                self._raise_or_report([CorruptRecordError(reason, claimant)], None)
+
+
+_NO_ROWS: Any = ()

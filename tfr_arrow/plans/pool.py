@@ -1,0 +1,206 @@
+"""The one thread pool: work on several streams of items at once, and give the results in order.
+
+Only one thread at a time draws from a stream, and it then works on what it drew, while the data is in its cache. So
+one gzip file is inflated by one thread and decoded by the others, and several files are inflated side by side.
+Threads last as long as the iteration: nothing is left to break a fork.
+"""
+
+import atexit
+import math
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass(slots=True)
+class _Cell:
+    ready: bool = False
+    result: Any = None
+    error: BaseException | None = None
+    weight: int = 0
+
+
+@dataclass(slots=True)
+class _Stream:
+    items: Iterator[Any]
+    cells: deque[_Cell] = field(default_factory=deque)
+    busy: bool = False
+    ended: bool = False
+
+
+def ordered_map(
+    work: Callable[[Item], Result],
+    streams: Iterable[Iterable[Item]],
+    threads: int,
+    *,
+    weigh: Callable[[Result], int] = lambda result: 0,
+    budget: float = math.inf,
+    cautious: bool = False,
+) -> Generator[Result, None, None]:
+    """`work(item)` for each item of each stream. An exception is raised in its turn.
+
+    Work runs a few items ahead in the stream being consumed, and in later streams until the waiting results weigh
+    `budget`. With `cautious` it starts with no lead at all, for a consumer that may want only the first result.
+    `streams` itself must be quick to iterate.
+    """
+    if threads == 1:
+        yield from (work(item) for stream in streams for item in stream)
+        return
+    pool = _Pool(work, iter(streams), threads, weigh, budget, 1 if cautious else math.inf)
+    try:
+        yield from pool.results()
+    finally:
+        pool.stop()
+
+
+class _Pool(Generic[Item, Result]):
+    def __init__(
+        self,
+        work: Callable[[Item], Result],
+        streams: Iterator[Iterable[Item]],
+        threads: int,
+        weigh: Callable[[Result], int],
+        budget: float,
+        lead: float,
+    ) -> None:
+        self.work, self.unopened, self.weigh, self.budget, self.lead = work, streams, weigh, budget, lead
+        self.thread_limit = threads
+        self.threads: list[threading.Thread] = []
+        self.open: deque[_Stream] = deque()
+        self.drawable: list[_Stream] = []
+        self.waiting = self.weight = 0
+        self.stopped = False
+        lock = threading.RLock()
+        self.has_job, self.has_result = threading.Condition(lock), threading.Condition(lock)
+        _running.add(self)
+
+    def results(self) -> Iterator[Result]:
+        while cell := self._next_cell():
+            if cell.error:
+                raise cell.error
+            yield cell.result
+            del cell
+            self.lead *= 2.0
+
+    def stop(self) -> None:
+        with self.has_job:
+            self.stopped = True
+            self.has_job.notify_all()
+            self.has_result.notify_all()
+        # The garbage collector may close an abandoned reader from one of its own threads.
+        if threading.current_thread() not in self.threads:
+            for thread in self.threads:
+                thread.join()
+        self.open.clear()
+        self.drawable.clear()
+
+    def _next_cell(self) -> _Cell | None:
+        with self.has_result:
+            while self.open or self._open_stream():
+                head = self.open[0]
+                if self.stopped:
+                    break
+                if head.ended and not head.cells:
+                    self.open.popleft()
+                elif head.cells and head.cells[0].ready:
+                    self.waiting -= 1
+                    self.weight -= head.cells[0].weight
+                    if self.lead > 1:
+                        self._wake()
+                    return head.cells.popleft()
+                else:
+                    self._wake()
+                    self.has_result.wait()
+            if self.stopped:
+                raise RuntimeError("the interpreter is shutting down")
+        return None
+
+    def _wake(self) -> None:
+        self.has_job.notify_all()
+        while len(self.threads) < min(self.thread_limit, self.lead):
+            thread = threading.Thread(target=self._run, name="tfr_arrow", daemon=True)
+            thread.start()
+            self.threads.append(thread)
+
+    def _open_stream(self) -> _Stream | None:
+        try:
+            stream = _Stream(iter(next(self.unopened)))
+        except StopIteration:
+            return None
+        except BaseException as error:
+            self.open.append(_Stream(iter(()), deque([_Cell(True, error=error)]), ended=True))
+            return self.open[-1]
+        self.open.append(stream)
+        self.drawable.append(stream)
+        return stream
+
+    def _next_job(self) -> _Stream | None:
+        has_room = self.waiting < self.lead and self.weight < self.budget
+        for stream in self.drawable:
+            if stream is self.open[0]:
+                admitted = len(stream.cells) < min(self.lead, self.thread_limit + 2)
+            else:
+                admitted = has_room
+            if admitted and not stream.busy:
+                return stream
+        # Later streams are worth their memory only while the earlier ones keep their threads busy.
+        if has_room and all(stream.busy for stream in self.drawable) and len(self.open) < 4 * self.thread_limit:
+            opened = self._open_stream()
+            return opened if opened and not opened.ended else None
+        return None
+
+    def _run(self) -> None:
+        while True:
+            with self.has_job:
+                while not self.stopped and (stream := self._next_job()) is None:
+                    self.has_job.wait()
+                if self.stopped or stream is None:
+                    return
+                cell = _Cell()
+                stream.busy = True
+                stream.cells.append(cell)
+                self.waiting += 1
+            self._do(stream, cell)
+
+    def _do(self, stream: _Stream, cell: _Cell) -> None:
+        drawn = []
+        try:
+            try:
+                drawn.append(next(stream.items))
+            except StopIteration:
+                pass
+            except BaseException as error:
+                cell.error = error
+            with self.has_job:
+                stream.busy, stream.ended = False, not drawn
+                if stream.ended and not self.stopped:
+                    self.drawable.remove(stream)
+                if stream.ended and not cell.error:
+                    stream.cells.pop()
+                    self.waiting -= 1
+                self.has_job.notify()
+            if drawn:
+                cell.result = self.work(drawn.pop())
+                cell.weight = self.weigh(cell.result)
+        except BaseException as error:
+            cell.error = error
+        with self.has_result:
+            cell.ready = True
+            self.weight += cell.weight
+            self.has_result.notify()
+
+
+_running: weakref.WeakSet[_Pool] = weakref.WeakSet()
+
+
+@atexit.register
+def _stop_all() -> None:
+    # A daemon thread that comes back from a kernel while the interpreter is being torn down can abort the process.
+    for pool in list(_running):
+        pool.stop()

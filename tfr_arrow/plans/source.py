@@ -1,0 +1,40 @@
+"""An opened source: its files, the container that reads them and the decoder for their records."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from tfr_arrow.options import ReadOptions
+from tfr_arrow.payloads.decoder import Decoder
+from tfr_arrow.plans.partitions import Partitions
+from tfr_arrow.storage.files import DataFile
+from tfr_arrow.storage.listing import CountClaim
+from tfr_arrow.tfrecord.records import Read, Split
+
+
+class Container(Protocol):
+    def can_split(self, file: DataFile) -> bool:
+        """Whether a `Split` may cover part of this file."""
+
+    def streams(self, splits: Iterable[Split], chunk_bytes: int) -> Iterator[Iterator[Read]]:
+        """The reads of the splits, in order, in streams that may be drawn side by side. No I/O until one is drawn."""
+
+    def sample(self, file: DataFile, size: int, chunk_bytes: int) -> Iterator[Read]:
+        """Reads of about `size` bytes of a file's records. Only called for a decoder that infers."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """`known_counts` has the records in a file, by its number, where that is known without reading it."""
+
+    files: Sequence[DataFile]
+    container: Container
+    decoder: Decoder
+    options: ReadOptions
+    partitions: Partitions
+    claims: Sequence[CountClaim] = ()
+    known_counts: Mapping[int, int] = field(default_factory=dict)
+
+    @property
+    def splits(self) -> list[Split]:
+        return [Split.whole(file) for file in self.files]

@@ -1,0 +1,93 @@
+"""The reading functions that give Arrow.
+
+Each takes a `source` (a path, URI, folder, glob, `name@N` shard set, `.list_tfrecord` manifest, a list of those, or a
+binary file object) and, as keywords, the fields of `ReadOptions`.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from tfr_arrow.engines.foreign_threads import guarded
+from tfr_arrow.options import ReadOptions, require_at_least
+from tfr_arrow.payloads.decoder import Columns
+from tfr_arrow.plans.eager import read_whole
+from tfr_arrow.plans.filters import ArrowFilter
+from tfr_arrow.plans.inference import Inference
+from tfr_arrow.plans.opening import open_source
+from tfr_arrow.plans.scan import ScanPlan
+
+
+def read_table(
+    source: Any,
+    *,
+    columns: Sequence[str] | None = None,
+    filter: Any = None,
+    n_rows: int | None = None,
+    **options: Any,
+) -> pa.Table:
+    """Read a source into a table whose schema fits every row read.
+
+    `columns` are decoded in the order given, and other features are skipped. `filter` is a pyarrow expression, and
+    `n_rows` stops after that many rows have passed it.
+    """
+    require_at_least(0, "n_rows", n_rows)
+    return read_whole(open_source(source, ReadOptions(**options)), as_columns(columns), filter, n_rows)
+
+
+def read_batches(
+    source: Any,
+    *,
+    columns: Sequence[str] | None = None,
+    filter: Any = None,
+    n_rows: int | None = None,
+    batch_size: int | None = None,
+    **options: Any,
+) -> pa.RecordBatchReader:
+    """Stream a source in bounded memory. The arguments are those of `read_table`.
+
+    Batches hold a few megabytes, or with `batch_size` exactly that many rows, but for the last. The schema comes from a
+    sample of `infer_schema_bytes`; a later record that does not fit it is a `SchemaError`.
+    """
+    require_at_least(0, "n_rows", n_rows)
+    require_at_least(1, "batch_size", batch_size)
+    wanted = as_columns(columns)
+    plan = ScanPlan.sampled(open_source(source, ReadOptions(**options)), wanted if filter is None else None)
+    batches = plan.batches(wanted, None if filter is None else ArrowFilter.bound(filter, plan.schema), n_rows)
+    return pa.RecordBatchReader.from_batches(
+        plan.schema_of(wanted), guarded(rebatched(batches, batch_size) if batch_size else batches)
+    )
+
+
+def infer_schema(source: Any, **options: Any) -> pa.Schema:
+    """The schema that fits every record of a source, which is read in full."""
+    return ScanPlan.of(Inference(open_source(source, ReadOptions(**options)), None).read_all()).schema
+
+
+def count(source: Any, **options: Any) -> int:
+    """The number of rows in a source. Every CRC is checked, and no feature is decoded."""
+    return ScanPlan(open_source(source, ReadOptions(**options)), exact=False).count()
+
+
+def as_columns(columns: Sequence[str] | None) -> Columns:
+    if columns is None:
+        return None
+    names = (columns,) if isinstance(columns, str) else tuple(columns)
+    if len(set(names)) < len(names):
+        raise ValueError(f"columns names {next(name for name in names if names.count(name) > 1)!r} twice")
+    return names
+
+
+def rebatched(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
+    held: list[pa.RecordBatch] = []
+    room = size
+    for batch in batches:
+        while len(batch) >= room:
+            yield pa.concat_batches([*held, batch.slice(0, room)]) if held else batch.slice(0, room)
+            batch, held, room = batch.slice(room), [], size
+        if len(batch):
+            held.append(batch)
+            room -= len(batch)
+    if held:
+        yield pa.concat_batches(held)

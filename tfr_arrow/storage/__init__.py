@@ -1,0 +1,1 @@
+"""Sources to byte streams and back: listing, compression, atomic outputs."""

@@ -1,0 +1,109 @@
+"""Compressed bytes in, plain bytes out. No I/O: input is pushed in pieces of any size.
+
+A stream is any number of members end to end, and must stop at the end of one. Errors name no file: the caller adds it.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pyarrow as pa
+from isal import igzip_lib
+
+from tfr_arrow.errors import CorruptRecordError, TruncatedFileError
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+# Small enough to stay in cache, and to keep a compression bomb from being expanded unseen.
+PIECE_BYTES = 512 << 10
+
+
+class SnappyBlock:
+    """One block of TensorFlow's Snappy layout, a big-endian size and raw Snappy, with a decompressor's interface."""
+
+    needs_input = True
+
+    def __init__(self) -> None:
+        self.eof = False
+        self.unused_data = b""
+        self._held = bytearray()
+
+    def decompress(self, data: bytes, max_length: int) -> bytes:
+        self._held += data
+        end = 4 + int.from_bytes(self._held[:4], "big")
+        if len(self._held) < end:
+            return b""
+        block, self.unused_data, self.eof = self._held[4:end], bytes(self._held[end:]), True
+        size = 0
+        for index, byte in enumerate(block[:5]):
+            size |= (byte & 127) << 7 * index
+            if byte < 128:
+                break
+        if size > 32 * len(block):  # More than Snappy can expand to.
+            raise OSError("a block claims an impossible size")
+        return pa.decompress(block, size, "snappy", asbytes=True)
+
+
+_MEMBERS: dict[str, Callable[[], Any]] = {
+    "gzip": lambda: igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP),
+    "zlib": lambda: igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB),
+    "deflate": lambda: igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_DEFLATE),
+    "zstd": zstd.ZstdDecompressor,
+    "snappy": SnappyBlock,
+}
+
+
+def compression_by_magic(head: bytes) -> str | None:
+    """What the first bytes look like. A plain TFRecord file can look like any of these, so rule that out first."""
+    if head.startswith(b"\x1f\x8b"):
+        return "gzip"
+    if head.startswith(b"\x28\xb5\x2f\xfd") or (head[1:4] == b"\x2a\x4d\x18" and head[0] >> 4 == 5):
+        return "zstd"
+    if len(head) >= 2 and head[0] & 0x8F == 8 and int.from_bytes(head[:2], "big") % 31 == 0:
+        return "zlib"
+    return None
+
+
+class Inflater:
+    def __init__(self, compression: str, piece_bytes: int = PIECE_BYTES) -> None:
+        self.compression = compression
+        self.piece_bytes = piece_bytes
+        self._member: Any = None
+        self._waiting = b""
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        """The plain bytes that this input completes."""
+        data, self._waiting = self._waiting + data, b""
+        while data or (self._member and not self._member.needs_input):
+            if self._member is None:
+                if not self._begin_member(data):
+                    self._waiting = data
+                    return
+                self._member = _MEMBERS[self.compression]()
+            try:
+                piece = self._member.decompress(data, self.piece_bytes)
+            except (igzip_lib.IsalError, zstd.ZstdError, OSError) as error:
+                raise CorruptRecordError(f"the {self.compression} stream is damaged ({error})") from None
+            data = b""
+            if self._member.eof:
+                data, self._member = self._member.unused_data, None
+            if piece:
+                yield piece
+
+    def _begin_member(self, data: bytes) -> bool:
+        """Whether enough of the next member is here to start on it."""
+        if self.compression in ("snappy", "deflate"):
+            return True
+        if len(data) < 4:
+            return False
+        if compression_by_magic(data[:4]) != self.compression:
+            raise CorruptRecordError(f"found bytes that are not {self.compression} where a stream should begin")
+        return True
+
+    def finish(self) -> None:
+        """Check that the input ended where it may."""
+        if self._member is not None or self._waiting:
+            raise TruncatedFileError(f"the file ends before its {self.compression} stream does")

@@ -1,0 +1,110 @@
+"""Swap a set of complete files into place, so that old and new never pass for one set.
+
+Before the first rename, each folder that will change gets a marker that lists its part of the swap, and readers refuse
+the names on it. The marker in the set's own folder lists all of it, is written first and goes last: from then on the
+swap is decided, and whoever finds that marker can finish the job.
+"""
+
+import json
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tfr_arrow.errors import TFRecordError
+from tfr_arrow.storage.files import Borrowed, DataFile
+from tfr_arrow.storage.stores import Entry, Store, join
+
+MARKERS = ".tfr_arrow-swaps"
+
+
+class Swap(NamedTuple):
+    """Final name to temporary name, and the names to remove, all relative to the set's folder."""
+
+    renames: dict[str, str]
+    stale: list[str]
+
+    def by_folder(self) -> dict[str, "Swap"]:
+        """What each marker lists."""
+        parts: dict[str, Swap] = defaultdict(lambda: Swap({}, []))
+        for name in [*self.renames, *self.stale]:
+            folder, base = posixpath.split(name)
+            parts[folder].stale.append(base)
+        return {"": self} | {folder: part for folder, part in parts.items() if folder}
+
+
+def swap_in(store: Store, folder: str, set_id: str, swap: Swap) -> None:
+    for below, part in swap.by_folder().items():
+        _write_marker(store, join(folder, below), set_id, part)
+    _carry_out(store, folder, set_id, swap)
+
+
+def is_swapping(store: Store, folder: str, set_id: str) -> bool:
+    return store.entry(_marker(folder, set_id)) is not None
+
+
+def finish_swap(store: Store, folder: str, set_id: str) -> bool:
+    """Finish a swap of this set that was interrupted. Returns whether there was one."""
+    marker = store.entry(_marker(folder, set_id))
+    if marker:
+        swap = _read_marker(store, marker)
+        # What was renamed before the interruption has no temporary file now.
+        done = [name for name, temporary in swap.renames.items() if not store.entry(join(folder, temporary))]
+        _carry_out(store, folder, set_id, swap, frozenset(done))
+    return marker is not None
+
+
+def refuse_half_swapped(files: Iterable[DataFile]) -> None:
+    marked: dict[tuple[str, str], set[str]] = {}
+    for file in files:
+        if isinstance(file.origin, Borrowed):
+            continue
+        store, entry = file.origin
+        folder, name = posixpath.split(entry.path)
+        key = store.shown(""), folder
+        if key not in marked:
+            markers = [marker for marker in store.entries(join(folder, MARKERS)) if marker.path.endswith(".json")]
+            swaps = [_read_marker(store, marker) for marker in markers]
+            marked[key] = {name for swap in swaps for name in (*swap.renames, *swap.stale)}
+        if name in marked[key]:
+            reason = "this set of files is being replaced; if that write was interrupted, run it again to finish it"
+            raise TFRecordError(reason, file.path)
+
+
+def _marker(folder: str, set_id: str) -> str:
+    return join(folder, f"{MARKERS}/{set_id}.json")
+
+
+def _write_marker(store: Store, folder: str, set_id: str, swap: Swap) -> None:
+    store.make_folder(join(folder, MARKERS))
+    draft = _marker(folder, set_id) + ".tmp"
+    with store.create(draft) as file:
+        file.write(json.dumps(swap._asdict()).encode())
+    store.move(draft, _marker(folder, set_id))
+
+
+def _read_marker(store: Store, marker: Entry) -> Swap:
+    file = DataFile.stored(store, marker)
+    try:
+        swap = Swap(**json.loads(file.read(0, file.size)))
+        names = [*swap.renames, *swap.renames.values(), *swap.stale]
+        if not any(posixpath.isabs(name) or ".." in name.split("/") for name in names):
+            return swap
+    except (ValueError, TypeError, AttributeError):
+        pass
+    raise TFRecordError("this marker of an unfinished write is damaged; delete it and write the set again", file.path)
+
+
+def _carry_out(store: Store, folder: str, set_id: str, swap: Swap, done: frozenset[str] = frozenset()) -> None:
+    for name, temporary in swap.renames.items():
+        if name not in done:
+            store.make_folder(posixpath.dirname(join(folder, name)))
+            store.move(join(folder, temporary), join(folder, name))
+    for name in swap.stale:
+        store.remove(join(folder, name))
+    for below in sorted(swap.by_folder(), reverse=True):
+        store.remove(_marker(join(folder, below), set_id))
+        store.remove_if_empty(join(join(folder, below), MARKERS))
+        while below:
+            store.remove_if_empty(join(folder, below))
+            below = posixpath.dirname(below)

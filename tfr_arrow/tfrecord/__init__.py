@@ -1,0 +1,1 @@
+"""The TFRecord container: byte streams to raw records and back."""

@@ -1,0 +1,87 @@
+"""Splits of TFRecord files as streams of reads: the container side of a scan."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+
+from tfr_arrow.options import ReadOptions
+from tfr_arrow.storage.files import DataFile
+from tfr_arrow.tfrecord.bundles import bundle, plain_content
+from tfr_arrow.tfrecord.identify import HEAD_BYTES, compression_of
+from tfr_arrow.tfrecord.ranges import Range, range_reads
+from tfr_arrow.tfrecord.records import Chunk, Read, Split
+from tfr_arrow.tfrecord.streams import stream_reads
+
+FILES_IN_A_BUNDLE = 512
+
+
+@dataclass(frozen=True)
+class TFRecordContainer:
+    options: ReadOptions
+
+    def can_split(self, file: DataFile) -> bool:
+        return compression_of(file.read(0, HEAD_BYTES), self.options.compression) == "none"
+
+    def streams(self, splits: Iterable[Split], chunk_bytes: int) -> Iterator[Iterator[Read]]:
+        small: list[DataFile] = []
+        small_bytes = 0
+        for split in splits:
+            file = split.file
+            is_small = file.is_local and split.stop - split.start == file.size <= chunk_bytes // 8
+            if small and (not is_small or small_bytes >= chunk_bytes or len(small) == FILES_IN_A_BUNDLE):
+                yield self._bundled(small, chunk_bytes)
+                small, small_bytes = [], 0
+            if is_small:
+                small.append(file)
+                small_bytes += file.size
+            else:
+                yield self._reads(split, chunk_bytes)
+        if small:
+            yield self._bundled(small, chunk_bytes)
+
+    def sample(self, file: DataFile, size: int, chunk_bytes: int) -> Iterator[Read]:
+        if file.size > size and self.can_split(file):
+            count = max(min(size >> 18, 4), size // chunk_bytes, 2)
+            for index in range(count):
+                start = (file.size - size // count) * index // (count - 1)
+                yield Range(file, start, start + max(size // count, 1), start == 0, self.options).read
+        else:
+            chunk_bytes = min(size, chunk_bytes)
+            yield from islice(self._reads(Split.whole(file), chunk_bytes), -(-size // chunk_bytes))
+
+    def _reads(self, split: Split, chunk_bytes: int) -> Iterator[Read]:
+        head = split.file.read(0, HEAD_BYTES) if split.start == 0 else b""
+        compression = compression_of(head, self.options.compression)
+        if compression == "none":
+            reads = range_reads(split, head, self.options, chunk_bytes)
+        else:
+            reads = stream_reads(split.file, compression, self.options, chunk_bytes)
+        for index, read in enumerate(reads):
+            yield read if index else partial(_opening, read)
+
+    def _bundled(self, files: list[DataFile], chunk_bytes: int) -> Iterator[Read]:
+        while files:
+            contents: list[bytes] = []
+            room = chunk_bytes
+            for file in files if len(files) > 1 else ():
+                content = plain_content(file, self.options.compression, chunk_bytes) if room > 0 else None
+                if content is None:
+                    break
+                contents.append(content)
+                room -= len(content)
+            taken, files = files[: len(contents) or 1], files[len(contents) or 1 :]
+            if contents and (chunk := bundle(taken, contents, self.options)):
+                yield partial(_opened, chunk)
+            else:
+                for file in taken:
+                    yield from self._reads(Split.whole(file), chunk_bytes)
+
+
+def _opening(read: Read) -> Chunk:
+    return _opened(read())
+
+
+def _opened(chunk: Chunk) -> Chunk:
+    chunk.opens_split = True
+    return chunk
