@@ -10,20 +10,44 @@ from tfr_arrow.errors import CorruptRecordError, DecodeError, SchemaError, TFRec
 from tfr_arrow.options import ReadOptions
 
 if TYPE_CHECKING:
+    from tfr_arrow.care import repair as repair
+    from tfr_arrow.care import verify as verify
+    from tfr_arrow.care import write_index as write_index
     from tfr_arrow.converting import convert as convert
+    from tfr_arrow.engines.dataset import dataset as dataset
     from tfr_arrow.engines.polars import read_tfrecord as read_tfrecord
+    from tfr_arrow.engines.polars import scan_mindrecord as scan_mindrecord
     from tfr_arrow.engines.polars import scan_tfrecord as scan_tfrecord
+    from tfr_arrow.engines.tensorflow_spec import feature_spec as feature_spec
+    from tfr_arrow.inspecting import inspect as inspect
+    from tfr_arrow.mindrecord_writing import write_mindrecord as write_mindrecord
     from tfr_arrow.reading import count as count
     from tfr_arrow.reading import infer_schema as infer_schema
     from tfr_arrow.reading import read_batches as read_batches
     from tfr_arrow.reading import read_table as read_table
     from tfr_arrow.storage.outputs import WriteResult as WriteResult
+    from tfr_arrow.tfrecord.iterator import RecordIterator as RecordIterator
+    from tfr_arrow.tfrecord.random_reader import RandomRecordReader as RandomRecordReader
+    from tfr_arrow.tfrecord.writer import RecordWriter as RecordWriter
+    from tfr_arrow.tfrecord.writer import ZlibOptions as ZlibOptions
+    from tfr_arrow.training import training_batches as training_batches
+    from tfr_arrow.writing import write_tfrecord as write_tfrecord
 
 _MODULES = {
+    "care": ["repair", "verify", "write_index"],
     "converting": ["convert"],
-    "engines.polars": ["read_tfrecord", "scan_tfrecord"],
+    "engines.dataset": ["dataset"],
+    "engines.polars": ["read_tfrecord", "scan_mindrecord", "scan_tfrecord"],
+    "engines.tensorflow_spec": ["feature_spec"],
+    "inspecting": ["inspect"],
+    "mindrecord_writing": ["write_mindrecord"],
     "reading": ["count", "infer_schema", "read_batches", "read_table"],
     "storage.outputs": ["WriteResult"],
+    "tfrecord.iterator": ["RecordIterator"],
+    "tfrecord.random_reader": ["RandomRecordReader"],
+    "tfrecord.writer": ["RecordWriter", "ZlibOptions"],
+    "training": ["training_batches"],
+    "writing": ["write_tfrecord"],
 }
 _MODULE_OF = {name: module for module, names in _MODULES.items() for name in names}
 
@@ -32,6 +56,8 @@ __all__ += sorted(_MODULE_OF)
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("mindrecord", "ray"):
+        return importlib.import_module(f"{__name__}.{name}")
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)

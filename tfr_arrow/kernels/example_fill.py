@@ -5,9 +5,23 @@ from typing import Annotated
 import numpy as np
 from numba import uint64
 
-from tfr_arrow.kernels.example_tape import BYTES, FLOAT, INT, KIND, NO_KIND, STEP_RANGE, STEPS, TAGGED, Entries, Slots
-from tfr_arrow.kernels.intrinsics import float32_from_bits, float64_bits, load4, store4, store8, zero
-from tfr_arrow.kernels.jit import Bytes, MutableBytes, array_of, helper, inlined, kernel
+from tfr_arrow.kernels.example_tape import (
+    BYTES,
+    FLOAT,
+    INT,
+    KIND,
+    NO_KIND,
+    STEP_RANGE,
+    STEPS,
+    TAGGED,
+    Entries,
+    Slots,
+    prefetch_entries,
+    prefetch_records,
+    rows_in_a_tile,
+)
+from tfr_arrow.kernels.intrinsics import float32_from_bits, float64_bits, load4, load8, store4, store8, zero
+from tfr_arrow.kernels.jit import PAD, Bytes, Ints, MutableBytes, array_of, helper, inlined, kernel
 from tfr_arrow.kernels.wire import append, read_delimited, read_varint, unpack_varints, varint_of_size
 
 # What a feature becomes. A STEP_LIST is the outer list only: the target after it is its child.
@@ -20,6 +34,8 @@ TARGET = np.dtype(
         *[("slot", "i8"), ("shape", "i8"), ("kind", "i8")],
         # Set here: the array's length and null count, and where its buffers start in the block.
         *[("length", "i8"), ("nulls", "i8"), ("validity", "i8"), ("lists", "i8"), ("values", "i8"), ("bytes", "i8")],
+        # How far filling has come: entries taken, offsets written, values and bytes written.
+        *[("taken", "i8"), ("row", "i8"), ("count", "i8"), ("size", "i8")],
     ],
     align=True,
 )
@@ -34,8 +50,8 @@ def _width(kind: int) -> int:
 
 @helper
 def _reserve(buffers: Pairs, count: int, size: int) -> int:
-    """Place one more buffer after `count` others, aligned, and with room for `append` to overshoot."""
-    buffers[count, 0] = (buffers[count - 1, 0] + buffers[count - 1, 1] + 32 + 63) & -64 if count else 0
+    """Place one more buffer after `count` others, aligned, and with room for wide stores to overshoot."""
+    buffers[count, 0] = (buffers[count - 1, 0] + buffers[count - 1, 1] + PAD + 63) & -64 if count else 0
     buffers[count, 1] = size
     return buffers[count, 0]
 
@@ -101,28 +117,47 @@ def _put_numbers(out: MutableBytes, at: int, kind: int, data: Bytes, position: i
 
 @inlined
 def _repeat_offset(out: MutableBytes, offsets: int, row: int, last_row: int, offset: int) -> int:
-    while row <= last_row:
-        store4(out, offsets + 4 * row, offset)
-        row += 1
-    return row
+    """Write the offsets of `row` to `last_row`, four at a time, so that a few missing rows cost no branch."""
+    while True:
+        store8(out, offsets + 4 * row, offset << 32 | offset)
+        store8(out, offsets + 4 * row + 8, offset << 32 | offset)
+        row += 4
+        if row > last_row:
+            return last_row + 1
 
 
 @helper
-def _fill_validity(out: MutableBytes, at: int, length: int, scalar: bool, steps: bool, entries: Entries) -> None:
-    zero(out, at, (length + 63) // 64 * 8)
-    bits = word = 0
-    for index in range(len(entries)):
+def _fill_validity(out: MutableBytes, targets: Targets, which: int, steps: bool, entries: Entries, stop: int) -> None:
+    target = targets[which]
+    validity, scalar = target.validity, target.shape == SCALAR
+    word = (target.taken if steps else entries[target.taken].row) >> 6
+    bits = load8(out, validity + 8 * word)
+    for index in range(target.taken, stop):
         entry = entries[uint64(index)]
         row = index if steps else entry.row
         valid = (entry.form == BYTES) | (entry.start < entry.end) if scalar else entry.form != NO_KIND
-        bits = (bits if row >> 6 == word else 0) | int(valid) << (row & 63)
+        bits = bits & -int(row >> 6 == word) | int(valid) << (row & 63)
         word = row >> 6
-        store8(out, at + 8 * word, bits)
+        store8(out, validity + 8 * word, bits)
 
 
 @helper
-def _fill_numbers(out: MutableBytes, values: int, kind: int, steps: bool, data: Bytes, entries: Entries) -> int:
-    for index in range(len(entries)):
+def _fill_scalars(
+    out: MutableBytes, targets: Targets, which: int, steps: bool, data: Bytes, entries: Entries, stop: int
+) -> int:
+    target = targets[which]
+    kind, values = target.kind, target.values
+    if kind == BYTES:
+        first_byte, row, size = target.bytes, target.row, target.size
+        for index in range(target.taken, stop):
+            entry = entries[uint64(index)]
+            start, end = entry.start, entry.end
+            row = _repeat_offset(out, values, row, index if steps else entry.row, size)
+            append(out, first_byte + size, data, start, end)
+            size += end - start
+        target.row, target.size = row, size
+        return -1
+    for index in range(target.taken, stop):
         entry = entries[uint64(index)]
         row = index if steps else entry.row
         start, end = entry.start, entry.end
@@ -137,25 +172,14 @@ def _fill_numbers(out: MutableBytes, values: int, kind: int, steps: bool, data: 
 
 
 @helper
-def _fill_bytes(
-    out: MutableBytes, offsets: int, first: int, length: int, steps: bool, data: Bytes, entries: Entries
-) -> None:
-    at = first
-    row = 0
-    for index in range(len(entries)):
-        entry = entries[uint64(index)]
-        row = _repeat_offset(out, offsets, row, index if steps else entry.row, at - first)
-        at = append(out, at, data, entry.start, entry.end)
-    _repeat_offset(out, offsets, row, length, at - first)
-
-
-@helper
-def _fill_lists(out: MutableBytes, targets: Targets, which: int, steps: bool, data: Bytes, entries: Entries) -> int:
+def _fill_lists(
+    out: MutableBytes, targets: Targets, which: int, steps: bool, data: Bytes, entries: Entries, stop: int
+) -> int:
     target = targets[which]
     kind, lists, values, first_byte = target.kind, target.lists, target.values, target.bytes
-    at = first_byte if kind == BYTES else values
-    row = count = 0
-    for index in range(len(entries)):
+    row, count = target.row, target.count
+    at = first_byte + target.size if kind == BYTES else values + _width(kind) * count
+    for index in range(target.taken, stop):
         entry = entries[uint64(index)]
         row = _repeat_offset(out, lists, row, index if steps else entry.row, count)
         form, start, end = entry.form, entry.start, entry.end
@@ -181,33 +205,61 @@ def _fill_lists(out: MutableBytes, targets: Targets, which: int, steps: bool, da
                 if at < 0:
                     return entry.row
             count = (at - values) >> (2 if kind == FLOAT else 3)
-    _repeat_offset(out, lists, row, target.length, count)
-    if kind == BYTES:
-        store4(out, values + 4 * count, at - first_byte)
+    target.row, target.count, target.size = row, count, at - first_byte if kind == BYTES else 0
     return -1
 
 
+@inlined
+def _entries_before(entries: Entries, at: int, row: int) -> int:
+    """The end of the entries from `at` that lie before `row`. A binary search would stray outside the cache."""
+    while at + 8 < len(entries) and entries[uint64(at + 8)].row < row:
+        at += 8
+    while at < len(entries) and entries[uint64(at)].row < row:
+        at += 1
+    return at
+
+
 @kernel
-def fill_targets(out: MutableBytes, targets: Targets, data: Bytes, slots: Slots, entries: Entries) -> tuple[int, int]:
+def fill_targets(
+    out: MutableBytes, targets: Targets, data: Bytes, starts: Ints, ends: Ints, slots: Slots, entries: Entries
+) -> tuple[int, int]:
     """Write what `lay_out` placed. Returns the target and row of a float that is no int64, or -1 and -1."""
-    for which in range(len(targets)):
-        target = targets[which]
-        if target.shape == NULLS:
-            continue
-        slot = slots[target.slot]
-        own = entries[slot.first : slot.next]
-        steps = slot.label & 7 == STEPS
-        if target.nulls:
-            _fill_validity(out, target.validity, target.length, target.shape == SCALAR, steps, own)
-        misfit = -1
-        if target.shape != SCALAR:
-            misfit = _fill_lists(out, targets, which, steps, data, own)
-        elif target.kind == BYTES:
-            _fill_bytes(out, target.values, target.bytes, target.length, steps, data, own)
-        else:
-            if target.nulls:
-                zero(out, target.values, _width(target.kind) * target.length)
-            misfit = _fill_numbers(out, target.values, target.kind, steps, data, own)
-        if misfit >= 0:
-            return which, misfit
-    return -1, -1
+    tile_end = 0
+    # A wide table's output outweighs its records, so there it is the output that must stay in cache.
+    tile_rows = rows_in_a_tile(starts, ends, 0) if len(targets) < 512 else len(starts)
+    # Each column fetches its share of the next tile, unless a few columns would fetch far more than they use.
+    share = tile_rows // len(targets) + 1 if len(targets) > 8 else 0
+    while True:
+        is_first = tile_end == 0
+        tile_end += tile_rows
+        for which in range(len(targets)):
+            ahead = tile_end + share * which
+            prefetch_records(data, starts, ends, ahead, ahead + share)
+            target = targets[which]
+            if target.shape == NULLS:
+                continue
+            if is_first and target.nulls:
+                zero(out, target.validity, (target.length + 63) // 64 * 8)
+                if target.shape == SCALAR and target.kind != BYTES:
+                    zero(out, target.values, _width(target.kind) * target.length)
+            slot = slots[target.slot]
+            own = entries[slot.first : slot.next]
+            steps = slot.label & 7 == STEPS
+            stop = _entries_before(own, target.taken, tile_end)
+            prefetch_entries(own, stop, stop - target.taken)
+            if target.nulls and stop > target.taken:
+                _fill_validity(out, targets, which, steps, own, stop)
+            if target.shape == SCALAR:
+                misfit = _fill_scalars(out, targets, which, steps, data, own, stop)
+            else:
+                misfit = _fill_lists(out, targets, which, steps, data, own, stop)
+            if misfit >= 0:
+                return which, misfit
+            target.taken = stop
+            if tile_end >= len(starts) and target.shape != SCALAR:
+                _repeat_offset(out, target.lists, target.row, target.length, target.count)
+                target.row = target.length = target.count
+            if tile_end >= len(starts) and target.kind == BYTES:
+                _repeat_offset(out, target.values, target.row, target.length, target.size)
+        if tile_end >= len(starts):
+            return -1, -1

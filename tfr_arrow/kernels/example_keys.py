@@ -3,10 +3,10 @@
 from numba import uint64
 
 from tfr_arrow.kernels.example_tape import Slots
-from tfr_arrow.kernels.intrinsics import copy, load8, low_bits, shift_right, wrapping_multiply
+from tfr_arrow.kernels.intrinsics import copy, leading_zeros, load8, low_bits, shift_right, wrapping_multiply
 from tfr_arrow.kernels.jit import PAD, Bytes, MutableBytes, MutableInt32s, helper, inlined
 
-MIXER = 0x2545F4914F6CDD1D
+MIXER, TAIL_MIXER = 0x2545F4914F6CDD1D, 0x5851F42D4C957F2D
 
 
 @inlined
@@ -19,18 +19,19 @@ def _ends_of(data: Bytes, start: int, length: int) -> tuple[int, int]:
 def find_slot(
     data: Bytes, start: int, length: int, section: int, table: MutableInt32s, slots: Slots, keys: MutableBytes
 ) -> int:
-    """The key's slot, or the complement of the empty cell of `table` where it belongs. A cell of 0 is empty."""
+    """The key's slot, or the complement of the empty cell of `table` where it belongs.
+
+    The table's size is a power of two, and a cell of 0 is empty.
+    """
     head, tail = _ends_of(data, start, length)
     label = 8 * length + section
-    mixed = wrapping_multiply(head ^ label, MIXER)
+    mixed = wrapping_multiply(head, MIXER)
     at = 8
     while at < length - 8:
         mixed = wrapping_multiply(mixed ^ shift_right(mixed, 32) ^ load8(data, start + at), MIXER)
         at += 8
-    mixed ^= tail
-    cell = shift_right(wrapping_multiply(mixed ^ shift_right(mixed, 32), MIXER), 38)
+    cell = shift_right(mixed ^ wrapping_multiply(tail, TAIL_MIXER), leading_zeros(len(table) - 1))
     while True:
-        cell &= len(table) - 1
         index = table[uint64(cell)]
         if index == 0:
             return ~cell
@@ -41,7 +42,7 @@ def find_slot(
                 at += 8
             if at >= length - 8:
                 return index
-        cell += 1
+        cell = (cell + 1) & (len(table) - 1)
 
 
 @helper
@@ -57,4 +58,5 @@ def add_slot(data: Bytes, start: int, length: int, section: int, index: int, slo
     slot.key_start = key_start
     slot.first = slot.next = slot.limit = 0
     slot.last_row = -1
+    slot.measured = slot.flags = slot.present = slot.values = slot.size = 0
     return True

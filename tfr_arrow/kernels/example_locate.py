@@ -1,4 +1,4 @@
-"""Walk a chunk of Examples or SequenceExamples once, and write the tape.
+"""Walk an Example or a SequenceExample, and put its features on the tape.
 
 Only the regular wire form is understood. A record with merges, repeated keys, unknown inner fields or malformed bytes
 is marked irregular, for the protobuf library to rewrite or refuse.
@@ -8,7 +8,6 @@ from numba import uint64
 
 from tfr_arrow.kernels.example_keys import add_slot, find_slot
 from tfr_arrow.kernels.example_tape import (
-    ANNEX,
     ANNEX_EXTRAS_FIELD,
     ANNEX_SCHEMA_FIELD,
     BYTES,
@@ -20,9 +19,10 @@ from tfr_arrow.kernels.example_tape import (
     TAGGED,
     Entries,
     Slots,
+    prefetch_records,
 )
-from tfr_arrow.kernels.intrinsics import load1, load2, load4
-from tfr_arrow.kernels.jit import Bytes, Ints, MutableBytes, MutableInt32s, MutableInts, helper, inlined, kernel
+from tfr_arrow.kernels.intrinsics import load1, load4, load8
+from tfr_arrow.kernels.jit import Bytes, Ints, MutableBytes, MutableInt32s, MutableInts, helper, inlined
 from tfr_arrow.kernels.wire import DELIMITED, read_delimited, read_field
 
 DONE, IRREGULAR, OUT_OF_SLOTS, OUT_OF_ENTRIES = range(4)
@@ -32,7 +32,8 @@ FIELD_1, FIELD_2, FIELD_3 = (number << 3 | DELIMITED for number in (1, 2, 3))
 
 
 @helper
-def _read_any_entry(data: Bytes, position: int, limit: int) -> tuple[int, int, int, int, int]:
+def _read_entry(data: Bytes, position: int, limit: int) -> tuple[int, int, int, int, int]:
+    """A map entry's key start, key length, value start, value end and own end, which is -1 if it is irregular."""
     start, end = read_delimited(data, position + 1, limit)
     key_start = key_end = value_start = value_end = 0
     if load1(data, position) != FIELD_1:
@@ -47,18 +48,6 @@ def _read_any_entry(data: Bytes, position: int, limit: int) -> tuple[int, int, i
         else:
             end = -1
     return key_start, key_end - key_start, value_start, value_end, end
-
-
-@inlined
-def _read_entry(data: Bytes, position: int, limit: int) -> tuple[int, int, int, int, int]:
-    """A map entry's key start, key length, value start, value end and own end, which is -1 if it is irregular."""
-    word = load4(data, position)
-    end = position + 2 + (word >> 8 & 255)
-    value = position + 6 + (word >> 24)
-    short = word & 0x80FF80FF == FIELD_1 << 16 | FIELD_1 and value <= end <= limit
-    if short and load2(data, value - 2) == (end - value) << 8 | FIELD_2:
-        return position + 4, word >> 24, value, end, end
-    return _read_any_entry(data, position, limit)
 
 
 @helper
@@ -119,6 +108,15 @@ def _note(
 
 
 @helper
+def _note_once(
+    slots: Slots, index: int, row: int, rows: int, form: int, start: int, end: int, entries: Entries, used: MutableInts
+) -> int:
+    return (
+        IRREGULAR if slots[index].last_row == row else _note(slots, index, row, rows, form, start, end, entries, used)
+    )
+
+
+@helper
 def _note_steps(
     data: Bytes, position: int, end: int, slots: Slots, index: int, row: int, rows: int, entries: Entries,
     used: MutableInts,
@@ -136,64 +134,79 @@ def _note_steps(
 
 
 @inlined
-def _locate_map(
+def _locate_plain_entries(
+    data: Bytes, position: int, limit: int, row: int, learn_keys: bool,
+    table: MutableInt32s, slots: Slots, keys: MutableBytes, entries: Entries,
+) -> int:  # fmt: skip
+    """The hot loop: context entries under 128 bytes with one run of values. Returns where anything else begins."""
+    while position < limit:
+        word = load4(data, position)
+        key_length = word >> 24
+        end = position + 2 + (word >> 8 & 255)
+        start = position + 10 + key_length
+        if word & 0x80FF80FF != FIELD_1 << 16 | FIELD_1 or not start <= end <= limit:
+            break
+        # Value, list and run must each hold the next and no more. Bits 19 and 20 are the list's field number.
+        headers = load8(data, start - 6)
+        kind = headers >> 19 & 3
+        if headers & 0xFFFFFFE7FFFF != 0x000A02020412 + (end - start) * 0x010001000100 or kind == NO_KIND:
+            break
+        index = find_slot(data, position + 4, key_length, CONTEXT, table, slots, keys)
+        if index >= 0:
+            slot = slots[uint64(index)]
+            at = slot.next
+            if slot.last_row == row or at == slot.limit:
+                break
+            slot.next, slot.last_row = at + 1, row
+            entry = entries[uint64(at)]
+            entry.row, entry.start, entry.end, entry.form = row, start, end, kind
+        elif learn_keys:
+            break
+        position = end
+    return position
+
+
+@helper
+def _locate_entry(
     data: Bytes, position: int, limit: int, section: int, row: int, rows: int, learn_keys: bool,
     table: MutableInt32s, slots: Slots, keys: MutableBytes, entries: Entries, used: MutableInts,
-) -> int:  # fmt: skip
-    while position < limit:
-        key, key_length, start, end, position = _read_entry(data, position, limit)
-        if position < 0:
-            return IRREGULAR
-        index = find_slot(data, key, key_length, section, table, slots, keys)
-        if index < 0:
-            if not learn_keys:
-                continue
-            cell, index = ~index, used[SLOTS_USED]
-            table[cell] = index
-            for taken in range(2 if section == FEATURE_LIST else 1):
-                if not add_slot(data, key, key_length, STEPS if taken else section, index + taken, slots, keys):
-                    return OUT_OF_SLOTS
-                used[SLOTS_USED] += 1
-        if slots[uint64(index)].last_row == row:
-            return IRREGULAR
-        if section == CONTEXT:
-            form, start = _read_feature(data, start, end)
-        else:
-            steps = slots[index + 1]
-            first_step = steps.next - steps.first
-            status = _note_steps(data, start, end, slots, index + 1, row, rows, entries, used)
-            if status != DONE:
-                return status
-            form, start, end = STEP_RANGE, first_step, steps.next - steps.first
-        status = _note(slots, index, row, rows, form, start, end, entries, used)
+) -> tuple[int, int]:  # fmt: skip
+    """Any one map entry. Returns a status and the position after it."""
+    key, key_length, start, end, position = _read_entry(data, position, limit)
+    if position < 0:
+        return IRREGULAR, limit
+    index = find_slot(data, key, key_length, section, table, slots, keys)
+    if index < 0:
+        if not learn_keys:
+            return DONE, position
+        cell, index = ~index, used[SLOTS_USED]
+        table[cell] = index
+        for taken in range(2 if section == FEATURE_LIST else 1):
+            if not add_slot(data, key, key_length, STEPS if taken else section, index + taken, slots, keys):
+                return OUT_OF_SLOTS, limit
+            used[SLOTS_USED] += 1
+    if section == CONTEXT:
+        form, start = _read_any_feature(data, start, end)
+    else:
+        steps = slots[index + 1]
+        first_step = steps.next - steps.first
+        status = _note_steps(data, start, end, slots, index + 1, row, rows, entries, used)
         if status != DONE:
-            return status
-    return DONE
+            return status, limit
+        form, start, end = STEP_RANGE, first_step, steps.next - steps.first
+    return _note_once(slots, index, row, rows, form, start, end, entries, used), position
 
 
-@kernel
-def locate_features(
-    data: Bytes, starts: Ints, ends: Ints, known: Bytes, known_labels: Ints, learn_keys: bool, feature_lists: bool,
+@helper
+def locate_tile(
+    data: Bytes, starts: Ints, ends: Ints, row: int, stop: int, learn_keys: bool, feature_lists: bool,
     table: MutableInt32s, slots: Slots, keys: MutableBytes, entries: Entries, used: MutableInts,
     irregular: MutableBytes,
 ) -> int:  # fmt: skip
-    """Fill the tape. The first slots go to the `known` keys; other keys get one only with `learn_keys`.
-
-    `table` and `irregular` must be zero. Returns DONE, or what ran out.
-    """
-    position = 0
-    for index in range(len(known_labels)):
-        length, section = known_labels[index] >> 3, known_labels[index] & 7
-        if not add_slot(known, position, length, section, index, slots, keys):
-            return OUT_OF_SLOTS
-        if section != STEPS and section != ANNEX:
-            table[~find_slot(known, position, length, section, table, slots, keys)] = index
-        position += length
-    used[SLOTS_USED], used[ENTRIES_USED] = len(known_labels), 0
-
-    rows = len(starts)
-    for row in range(rows):
-        position, limit = starts[row], ends[row]
+    """Put the records from `row` up to `stop` on the tape. Keys that have no slot get one only with `learn_keys`."""
+    while row < stop:
+        prefetch_records(data, starts, ends, row + 4, row + 5)
+        position, limit, rows = starts[uint64(row)], ends[uint64(row)], len(starts)
         status = DONE
         while status == DONE and position < limit:
             tag = load1(data, position)
@@ -204,15 +217,22 @@ def locate_features(
             if position < 0:
                 status = IRREGULAR
             elif tag == FIELD_1 or (tag == FIELD_2 and feature_lists):
-                status = _locate_map(
-                    data, start, position, tag >> 3, row, rows, learn_keys, table, slots, keys, entries, used
-                )
+                while status == DONE and start < position:
+                    if tag == FIELD_1:
+                        start = _locate_plain_entries(
+                            data, start, position, row, learn_keys, table, slots, keys, entries
+                        )
+                    if start < position:
+                        status, start = _locate_entry(
+                            data, start, position, tag >> 3, row, rows, learn_keys, table, slots, keys, entries, used
+                        )
             elif tag == ANNEX_SCHEMA_FIELD << 3 | DELIMITED or tag == ANNEX_EXTRAS_FIELD << 3 | DELIMITED:
-                index = (tag >> 3) - ANNEX_SCHEMA_FIELD
-                form = -1 if slots[index].last_row == row else BYTES
-                status = _note(slots, index, row, rows, form, start, position, entries, used)
+                status = _note_once(
+                    slots, (tag >> 3) - ANNEX_SCHEMA_FIELD, row, rows, BYTES, start, position, entries, used
+                )
         if status == IRREGULAR:
             irregular[row] = 1
         elif status != DONE:
             return status
+        row += 1
     return DONE

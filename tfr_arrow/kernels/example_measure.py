@@ -8,8 +8,12 @@ from numba import uint64
 from tfr_arrow.kernels.example_tape import (
     BYTES,
     EMPTY,
+    FEATURE_LIST,
     FLAG_COUNT,
     FLOAT,
+    HAS_BYTES,
+    HAS_FLOAT,
+    HAS_INT,
     INEXACT,
     INT,
     KIND,
@@ -24,10 +28,11 @@ from tfr_arrow.kernels.example_tape import (
     VALUES,
     Entries,
     Slots,
+    prefetch_entries,
 )
-from tfr_arrow.kernels.intrinsics import count_ones, leading_zeros, load1, low_bits, top_bits, trailing_zeros
-from tfr_arrow.kernels.jit import Bytes, Ints, MutableBytes, array_of, helper, inlined, kernel
-from tfr_arrow.kernels.text import is_text
+from tfr_arrow.kernels.intrinsics import count_ones, leading_zeros, load1, load8, low_bits, top_bits, trailing_zeros
+from tfr_arrow.kernels.jit import Bytes, MutableBytes, array_of, helper, inlined
+from tfr_arrow.kernels.text import is_short_ascii_text, is_text
 from tfr_arrow.kernels.wire import DELIMITED, FIXED32, VARINT, has_run_of_ones, read_delimited, read_varint
 
 FirstRows = Annotated[np.ndarray, array_of(np.int32, ndim=2)]
@@ -82,50 +87,88 @@ def _witness(first_rows: FirstRows, index: int, new_flags: int, row: int) -> Non
             first_rows[index, bit] = row
 
 
-@kernel
-def measure_features(
-    data: Bytes, rows: int, slots: Slots, entries: Entries, known_flags: Ints, first_rows: FirstRows,
-    irregular: MutableBytes,
-) -> None:  # fmt: skip
-    """Set each slot's flags and totals, and in `first_rows` the row that first showed each flag not known before."""
-    for index in range(len(slots)):
-        slot = slots[index]
-        flags = known_flags[index] if index < len(known_flags) else 0
-        present = values = total_size = 0
-        for at in range(slot.first, slot.next):
+@inlined
+def _pass_single_values(data: Bytes, entries: Entries, at: int, stop: int, flags: int) -> tuple[int, int]:
+    """The hot loops: pass entries of one value that add nothing to `flags`. Returns where they end, and their bytes."""
+    size = 0
+    if flags & HAS_BYTES:
+        while at < stop:
             entry = entries[uint64(at)]
-            form, start, end = entry.form, entry.start, entry.end
-            count, size, found = -1, 0, flags | SEEN
-            if form == BYTES:
-                count, size = 1, end - start
-                if not flags & NOT_TEXT and not is_text(data, start, end):
-                    found |= NOT_TEXT
-            elif form == FLOAT:
-                count = (end - start) >> 2
-                if (end - start) & 3:
-                    irregular[entry.row] = 1
-            elif form == INT:
-                count = _count_short_varints(data, start, end)
-            elif form == NO_KIND or form == STEP_RANGE:
-                count = end - start
+            length = entry.end - entry.start
+            if entry.form != BYTES or not (flags & NOT_TEXT or is_short_ascii_text(data, entry.start, length)):
+                break
+            size += length
+            at += 1
+    elif flags & HAS_FLOAT:
+        while at < stop:
+            entry = entries[uint64(at)]
+            if entry.form != FLOAT or entry.end - entry.start != 4:
+                break
+            at += 1
+    elif flags & HAS_INT:
+        while at < stop:
+            entry = entries[uint64(at)]
+            # The first byte with no continuation bit must be the last, and among the first seven.
+            last_bit = trailing_zeros(~load8(data, entry.start) & 0x80808080808080)
+            if entry.form != INT or last_bit != 8 * (entry.end - entry.start) - 1:
+                break
+            at += 1
+    return at, size
+
+
+@helper
+def measure_slot(
+    data: Bytes, slots: Slots, index: int, entries: Entries, first_rows: FirstRows, irregular: MutableBytes
+) -> None:
+    """Add a slot's new entries to its flags and totals, and note in `first_rows` the row that first shows each flag."""
+    slot = slots[index]
+    flags, present, values, total_size = slot.flags, slot.present, slot.values, slot.size
+    at, stop = slot.first + slot.measured, slot.next
+    prefetch_entries(entries, stop, stop - at)
+    while at < stop:
+        if flags & (VALUES | MANY) == VALUES and slot.label & 7 != FEATURE_LIST:
+            passed, size = _pass_single_values(data, entries, at, stop, flags)
+            present, values, total_size, at = present + passed - at, values + passed - at, total_size + size, passed
+            if at == stop:
+                break
+        entry = entries[uint64(at)]
+        at += 1
+        form, start, end = entry.form, entry.start, entry.end
+        count, size, found = -1, 0, flags | SEEN
+        if form == BYTES:
+            count, size = 1, end - start
+            if not flags & NOT_TEXT and not is_text(data, start, end):
+                found |= NOT_TEXT
+        elif form == FLOAT and (end - start) & 3 == 0:
+            count = (end - start) >> 2
+        elif form == INT:
+            count = _count_short_varints(data, start, end)
+        elif form == NO_KIND or form == STEP_RANGE:
+            count = end - start
+        if count < 0:
+            count, size, found = _measure_each(data, start, end, form, found)
             if count < 0:
-                count, size, found = _measure_each(data, start, end, form, found)
-                if count < 0:
-                    irregular[entry.row] = 1
-            if form == NO_KIND:
-                found |= MISSING
-            else:
-                found |= 1 << (form & KIND) | (EMPTY if count == 0 else VALUES if count == 1 else VALUES | MANY)
-                present += 1
-                values += count
-                total_size += size
-            if found != flags:
-                _witness(first_rows, index, found & ~flags, entry.row)
-                flags = found
-        if slot.next - slot.first < rows and slot.label & 7 != STEPS and not flags & MISSING:
-            row = 0
-            while slot.first + row < slot.next and entries[slot.first + row].row == row:
-                row += 1
-            _witness(first_rows, index, MISSING, row)
-            flags |= MISSING
-        slot.flags, slot.present, slot.values, slot.size = flags, present, values, total_size
+                irregular[entry.row] = 1
+        if form == NO_KIND:
+            found |= MISSING
+        else:
+            found |= 1 << (form & KIND) | (EMPTY if count == 0 else VALUES if count == 1 else VALUES | MANY)
+            present += 1
+            values += count
+            total_size += size
+        if found != flags:
+            _witness(first_rows, index, found & ~flags, entry.row)
+            flags = found
+    slot.flags, slot.present, slot.values, slot.size = flags, present, values, total_size
+    slot.measured = stop - slot.first
+
+
+@inlined
+def flag_absence(slots: Slots, index: int, rows: int, entries: Entries, first_rows: FirstRows) -> None:
+    slot = slots[index]
+    if slot.measured < rows and slot.label & 7 != STEPS and not slot.flags & MISSING:
+        row = 0
+        while row < slot.measured and entries[slot.first + row].row == row:
+            row += 1
+        _witness(first_rows, index, MISSING, row)
+        slot.flags |= MISSING

@@ -3,13 +3,16 @@
 Each key has a *slot*, and each slot owns a run of *entries*, in row order: one for each record that has the key. So
 the tape's size follows the values present, for 40 dense features and for 5,000 sparse ones alike. A feature list takes
 two slots: one with an entry a record, and the next with an entry a step.
+
+The kernels that go down the columns do so a *tile* of records at a time, so that the records stay in the core's cache.
 """
 
 from typing import Annotated
 
 import numpy as np
 
-from tfr_arrow.kernels.jit import array_of
+from tfr_arrow.kernels.intrinsics import prefetch
+from tfr_arrow.kernels.jit import Bytes, Ints, array_of, inlined
 
 # The part of the record that a key belongs to. The first two are their field numbers.
 CONTEXT, FEATURE_LIST, STEPS, ANNEX = 1, 2, 3, 4
@@ -43,7 +46,8 @@ SLOT = np.dtype(
         ("next", "i4"),
         ("limit", "i4"),
         ("last_row", "i4"),
-        # What measuring found: flags, and totals of entries with a kind, of values and of their bytes.
+        # How many entries are measured; their flags, and totals of those with a kind, of values and of their bytes.
+        ("measured", "i4"),
         ("flags", "i4"),
         ("present", "i4"),
         ("values", "i4"),
@@ -54,3 +58,33 @@ SLOT = np.dtype(
 
 Entries = Annotated[np.ndarray, array_of(ENTRY)]
 Slots = Annotated[np.ndarray, array_of(SLOT)]
+
+
+@inlined
+def rows_in_a_tile(starts: Ints, ends: Ints, columns: int) -> int:
+    sampled, size = min(len(starts), 64), 1
+    for row in range(sampled):
+        size += ends[row] - starts[row] + 16
+    # Each tile visits every column, so it must be worth that.
+    return max(128 << 10, 256 * columns) * sampled // size + 1
+
+
+@inlined
+def prefetch_records(data: Bytes, starts: Ints, ends: Ints, row: int, stop: int) -> None:
+    """Hopping from field to field hides the pattern from the CPU, which then waits on memory at each hop."""
+    stop = min(stop, len(starts))
+    if row < stop:
+        position = starts[row]
+        end = min(ends[stop - 1], position + 4096 * (stop - row))
+        while position < end:
+            prefetch(data, position)
+            position += 64
+
+
+@inlined
+def prefetch_entries(entries: Entries, at: int, count: int) -> None:
+    """Fetch a column's entries for the next tile: the CPU follows only a few such runs at once."""
+    stop = at + min(count, 512)
+    while at < stop:
+        prefetch(entries, at)
+        at += 4

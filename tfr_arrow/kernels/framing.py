@@ -2,7 +2,7 @@
 
 from tfr_arrow.kernels.crc import length_crc, payload_crc
 from tfr_arrow.kernels.intrinsics import load4, load8
-from tfr_arrow.kernels.jit import Bytes, Ints, MutableInts, inlined, kernel
+from tfr_arrow.kernels.jit import Bytes, MutableInts, inlined, kernel
 
 HEADER = 12
 FOOTER = 4
@@ -15,32 +15,25 @@ def is_header(data: Bytes, position: int) -> bool:
 
 
 @kernel
-def walk_headers(
+def walk_records(
     data: Bytes, position: int, stop: int, size: int, longest: int, starts: MutableInts, ends: MutableInts
 ) -> tuple[int, int]:
     """Note the payload of each record that begins before `stop` and ends within `size` bytes.
 
-    Stops early at a header that is damaged, cut, or claims more than `longest`. Returns the count and where it stopped.
+    Stops early at a record that is damaged, cut, or longer than `longest`. Returns the count and where it stopped.
     """
     count = 0
     while position < stop and position + OVERHEAD <= size and count < len(starts):
         length = load8(data, position)
         if not is_header(data, position) or length < 0 or length > min(longest, size - position - OVERHEAD):
             break
-        starts[count] = position + HEADER
-        ends[count] = position + HEADER + length
-        position += OVERHEAD + length
+        end = position + HEADER + length
+        if payload_crc(data, position + HEADER, end) != load4(data, end):
+            break
+        starts[count], ends[count] = position + HEADER, end
+        position = end + FOOTER
         count += 1
     return count, position
-
-
-@kernel
-def find_bad_payload(data: Bytes, starts: Ints, ends: Ints) -> int:
-    """The index of the first payload that fails its CRC, or the number of payloads."""
-    for index in range(len(starts)):
-        if payload_crc(data, starts[index], ends[index]) != load4(data, ends[index]):
-            return index
-    return len(starts)
 
 
 @kernel

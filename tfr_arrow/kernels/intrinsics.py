@@ -2,6 +2,9 @@
 
 Positions are byte offsets into a uint8 array, need no alignment, and never wrap around. Values are little-endian and
 come as int64. Every access is checked when NUMBA_BOUNDSCHECK is set, so that tests can prove it in bounds.
+
+A function that uses any of these is optimised for size, which keeps LLVM from unrolling its loops. Most of them run
+once or twice, so unrolling only slows them, and the compiling too.
 """
 
 from collections.abc import Callable
@@ -30,6 +33,7 @@ def operation(result: Any) -> Callable[[Callable[..., Any]], Any]:
                     context.make_array(kind)(context, builder, value) if isinstance(kind, types.Array) else value
                     for kind, value in zip(given, cgutils.unpack_tuple(builder, packed[0]), strict=True)
                 ]
+                builder.function.attributes.add("optsize")
                 return emit(context, builder, *values)
 
             return result(given), generate
@@ -78,9 +82,35 @@ store1, store2, store4, store8 = map(_storer, (1, 2, 4, 8))
 
 @operation(types.void)
 def copy(context: Any, builder: Any, out: Any, out_position: Any, data: Any, position: Any, size: Any) -> None:
-    """memcpy: the ranges must not overlap. A constant size becomes plain loads and stores."""
+    """memcpy: the ranges must not overlap."""
     target = _address(context, builder, out, out_position, size, I8)
     cgutils.raw_memcpy(builder, target, _address(context, builder, data, position, size, I8), size, 1)
+
+
+@operation(types.void)
+def copy32(context: Any, builder: Any, out: Any, out_position: Any, data: Any, position: Any) -> None:
+    """Copy 32 bytes in one step. LLVM would merge a `copy` of 32 into a neighbouring call of memcpy."""
+    vector = ir.VectorType(I8, 32)
+    block = builder.load(_address(context, builder, data, position, I64(32), vector), align=1)
+    builder.store(block, _address(context, builder, out, out_position, I64(32), vector), align=1)
+
+
+@operation(types.void)
+def widen8(context: Any, builder: Any, out: Any, out_position: Any, data: Any, position: Any) -> None:
+    """Write 8 bytes as 8 int64s."""
+    narrow, wide = ir.VectorType(I8, 8), ir.VectorType(I64, 8)
+    block = builder.load(_address(context, builder, data, position, I64(8), narrow), align=1)
+    builder.store(builder.zext(block, wide), _address(context, builder, out, out_position, I64(64), wide), align=1)
+
+
+@operation(types.void)
+def prefetch(context: Any, builder: Any, data: Any, position: Any) -> None:
+    """Ask for the cache line of an item of any array. The index may be out of bounds."""
+    address = builder.bitcast(builder.gep(data.data, [position]), I8.as_pointer())
+    kind = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
+    builder.call(
+        cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [address, I32(0), I32(2), I32(1)]
+    )
 
 
 @operation(types.void)

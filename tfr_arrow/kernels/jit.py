@@ -8,6 +8,8 @@ Keep integers signed: Numba turns a mix of int64 and uint64 into a float.
 """
 
 import hashlib
+import re
+import sys
 import threading
 import typing
 from collections.abc import Callable
@@ -82,7 +84,7 @@ def _signature(function: Any) -> tuple[Any, ...]:
 def _compile(function: Any) -> Any:
     signature = _signature(function)
     # Numba names a cache file after the function, and notices edits to that function's own file only.
-    function.__qualname__ = f"{function.__name__}_{_build_id()}"
+    function.__qualname__ = f"{function.__name__}_{_build_id(function.__module__)}"
     try:
         return numba.njit([signature], cache=True, nogil=True, **_OPTIONS)(function)
     except (RuntimeError, OSError):  # No folder can take the cache.
@@ -90,8 +92,9 @@ def _compile(function: Any) -> Any:
 
 
 @cache
-def _build_id() -> str:
-    digest = hashlib.sha256(b"checked" if numba.config.BOUNDSCHECK else b"unchecked")
-    for source in sorted(Path(__file__).parent.rglob("*.py")):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()[:12]
+def _build_id(module: str) -> str:
+    """A digest of a kernel module and of those that it imports."""
+    source = Path(sys.modules[module].__file__ or "").read_bytes()
+    imported = re.findall(rb"^from (tfr_arrow\.kernels\.[\w.]+) import", source, re.MULTILINE)
+    parts = [str(numba.config.BOUNDSCHECK), *(_build_id(name.decode()) for name in imported)]
+    return hashlib.sha256(source + "".join(parts).encode()).hexdigest()[:12]

@@ -14,6 +14,13 @@ def _unprintable(word: int) -> int:
 
 
 @inlined
+def is_short_ascii_text(data: Bytes, start: int, length: int) -> bool:
+    """Whether these are at most 16 bytes, all printable ASCII. No branch depends on the length."""
+    last = _unprintable(load8(data, start + max(length - 8, 0)))
+    return ((_unprintable(load8(data, start)) | last) & low_bits(8 * length) == 0) & (length <= 16)
+
+
+@inlined
 def is_text(data: Bytes, start: int, end: int) -> bool:
     while end - start > 8 and not _unprintable(load8(data, start)):
         start += 8

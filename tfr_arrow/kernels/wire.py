@@ -5,6 +5,7 @@ See https://protobuf.dev/programming-guides/encoding/.
 
 from tfr_arrow.kernels.intrinsics import (
     copy,
+    copy32,
     leading_zeros,
     load1,
     load8,
@@ -13,6 +14,7 @@ from tfr_arrow.kernels.intrinsics import (
     store8,
     top_bits,
     trailing_zeros,
+    widen8,
     wrapping_add,
 )
 from tfr_arrow.kernels.jit import Bytes, MutableBytes, helper, inlined
@@ -86,14 +88,14 @@ def read_field(data: Bytes, position: int, end: int) -> tuple[int, int, int]:
 
 @inlined
 def unpack_varints(out: MutableBytes, at: int, data: Bytes, position: int, end: int) -> int:
-    """Write a well-formed packed run as int64s, and return the position after them."""
+    """Write a well-formed packed run as int64s, and return the position after them. It may overshoot by 56 bytes."""
     while position < end:
         # Taking the ends from a bit mask spares each varint the wait for the load before it.
         size = min(end - position, 64)
         last_bytes = ~top_bits(data, position) & low_bits(size)
         if last_bytes == low_bits(size):
-            for index in range(size):
-                store8(out, at + 8 * index, load1(data, position + index))
+            for index in range((size + 7) >> 3):
+                widen8(out, at + 64 * index, data, position + 8 * index)
             at += 8 * size
             position += size
             continue
@@ -113,7 +115,7 @@ def unpack_varints(out: MutableBytes, at: int, data: Bytes, position: int, end: 
 def append(out: MutableBytes, at: int, data: Bytes, start: int, end: int) -> int:
     """Copy `data[start:end]` and return the position after it. Up to 32 bytes past that may be overwritten."""
     if end - start <= 32:
-        copy(out, at, data, start, 32)
+        copy32(out, at, data, start)
     else:
         copy(out, at, data, start, end - start)
     return at + end - start

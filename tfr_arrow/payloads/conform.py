@@ -132,9 +132,11 @@ def _only_values(array: pa.Array, target: pa.DataType) -> pa.Array:
     lengths = _lengths(array)
     if lengths.max() > 1:
         raise Misfit(f"should be one {target}, found {lengths.max()} values")
-    return _lists(lengths, array.flatten(), pc.equal(array_of_numbers(lengths), 0)).cast(
-        pa.list_(array.type.value_type, 1)
-    ).values
+    return (
+        _lists(lengths, array.flatten(), pc.equal(array_of_numbers(lengths), 0))
+        .cast(pa.list_(array.type.value_type, 1))
+        .values
+    )
 
 
 def _to_scalar(array: pa.Array, target: pa.DataType) -> pa.Array:

@@ -31,7 +31,7 @@ class Decoded:
 
 
 class Decoding:
-    """One query's decoding. With `widen` each batch takes the schema that fits so far; without, a misfit is an error."""
+    """One query's decoding. With `widen` a batch takes the schema that fits so far; without, misfits are errors."""
 
     def __init__(self, source: Source, columns: Columns, row_filter: RowFilter | None, *, widen: bool) -> None:
         self.source = source
@@ -71,7 +71,9 @@ class Decoding:
 
     def _misled(self, wider: Decoder, after: pa.Schema) -> SchemaError:
         before = {field.name: field for field in self.basis}
-        changed = [field for field in after if not field.equals(before.get(field.name, field.with_name(field.name + "?")))]
+        changed = [
+            field for field in after if not field.equals(before.get(field.name, field.with_name(field.name + "?")))
+        ]
         errors = [(self.decoder.misfit(wider, field.name), field) for field in changed or after]
         error, field = min(errors, key=lambda pair: (pair[0].path is None, pair[0].offset or 0))
         fix = f"pass infer_schema_bytes=None, or name its type, {field.type}, in schema_overrides"
@@ -111,7 +113,9 @@ class Decoding:
                 passing = passing[np.isin(survivors.offsets, located.rows.offsets)]
         return None if fitted is None else self._built(fitted, located, self.columns, passing)
 
-    def _located(self, decoder: Decoder, rows: Rows, columns: Columns, outcome: Outcome) -> tuple[Located, Decoder | None]:
+    def _located(
+        self, decoder: Decoder, rows: Rows, columns: Columns, outcome: Outcome
+    ) -> tuple[Located, Decoder | None]:
         """The located rows, and the decoder that fits them, if one may be used."""
         located = decoder.locate(rows, columns)
         problems: list[TFRecordError] = [*outcome.problems, *located.problems]

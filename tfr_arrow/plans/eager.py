@@ -25,7 +25,7 @@ FILTER_SAMPLE_BYTES = 256 << 10
 def read_whole(source: Source, columns: Columns, expression: Any, n_rows: int | None) -> pa.Table:
     if expression is None:
         return _read_widening(ScanPlan(source, exact=False), columns, None, n_rows)
-    plan = ScanPlan.of(Inference(source, None).sample(FILTER_SAMPLE_BYTES))
+    plan = ScanPlan.of(Inference(source, None).head(FILTER_SAMPLE_BYTES))
     if not plan.exact:
         # The filter may suit only what the sample missed; if it suits nothing, the exact plan says so.
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):

@@ -28,7 +28,9 @@ class Extras:
         """Wanted columns that do not exist, or not yet, are left out."""
         options, partitions = source.options, source.partitions
         placed = [(options.row_index_name, pa.int64()), (options.offset_name, pa.int64())]
-        placed = [(name, kind) for name, kind in [*placed, (options.include_file_paths, pa.string())] if name is not None]
+        placed = [
+            (name, kind) for name, kind in [*placed, (options.include_file_paths, pa.string())] if name is not None
+        ]
         if not placed and not partitions.types and (columns is None or list(columns) == decoded.names):
             return cls(source, decoded, decoded, {})
         fields = {field.name: field for field in decoded}
@@ -77,7 +79,9 @@ def renumbered(batch: pa.RecordBatch, row_index_name: str | None, first_row: int
     index = -1 if row_index_name is None else batch.schema.get_field_index(row_index_name)
     if index < 0:
         return batch
-    return batch.set_column(index, batch.field(index), array_of_numbers(np.from_dlpack(batch.column(index)) + first_row))
+    return batch.set_column(
+        index, batch.field(index), array_of_numbers(np.from_dlpack(batch.column(index)) + first_row)
+    )
 
 
 def _for_each_row(per_file: pa.Array, rows: Rows) -> pa.Array:

@@ -30,16 +30,22 @@ class Inference:
             self.exact = self._learn(scan_pass.run(self._locate)) and scan_pass.limit is None
         return self
 
+    def head(self, size: int) -> "Inference":
+        """Read from the start, until past `size` bytes of records."""
+        if not self.exact:
+            scan_pass = Pass(self.source, quiet=True, keeps_all=True, chunk_bytes=min(CHUNK_BYTES, size // 2 + 1))
+            with suppress(CorruptRecordError, DecodeError):  # The read itself will raise it, if it gets that far.
+                self.exact = self._learn(scan_pass.run(self._locate), size)
+        return self
+
     def sample(self, size: int | None) -> "Inference":
         """Read everything if that is at most `size` bytes of records, and otherwise about that much, spread out."""
         files = self.source.files
         scan_pass = Pass(self.source, quiet=True, keeps_all=True)
         if self.exact or size is None:
             return self.read_all(scan_pass)
-        scan_pass.chunk_bytes = min(CHUNK_BYTES, max(size // 4, 1))
         if len(files) <= MOST_FILES_READ_WHOLE and sum(file.size for file in files) <= size:
-            with suppress(CorruptRecordError, DecodeError):  # The read itself will raise it, if it gets that far.
-                self.exact = self._learn(scan_pass.run(self._locate), size)
+            self.head(size)
             if self.exact or (len(files) == 1 and self.stream_bytes > size):
                 return self
         count = min(len(files), MOST_FILES_SAMPLED)

@@ -8,6 +8,7 @@ from typing import Any
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.payloads.decoder import RawDecoder
 from tfr_arrow.payloads.detect import choose_decoder, first_telling_record
+from tfr_arrow.plans.mindrecord_source import mindrecord_source
 from tfr_arrow.plans.partitions import Partitions, folder_values
 from tfr_arrow.plans.passes import Outcome, Pass
 from tfr_arrow.plans.source import Source
@@ -21,20 +22,23 @@ def open_source(source: Any, options: ReadOptions) -> Source:
     listing = list_files(source, options)
     if listing.gaps:
         raise listing.gaps[0]
+    if mindrecord := mindrecord_source(listing, options):
+        return mindrecord
     raw = raw_source(listing, options)
     first, has_records = (None, False) if options.payload == "raw" else first_record(raw)
     return replace(raw, decoder=choose_decoder(first, has_records, options))
 
 
 def list_files(source: Any, options: ReadOptions) -> Listing:
-    return list_source(source, options.filesystem, partial(starts_with_record, named=options.compression))
+    """The files, numbered, with their folders' values."""
+    listing = list_source(source, options.filesystem, partial(starts_with_record, named=options.compression))
+    for number, found in enumerate(listing.found):
+        found.file.number, found.file.partition = number, folder_values(found.below)
+    return listing
 
 
 def raw_source(listing: Listing, options: ReadOptions) -> Source:
     """The listed files as raw TFRecords."""
-    for number, found in enumerate(listing.found):
-        found.file.number = number
-        found.file.partition = {**folder_values(found.below), **found.file.partition}
     files = listing.files
     return Source(files, TFRecordContainer(options), RawDecoder(), options, Partitions.of(files), listing.claims)
 

@@ -16,7 +16,9 @@ INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 def folder_values(relative_path: str) -> dict[str, str | None]:
     pairs = [folder.partition("=") for folder in relative_path.split("/")[:-1]]
-    return {unquote(key): None if value == NULL_FOLDER else unquote(value) for key, equals, value in pairs if equals and key}
+    return {
+        unquote(key): None if value == NULL_FOLDER else unquote(value) for key, equals, value in pairs if equals and key
+    }
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,9 @@ def values_for(files: Iterable[DataFile], key: str, kind: pa.DataType) -> pa.Arr
 
 def _parsed(texts: Sequence[str | None], kind: pa.DataType) -> pa.Array:
     array = pa.array(texts, pa.string())
-    return array.cast(kind.value_type).dictionary_encode().cast(kind) if pa.types.is_dictionary(kind) else array.cast(kind)
+    return (
+        array.cast(kind.value_type).dictionary_encode().cast(kind) if pa.types.is_dictionary(kind) else array.cast(kind)
+    )
 
 
 def _type_of(texts: list[str]) -> pa.DataType:

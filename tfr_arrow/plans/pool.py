@@ -143,10 +143,8 @@ class _Pool(Generic[Item, Result]):
     def _next_job(self) -> _Stream | None:
         has_room = self.waiting < self.lead and self.weight < self.budget
         for stream in self.drawable:
-            if stream is self.open[0]:
-                admitted = len(stream.cells) < min(self.lead, self.thread_limit + 2)
-            else:
-                admitted = has_room
+            is_head = stream is self.open[0]
+            admitted = len(stream.cells) < min(self.lead, self.thread_limit + 2) if is_head else has_room
             if admitted and not stream.busy:
                 return stream
         # Later streams are worth their memory only while the earlier ones keep their threads busy.

@@ -60,10 +60,10 @@ class ScanPlan:
     def check_overrides(self) -> None:
         """Once all records are known, an override that names no feature is a slip, not a column of nulls."""
         declared = Declared.of(self.source.options)
-        for name in () if declared.complete else declared.fields:
-            if not self.source.decoder.has_seen(name) and name not in self.source.partitions.types:
-                if known := [known for known in self.schema.names if self.source.decoder.has_seen(known)]:
-                    raise unknown_column(name, known)
+        has_seen = self.source.decoder.has_seen
+        unseen = [name for name in declared.fields if not has_seen(name) and name not in self.source.partitions.types]
+        if unseen and not declared.complete and (known := list(filter(has_seen, self.schema.names))):
+            raise unknown_column(unseen[0], known)
 
     def batches(
         self,

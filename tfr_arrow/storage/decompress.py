@@ -19,6 +19,8 @@ else:
 
 # Small enough to stay in cache, and to keep a compression bomb from being expanded unseen.
 PIECE_BYTES = 512 << 10
+LONGEST_GZIP_HEADER = 1 << 20
+_DAMAGE: tuple[Any, ...] = (igzip_lib.IsalError, zstd.ZstdError, OSError)
 
 
 class SnappyBlock:
@@ -67,6 +69,15 @@ def compression_by_magic(head: bytes) -> str | None:
     return None
 
 
+def _gzip_header_size(data: bytes) -> int:
+    """More than `len(data)` if the header is not all there. See RFC 1952, section 2.3."""
+    has_crc, has_extra, has_name, has_comment = (data[3] >> bit & 1 for bit in range(1, 5))
+    size = 12 + int.from_bytes(data[10:12], "little") if has_extra else 10
+    for _ in range(has_name + has_comment):
+        size = data.find(0, size) + 1 or len(data) + 1
+    return size + 2 * has_crc
+
+
 class Inflater:
     def __init__(self, compression: str, piece_bytes: int = PIECE_BYTES) -> None:
         self.compression = compression
@@ -77,7 +88,8 @@ class Inflater:
     def feed(self, data: bytes) -> Iterator[bytes]:
         """The plain bytes that this input completes."""
         data, self._waiting = self._waiting + data, b""
-        while data or (self._member and not self._member.needs_input):
+        piece = b""
+        while data or (self._member and (piece or not self._member.needs_input)):
             if self._member is None:
                 if not self._begin_member(data):
                     self._waiting = data
@@ -85,7 +97,7 @@ class Inflater:
                 self._member = _MEMBERS[self.compression]()
             try:
                 piece = self._member.decompress(data, self.piece_bytes)
-            except (igzip_lib.IsalError, zstd.ZstdError, OSError) as error:
+            except _DAMAGE as error:
                 raise CorruptRecordError(f"the {self.compression} stream is damaged ({error})") from None
             data = b""
             if self._member.eof:
@@ -101,7 +113,8 @@ class Inflater:
             return False
         if compression_by_magic(data[:4]) != self.compression:
             raise CorruptRecordError(f"found bytes that are not {self.compression} where a stream should begin")
-        return True
+        # isal misreads a gzip header with optional fields if it arrives in parts.
+        return self.compression != "gzip" or _gzip_header_size(data) <= len(data) or len(data) > LONGEST_GZIP_HEADER
 
     def finish(self) -> None:
         """Check that the input ended where it may."""

@@ -75,7 +75,9 @@ def list_source(source: Any, filesystem: Any, holds_records: Callable[[DataFile]
         if hasattr(item, "read"):
             listing.found.append(Found(DataFile.borrowed(item), "path"))
         else:
-            _add_location(listing, *store_for(item, filesystem), "list" if is_list else "path", filesystem, holds_records)
+            _add_location(
+                listing, *store_for(item, filesystem), "list" if is_list else "path", filesystem, holds_records
+            )
     refuse_half_swapped(listing.files)
     return listing
 
@@ -104,12 +106,14 @@ def _add_location(
         entries = list({entry.path: entry for entry in _glob(store, root, path[len(root) :].split("/"))}.values())
     else:
         raise FileNotFoundError(f"no such file or folder: {store.shown(path)!r}")
-    kept = []
+    kept: list[Found] = []
     for entry in sorted(entries, key=lambda entry: natural_key(entry.path)):
         if entry.size is None:
             raise TFRecordError("this is a pipe or a device; name it on its own to read it", store.shown(entry.path))
         found = Found(DataFile.stored(store, entry), by, entry.path[len(root) :].lstrip("/"))
-        is_sidecar = by != "list" and SIDECAR.fullmatch(posixpath.basename(entry.path)) and not holds_records(found.file)
+        is_sidecar = (
+            by != "list" and SIDECAR.fullmatch(posixpath.basename(entry.path)) and not holds_records(found.file)
+        )
         (listing.passed_over if is_sidecar else kept).append(found)
     if not kept:
         raise FileNotFoundError(f"no data files {'in' if by == 'folder' else 'match'} {store.shown(path)!r}")
@@ -156,5 +160,6 @@ def _shards(store: Store, wanted: re.Match[str]) -> list[Entry]:
         entry
         for entry in store.entries(posixpath.dirname(wanted["stem"]))
         if (match := SHARD.fullmatch(entry.path))
-        and (match["stem"], int(match["count"]), match["suffix"]) == (wanted["stem"], int(wanted["count"]), wanted["suffix"])
+        and (match["stem"], int(match["count"]), match["suffix"])
+        == (wanted["stem"], int(wanted["count"]), wanted["suffix"])
     ]

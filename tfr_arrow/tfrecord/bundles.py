@@ -42,7 +42,7 @@ def bundle(files: Sequence[DataFile], contents: Sequence[bytes], options: ReadOp
     frames = Frames.walk(data, size, 0, 0, size, options.max_record_bytes)
     chunk = frames.chunk(files[0], sum(file.size for file in files))
     headers = np.append(frames.starts - HEADER, frames.position)
-    if chunk.error or frames.position < size:
+    if frames.position < size:
         return None
     first_records = np.searchsorted(headers, bounds)
     if (headers[first_records] != bounds).any():

@@ -8,7 +8,7 @@ from itertools import islice
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.storage.files import DataFile
 from tfr_arrow.tfrecord.bundles import bundle, plain_content
-from tfr_arrow.tfrecord.identify import HEAD_BYTES, compression_of
+from tfr_arrow.tfrecord.identify import HEAD_BYTES, compression_of, header_length
 from tfr_arrow.tfrecord.ranges import Range, range_reads
 from tfr_arrow.tfrecord.records import Chunk, Read, Split
 from tfr_arrow.tfrecord.streams import stream_reads
@@ -41,8 +41,13 @@ class TFRecordContainer:
             yield self._bundled(small, chunk_bytes)
 
     def sample(self, file: DataFile, size: int, chunk_bytes: int) -> Iterator[Read]:
-        if file.size > size and self.can_split(file):
-            count = max(min(size >> 18, 4), size // chunk_bytes, 2)
+        count = max(min(size >> 18, 4), size // chunk_bytes, 2)
+        # A guess can only be trusted in a stretch that is much longer than a record.
+        if (
+            file.size > size
+            and self.can_split(file)
+            and (header_length(file.read(0, HEAD_BYTES)) or 0) < size // count // 4
+        ):
             for index in range(count):
                 start = (file.size - size // count) * index // (count - 1)
                 yield Range(file, start, start + max(size // count, 1), start == 0, self.options).read

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
-from tfr_arrow.kernels.framing import HEADER, OVERHEAD, find_bad_payload, walk_headers
+from tfr_arrow.kernels.framing import HEADER, OVERHEAD, walk_records
 from tfr_arrow.storage.files import DataFile
 from tfr_arrow.storage.memory import allocate
 from tfr_arrow.tfrecord.identify import HEAD_BYTES, foreign_format, header_length
@@ -14,7 +14,7 @@ from tfr_arrow.tfrecord.records import Chunk, Records
 
 @dataclass(slots=True)
 class Frames:
-    """The whole records in `data[:size]`, whose first byte is at `base` in the stream. They end at `position`."""
+    """The intact records in `data[:size]`, whose first byte is at `base` in the stream. They end at `position`."""
 
     data: np.ndarray
     size: int
@@ -25,11 +25,11 @@ class Frames:
 
     @classmethod
     def walk(cls, data: np.ndarray, size: int, base: int, position: int, stop: int, longest: int) -> "Frames":
-        """Follow the headers from `position`, through the records that begin before `stop`."""
+        """From `position`, take the records that begin before `stop`, for as long as both of their CRCs hold."""
         most = min(stop - position, 16 << 20) // OVERHEAD + 1
         while True:
             starts, ends = allocate(2 * most, np.int64).reshape(2, most)
-            count, end = walk_headers(data, position, stop, size, longest, starts, ends)
+            count, end = walk_records(data, position, stop, size, longest, starts, ends)
             if count < most or end >= stop:
                 return cls(data, size, base, starts[:count], ends[:count], end)
             most = (stop - position) // OVERHEAD + 1
@@ -55,23 +55,22 @@ class Frames:
             return TruncatedFileError(f"the file ends {left:,} bytes into a record of {length + OVERHEAD:,}")
         if length is not None and length > longest:
             return TFRecordError(f"a record of {length:,} bytes is over the limit, max_record_bytes={longest}")
+        if length is not None and self.position + length + OVERHEAD <= self.size:
+            return CorruptRecordError("the record's payload fails its CRC")
         return None
 
     def chunk(self, file: DataFile, stored_bytes: int, error: TFRecordError | None = None) -> Chunk:
-        """Check the payloads. The chunk ends at the first bad one, or else with `error`."""
-        count = find_bad_payload(self.data, self.starts, self.ends)
+        """These records, ending with `error`, which is given the place after them."""
+        count = len(self.starts)
         offsets = self.starts + (self.base - HEADER)
         end = self.base + self.position
-        start = int(offsets[0]) if len(offsets) else end
-        if count < len(offsets):
-            end, error = int(offsets[count]), CorruptRecordError("the record's payload fails its CRC")
+        start = int(offsets[0]) if count else end
         if error:
             error.path, error.record, error.offset = file.path, count, end
         file_numbers = np.ndarray(count, np.int64, np.int64(file.number), strides=(0,))
         records = Records(
-            {file.number: file}, file_numbers, np.arange(count), offsets[:count],
-            self.data, self.starts[:count], self.ends[:count],
-        )  # fmt: skip
+            {file.number: file}, file_numbers, np.arange(count), offsets, self.data, self.starts, self.ends
+        )
         return Chunk(records, [(file, count)], start, end, stored_bytes, error)
 
     def _rest(self) -> bytes:

@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tfr_arrow.errors import TFRecordError
 from tfr_arrow.kernels.framing import HEADER, OVERHEAD, find_header
 from tfr_arrow.kernels.jit import PAD
@@ -74,16 +76,17 @@ class Range:
 
     def _completed(self, frames: Frames, read_into: Callable[[int, Any], None]) -> tuple[Frames, TFRecordError | None]:
         """Fetch the rest of a last record that runs on past what was read."""
-        stop = self.stop - self.start
-        if frames.position >= stop:
+        longest = self.options.max_record_bytes
+        if frames.position >= self.stop - self.start:
             return frames, None
-        if error := frames.fault("none", self.options.max_record_bytes, self.file.size):
+        if error := frames.fault("none", longest, self.file.size):
             return frames, error
         size = frames.position + OVERHEAD + (frames.next_length() or 0)
         data = enlarged(frames.data, frames.size, size + PAD)
         read_into(self.start + frames.size, data[frames.size : size])
-        first = int(frames.starts[0]) - HEADER if len(frames.starts) else frames.position
-        return Frames.walk(data, size, self.start, first, stop, self.options.max_record_bytes), None
+        last = Frames.walk(data, size, self.start, frames.position, frames.position + 1, longest)
+        last.starts, last.ends = np.append(frames.starts, last.starts), np.append(frames.ends, last.ends)
+        return last, None if last.position == size else last.fault("none", longest, self.file.size)
 
 
 def range_reads(split: Split, head: bytes, options: ReadOptions, chunk_bytes: int) -> Iterator[Read]:

@@ -40,7 +40,9 @@ class Rows:
         return Place(self.files[int(self.file_numbers[row])].path, int(self.numbers[row]), int(self.offsets[row]))
 
     def take(self, rows: np.ndarray | slice) -> Self:
-        return replace(self, file_numbers=self.file_numbers[rows], numbers=self.numbers[rows], offsets=self.offsets[rows])
+        return replace(
+            self, file_numbers=self.file_numbers[rows], numbers=self.numbers[rows], offsets=self.offsets[rows]
+        )
 
 
 @dataclass(slots=True)

@@ -1,4 +1,4 @@
-"""Read a compressed file in order. Inflating happens as the reads are drawn; payloads are checked when each is run."""
+"""Read a compressed file in order. Inflating and framing happen as the reads are drawn."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -62,7 +62,9 @@ def stream_reads(file: DataFile, compression: str, options: ReadOptions, chunk_b
             yield partial(frames.chunk, file, inflow.consumed - reported, error)
             reported = inflow.consumed
             base, size = base + frames.position, size - frames.position
-            data = enlarged(data[frames.position : frames.position + size], size, size + chunk_bytes + PIECE_BYTES + PAD)
+            data = enlarged(
+                data[frames.position : frames.position + size], size, size + chunk_bytes + PIECE_BYTES + PAD
+            )
         if error:
             return
         length = frames.next_length()

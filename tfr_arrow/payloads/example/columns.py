@@ -98,7 +98,12 @@ def inferred_column(survey: Survey, key: Key, name: str, scalars: bool) -> Colum
 
 
 def declared_column(survey: Survey, key: Key, field: pa.Field) -> Column:
-    from tfr_arrow.payloads.conform import conform_field, is_list, is_text, unwrapped  # pyarrow.compute is slow to load.
+    from tfr_arrow.payloads.conform import (
+        conform_field,
+        is_list,
+        is_text,
+        unwrapped,
+    )  # pyarrow.compute is slow to load.
 
     levels = [unwrapped(field.type)]
     while is_list(levels[-1]):

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow.errors import SchemaError
-from tfr_arrow.kernels.example_fill import NULLS, STEP_LIST, TARGET, fill_targets, lay_out
+from tfr_arrow.kernels.example_fill import STEP_LIST, TARGET, fill_targets, lay_out
 from tfr_arrow.kernels.example_tape import (
     CONTEXT,
     EMPTY,
@@ -75,11 +75,11 @@ class Layout:
         nodes, buffers = np.empty((2 * len(targets), 2), np.int64), np.empty((5 * len(targets) + 1, 2), np.int64)
         node_count, buffer_count, size = lay_out(targets, rows, slots, nodes, buffers)
         block = BatchBlock(rows, nodes[:node_count], buffers[:buffer_count], size)
-        if (targets["shape"] != NULLS).any():
-            target, row = fill_targets(block.body, targets, tape.records.data, slots, tape.entries)
-            if target >= 0:
-                reason = f"feature {self.keys[target][1]!r} should be an integer, found a float that is not whole"
-                raise SchemaError(reason, *tape.records.place(row))
+        records = tape.records
+        target, row = fill_targets(block.body, targets, records.data, records.starts, records.ends, slots, tape.entries)
+        if target >= 0:
+            reason = f"feature {self.keys[target][1]!r} should be an integer, found a float that is not whole"
+            raise SchemaError(reason, *records.place(row))
         return block.finish(self.wire_schema)
 
 

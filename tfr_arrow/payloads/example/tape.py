@@ -1,13 +1,12 @@
-"""Run the locate and measure kernels over a chunk, with enough room, and with rare wire forms rewritten first."""
+"""Run the survey kernel over a chunk, with enough room, and with rare wire forms rewritten first."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tfr_arrow.errors import DecodeError, SchemaError, TFRecordError
-from tfr_arrow.kernels import example_locate
 from tfr_arrow.kernels.example_locate import DONE, OUT_OF_SLOTS, SLOTS_USED
-from tfr_arrow.kernels.example_measure import measure_features
+from tfr_arrow.kernels.example_survey import survey_features
 from tfr_arrow.kernels.example_tape import ANNEX_SLOTS, ENTRY, FLAG_COUNT, SLOT
 from tfr_arrow.kernels.jit import PAD
 from tfr_arrow.payloads.example.survey import Key, Keys, Survey
@@ -48,9 +47,7 @@ class Locator:
         return tape
 
     def _attempt(self, records: Records) -> tuple[Tape, np.ndarray]:
-        slots, key_bytes, entries, irregular = self._located(records)
-        first_rows = np.zeros((len(slots), FLAG_COUNT), np.int32)
-        measure_features(records.data, len(records), slots, entries, self.known_flags, first_rows, irregular)
+        slots, key_bytes, entries, first_rows, irregular = self._surveyed(records)
         keys = self.keys
         if len(slots) > len(keys):
             keys = Keys([*keys.slots, *_new_keys(slots[len(keys) :], key_bytes, entries, irregular)])
@@ -65,7 +62,7 @@ class Locator:
         survey = Survey(keys, slots["flags"].astype(np.int64), witnesses, paths, lacks_others)
         return Tape(records, slots, entries, survey, [], 0), irregular
 
-    def _located(self, records: Records) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    def _surveyed(self, records: Records) -> tuple[np.ndarray, ...]:
         known, labels = self.keys.packed
         slot_room = len(labels) + (256 if self.learn_keys else 0)
         entry_room = min(len(records.data), 4 << 20) // 8 + 32 * slot_room
@@ -74,15 +71,15 @@ class Locator:
         while True:
             table = np.zeros(16 << slot_room.bit_length(), np.int32)
             slots, key_bytes, entries = allocate(slot_room, SLOT), allocate(key_room), allocate(entry_room, ENTRY)
-            irregular = np.zeros(len(records), np.uint8)
-            status = example_locate.locate_features(
-                records.data, records.starts, records.ends, known, labels, self.learn_keys, self.feature_lists,
-                table, slots, key_bytes, entries, used, irregular,
+            first_rows, irregular = np.zeros((slot_room, FLAG_COUNT), np.int32), np.zeros(len(records), np.uint8)
+            status = survey_features(
+                records.data, records.starts, records.ends, known, labels, self.known_flags,
+                self.learn_keys, self.feature_lists, table, slots, key_bytes, entries, used, first_rows, irregular,
             )  # fmt: skip
             if self.learn_keys and used[SLOTS_USED] > 2 * self.max_columns + ANNEX_SLOTS:
                 raise too_many_columns(self.max_columns, records.place(0).path)
             if status == DONE:
-                return slots[: used[SLOTS_USED]], key_bytes, entries, irregular
+                return slots[: used[SLOTS_USED]], key_bytes, entries, first_rows[: used[SLOTS_USED]], irregular
             if status == OUT_OF_SLOTS:
                 key_room *= 8
                 slot_room *= 8 if used[SLOTS_USED] == slot_room else 1
@@ -104,16 +101,20 @@ class Locator:
             raise TFRecordError("a record in an unusual wire form is too large to read", *records.place(rows[-1]))
         starts, ends = records.starts.copy(), records.ends.copy()
         starts[list(rewritten)], ends[list(rewritten)] = bounds[:-1], bounds[1:]
-        return replace(records, data=data, starts=starts, ends=ends).take(np.delete(np.arange(len(starts)), bad)), problems
+        return replace(records, data=data, starts=starts, ends=ends).take(
+            np.delete(np.arange(len(starts)), bad)
+        ), problems
 
 
 def too_many_columns(limit: int, path: str | None) -> SchemaError:
-    return SchemaError(f"there are more features than the limit, max_columns={limit}; raise it, or name `columns`", path)
+    return SchemaError(
+        f"there are more features than the limit, max_columns={limit}; raise it, or name `columns`", path
+    )
 
 
 def _new_keys(slots: np.ndarray, key_bytes: np.ndarray, entries: np.ndarray, irregular: np.ndarray) -> list[Key]:
     keys = []
-    stored = memoryview(key_bytes)
+    stored = key_bytes.data
     for start, label, first, stop in slots[["key_start", "label", "first", "next"]].tolist():
         name = bytes(stored[start : start + (label >> 3)])
         try:

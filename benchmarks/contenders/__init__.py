@@ -1,0 +1,5 @@
+"""What gets timed. Each function sets up, untimed, and returns the job to time.
+
+They run in worker processes, the peers' in an environment without tfr_arrow, so imports stay inside the functions or
+modules that need them.
+"""

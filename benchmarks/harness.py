@@ -1,0 +1,134 @@
+"""Run contenders side by side, each in a warm process of its own, taking turns so that noise hits all alike."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks import workloads
+
+ROOT = Path(__file__).parent.parent
+ENVIRONMENT = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3", "PYTHONPATH": str(ROOT)}
+for blas_setting in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+    ENVIRONMENT.pop(blas_setting, None)
+
+
+class Job(NamedTuple):
+    """`function` is "module:name" in benchmarks/contenders. A `peer` runs in the peers' environment."""
+
+    function: str
+    arguments: tuple[Any, ...]
+    peer: bool
+
+
+def ours(function: str, *arguments: Any) -> Job:
+    return Job(function, arguments, peer=False)
+
+
+def peer(function: str, *arguments: Any) -> Job:
+    return Job(function, arguments, peer=True)
+
+
+class Timing(NamedTuple):
+    seconds: float
+    bytes_written: int
+
+
+@dataclass
+class Figure:
+    """One measured line. `value` should be at least `floor`, or at most `ceiling`."""
+
+    name: str
+    value: float
+    unit: str
+    detail: str = ""
+    floor: float | None = None
+    ceiling: float | None = None
+
+    @property
+    def met(self) -> bool:
+        return (self.floor is None or self.value >= self.floor) and (self.ceiling is None or self.value <= self.ceiling)
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:,.2f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
+
+
+@dataclass
+class Bench:
+    """`only` narrows a run to the figures whose names hold that text."""
+
+    folder: Path
+    peer_python: str
+    only: str = ""
+
+    @property
+    def scratch(self) -> Path:
+        """Where jobs write. It is emptied before each timing."""
+        return self.folder / "scratch"
+
+    def wants(self, name: str) -> bool:
+        return self.only in name
+
+    def workload(self, name: str) -> str:
+        """The path of a workload, which is written on first use."""
+        return str(workloads.ensure(self.folder, name))
+
+    def race(self, jobs: dict[str, Job], rounds: int = 3, patience: float = 10) -> dict[str, Timing]:
+        """Each job's best time. In a round, each runs once, or repeatedly for 0.7 s. After `patience` s it sits out."""
+        timings: dict[str, list[Timing]] = {name: [] for name in jobs}
+        with ExitStack() as stack:
+            workers = {name: stack.enter_context(self._worker(job)) for name, job in jobs.items()}
+            for _ in range(rounds):
+                for name, job in jobs.items():
+                    if sum(timing.seconds for timing in timings[name]) < patience:
+                        until = time.monotonic() + 0.7
+                        timings[name].append(self._time(workers[name], job))
+                        while time.monotonic() < until:
+                            timings[name].append(self._time(workers[name], job))
+        return {name: min(runs) for name, runs in timings.items()}
+
+    def speedup(self, name: str, our_job: Job, peers: dict[str, Job], floor: float = 2) -> list[Figure]:
+        """Our speed over the fastest peer's."""
+        if not self.wants(name):
+            return []
+        timings = self.race({"ours": our_job, **peers})
+        fastest = min(timings[label].seconds for label in peers)
+        detail = ", ".join(f"{label} {duration(timing.seconds)}" for label, timing in timings.items())
+        return [Figure(name, fastest / timings["ours"].seconds, "x", detail, floor=floor)]
+
+    def share(self, name: str, job: Job, whole: Job, ceiling: float | None = None) -> list[Figure]:
+        """One job's time as a multiple of another's."""
+        if not self.wants(name):
+            return []
+        part, base = self.race({"part": job, "whole": whole}).values()
+        detail = f"{duration(part.seconds)} against {duration(base.seconds)}"
+        return [Figure(name, part.seconds / base.seconds, "of the time", detail, ceiling=ceiling)]
+
+    def peak_memory(self, name: str, code: str, ceiling: float | None = None) -> list[Figure]:
+        """The peak resident memory of a fresh process that runs `code`. Linux only."""
+        if not self.wants(name):
+            return []
+        self.scratch.mkdir(exist_ok=True)
+        report = "\nprint(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+        output = subprocess.run(
+            [sys.executable, "-c", code + report], env=ENVIRONMENT, check=True, stdout=subprocess.PIPE
+        )
+        return [Figure(name, int(output.stdout.split()[-1]) * 1024 / 1e6, "MB", ceiling=ceiling)]
+
+    def _worker(self, job: Job) -> subprocess.Popen[str]:
+        command = [self.peer_python if job.peer else sys.executable, "-m", "benchmarks.worker"]
+        return subprocess.Popen(command, env=ENVIRONMENT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def _time(self, worker: subprocess.Popen[str], job: Job) -> Timing:
+        assert worker.stdin and worker.stdout
+        print(json.dumps([job.function, job.arguments, str(self.scratch)], default=str), file=worker.stdin, flush=True)
+        reply = worker.stdout.readline()
+        if not reply:
+            raise RuntimeError(f"{job.function} failed")
+        return Timing(*json.loads(reply))

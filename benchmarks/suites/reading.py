@@ -1,0 +1,48 @@
+"""Reading and converting.
+
+TensorFlow runs `parse_example` on batches, in parallel, and is given the schema, with fixed-length features wherever
+they apply. tfx-bsl decodes batches that TensorFlow frames; to convert, it feeds pyarrow's Parquet writer. Ours has
+default options and infers the schema. Readers keep their output.
+"""
+
+from collections.abc import Iterator
+
+from benchmarks.harness import Bench, Figure, ours, peer
+
+# Each workload's floors for reading and for converting.
+FLOORS = {
+    "clicks": (15, 10),
+    "clicks_shuffled_keys": (15, 10),
+    "tiny": (20, 10),
+    "tokens": (8, 3),
+    "embeddings": (5, 4),
+    "images": (3, 2.5),
+    "clicks.gz": (4, 6),
+    "sequences": (4, None),
+}
+
+
+def run(bench: Bench) -> Iterator[Figure]:
+    for name, (floor, _) in FLOORS.items():
+        path = bench.workload(name)
+        peers = {"TensorFlow": peer("tensorflow_read:parse", path), "tfx-bsl": peer("tensorflow_read:tfx_read", path)}
+        yield from bench.speedup(f"read_table, {name}", ours("read:read_table", path), peers, floor)
+    path = bench.workload("sparse")
+    peers = {"tfx-bsl": peer("tensorflow_read:tfx_read", path)}
+    yield from bench.speedup("read_table, sparse", ours("read:read_table", path), peers, 10)
+
+    for name, (_, floor) in FLOORS.items():
+        if floor:
+            path = bench.workload(name)
+            peers = {"tfx-bsl and pyarrow": peer("tensorflow_read:tfx_to_parquet", path, bench.scratch)}
+            yield from bench.speedup(
+                f"convert to Parquet, {name}", ours("read:to_parquet", path, bench.scratch), peers, floor
+            )
+
+    clicks = bench.workload("clicks")
+    two, forty = ours("read:scan_polars", clicks, ["label", "C3"]), ours("read:scan_polars", clicks)
+    yield from bench.share("scan_tfrecord, 2 click columns against all 40", two, forty, 0.6)
+    for name in ("clicks", "clicks_2gb"):
+        paths = bench.workload(name), str(bench.scratch / "out.parquet")
+        code = f"import tfr_arrow; tfr_arrow.convert(*{paths!r}, overwrite=True)"
+        yield from bench.peak_memory(f"peak memory of convert, {name}", code, 500)

@@ -1,0 +1,224 @@
+"""The benchmark files. They are encoded here by hand, so they owe nothing to the code that they measure."""
+
+import gzip
+import random
+import shutil
+import struct
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from crc32c import crc32c
+
+
+@cache
+def varint(value: int) -> bytes:
+    value %= 1 << 64
+    return bytes([value]) if value < 128 else bytes([value % 128 + 128]) + varint(value >> 7)
+
+
+def nested(number: int, *parts: bytes) -> bytes:
+    body = b"".join(parts)
+    return varint(8 * number + 2) + varint(len(body)) + body
+
+
+def bytes_list(values: Iterable[bytes]) -> bytes:
+    return nested(1, *(nested(1, value) for value in values))
+
+
+def float_list(values: Iterable[float]) -> bytes:
+    return nested(2, nested(1, np.asarray(values, "<f4").tobytes()))
+
+
+def int_list(values: Iterable[int]) -> bytes:
+    return nested(3, nested(1, *map(varint, values)))
+
+
+def named(key: str, feature: bytes) -> bytes:
+    return nested(1, nested(1, key.encode()), nested(2, feature))
+
+
+def features(by_key: dict[str, bytes], section: int = 1) -> bytes:
+    return nested(section, *(named(key, feature) for key, feature in by_key.items()))
+
+
+def framed(payload: bytes) -> bytes:
+    def check(data: bytes) -> bytes:
+        crc = crc32c(data)
+        return struct.pack("<I", ((crc << 17 | crc >> 15) + 0xA282EAD8) % (1 << 32))
+
+    length = struct.pack("<Q", len(payload))
+    return b"".join([length, check(length), payload, check(payload)])
+
+
+def clicks(shuffled: bool = False) -> Iterator[bytes]:
+    """A label, 13 counts and 26 hashed categories; some are missing."""
+    draw = random.Random(0)
+    counts = [[named(f"I{n}", float_list([round(draw.expovariate(0.05))])) for _ in range(2000)] for n in range(13)]
+    categories = [
+        [named(f"C{n}", bytes_list([b"%08x" % draw.getrandbits(32)])) for _ in range(10 ** (1 + n % 4))]
+        for n in range(26)
+    ]
+    for _ in range(250_000):
+        row = [named("label", int_list([int(draw.random() < 0.25)]))]
+        row.extend(draw.choice(choices) for choices in counts if draw.random() > 0.1)
+        row.extend(choices[int(len(choices) * draw.random() ** 3)] for choices in categories if draw.random() > 0.05)
+        if shuffled:
+            draw.shuffle(row)
+        yield nested(1, *row)
+
+
+def tiny() -> Iterator[bytes]:
+    draw = random.Random(1)
+    for _ in range(1_500_000):
+        user, item = draw.randrange(10**6), draw.randrange(50_000)
+        yield features({"user": int_list([user]), "item": int_list([item]), "ev": bytes_list([b"click"])})
+
+
+def tokens() -> Iterator[bytes]:
+    draw = np.random.default_rng(2)
+    for row in range(60_000):
+        length = int(draw.integers(100, 513))
+        ids = (30_000 * draw.random(length) ** 3).astype(int).tolist()
+        yield features({
+            "input_ids": int_list(ids + [0] * (512 - length)),
+            "input_mask": int_list([1] * length + [0] * (512 - length)),
+            "segment_ids": int_list([0] * (length // 2) + [1] * (512 - length // 2)),
+            "label": int_list([row % 2]),
+        })  # fmt: skip
+
+
+def embeddings() -> Iterator[bytes]:
+    draw = np.random.default_rng(3)
+    for row in range(80_000):
+        yield features({"emb": float_list(draw.standard_normal(768)), "id": int_list([row])})
+
+
+def images() -> Iterator[bytes]:
+    draw = np.random.default_rng(4)
+    for row in range(4_000):
+        yield features({
+            "image/encoded": bytes_list([draw.bytes(int(draw.integers(50_000, 170_000)))]),
+            "image/class/label": int_list([int(draw.integers(1000))]),
+            "image/filename": bytes_list([b"n%08d.JPEG" % row]),
+            "image/object/bbox/xmin": float_list(draw.random(draw.integers(6))),
+        })  # fmt: skip
+
+
+def sequences() -> Iterator[bytes]:
+    draw = random.Random(5)
+    for row in range(40_000):
+        steps = draw.randint(10, 90)
+        item = b"".join(nested(1, int_list([draw.randrange(50_000)])) for _ in range(steps))
+        position = b"".join(nested(1, float_list([draw.random(), draw.random()])) for _ in range(steps))
+        yield features({"user": int_list([row])}) + features({"item": item, "position": position}, section=2)
+
+
+def sparse() -> Iterator[bytes]:
+    draw = random.Random(6)
+    choices = [named(f"feature_{n}", float_list([draw.random()])) for n in range(5_000)]
+    for _ in range(50_000):
+        yield nested(1, *draw.sample(choices, 30))
+
+
+def long_keys() -> Iterator[bytes]:
+    draw = random.Random(7)
+    prefix = "ranking/candidate/engagement/history/last_28_days"
+    choices = [[named(f"{prefix}/{n}/mean", float_list([draw.random()])) for _ in range(100)] for n in range(60)]
+    for _ in range(25_000):
+        yield nested(1, *map(draw.choice, choices))
+
+
+def unpacked() -> Iterator[bytes]:
+    draw = random.Random(8)
+    for _ in range(100_000):
+        ids = nested(3, *(b"\x08" + varint(draw.randrange(50_000)) for _ in range(64)))
+        weights = nested(2, *(b"\x0d" + struct.pack("<f", draw.random()) for _ in range(64)))
+        yield features({"ids": ids, "weights": weights})
+
+
+def wide_integers() -> Iterator[bytes]:
+    draw = random.Random(9)
+    hashes = [draw.getrandbits(64) for _ in range(50_000)]
+    for _ in range(100_000):
+        deltas = [draw.randrange(-100, 100) for _ in range(32)]
+        yield features({"hashes": int_list(draw.sample(hashes, 32)), "deltas": int_list(deltas)})
+
+
+def _words(draw: random.Random, alphabet: str) -> list[str]:
+    return ["".join(draw.choices(alphabet, k=draw.randint(1, 9))) for _ in range(5_000)]
+
+
+def non_ascii() -> Iterator[bytes]:
+    draw = random.Random(10)
+    languages = [_words(draw, letters) for letters in ("абвгдежзиклмнопрст", "日本語文字列検索結果", "aeéèüßnrst")]
+    for row in range(100_000):
+        text = " ".join(draw.choices(languages[row % 3], k=80))
+        yield features({"text": bytes_list([text.encode()]), "id": int_list([row])})
+
+
+def short_strings() -> Iterator[bytes]:
+    draw = random.Random(11)
+    words = [word.encode() for word in _words(draw, "abcdefghijklmnopqrstuvwxyz")]
+    for _ in range(60_000):
+        yield features({"words": bytes_list(draw.choices(words, k=draw.randint(50, 300)))})
+
+
+def ragged_sequences() -> Iterator[bytes]:
+    draw = random.Random(12)
+    steps = [nested(1, int_list(draw.choices(range(30_000), k=draw.randrange(20)))) for _ in range(5_000)]
+    for row in range(60_000):
+        sentences = b"".join(draw.choices(steps, k=draw.randrange(60)))
+        yield features({"id": int_list([row])}) + features({"sentences": sentences}, section=2)
+
+
+def huge_records() -> Iterator[bytes]:
+    draw = np.random.default_rng(13)
+    for row in range(8):
+        yield features({"volume": bytes_list([draw.bytes(50_000_000)]), "id": int_list([row])})
+
+
+def _write(payloads: Callable[[], Iterable[bytes]], path: Path, compressed: bool = False) -> None:
+    with gzip.open(path, "wb", compresslevel=6) if compressed else open(path, "wb") as file:
+        file.writelines(map(framed, payloads()))
+
+
+def _repeat(name: str, times: int, path: Path) -> None:
+    with open(path, "wb") as file:
+        for _ in range(times):
+            with open(ensure(path.parent, name), "rb") as part:
+                shutil.copyfileobj(part, file)
+
+
+def _small_files(path: Path) -> None:
+    path.mkdir()
+    payloads = clicks()
+    for index in range(5_000):
+        _write(partial(islice, payloads, 10), path / f"part-{index:05d}-of-05000")
+
+
+_PAYLOADS = [
+    *(clicks, tiny, tokens, embeddings, images, sequences, sparse),
+    *(long_keys, unpacked, wide_integers, non_ascii, short_strings, ragged_sequences, huge_records),
+]
+WRITERS: dict[str, Callable[[Path], None]] = {
+    **{payloads.__name__: partial(_write, payloads) for payloads in _PAYLOADS},
+    "clicks_shuffled_keys": partial(_write, partial(clicks, shuffled=True)),
+    "clicks.gz": partial(_write, clicks, compressed=True),
+    "clicks_2gb": partial(_repeat, "clicks", 11),
+    "one_kilobyte": partial(_write, lambda: islice(tiny(), 15)),
+    "small_files": _small_files,
+}
+
+
+def ensure(folder: Path, name: str) -> Path:
+    path = folder / name
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        draft = folder / f".{name}.draft"
+        shutil.rmtree(draft, ignore_errors=True)
+        WRITERS[name](draft)
+        draft.rename(path)
+    return path

@@ -1,0 +1,3 @@
+from tfr_arrow.cli.main import main
+
+main()
