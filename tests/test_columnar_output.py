@@ -2,6 +2,7 @@
 
 import random
 
+import duckdb
 import polars as pl
 import pyarrow.parquet as pq
 import pytest
@@ -44,9 +45,10 @@ def test_encodings_suit_each_column(source, tmp_path):
 @pytest.mark.parametrize("threads", [1, 3])
 def test_row_groups_are_sized_by_bytes(source, tmp_path, monkeypatch, chunk_bytes, threads):
     chunk_bytes(20_000)
-    monkeypatch.setattr(columnar, "ROW_GROUP_BYTES", 100_000)
+    monkeypatch.setattr(columnar, "ROW_GROUP_BYTES", 40_000)
     [path] = tfr.convert(source, tmp_path / "out.parquet", threads=threads).files
-    assert 5 <= pq.read_metadata(path).num_row_groups <= 20
+    assert 15 <= pq.read_metadata(path).num_row_groups <= 30
+    assert duckdb.read_parquet(path).aggregate("sum(id), count(price)").fetchone() == (1999 * 1000, 1333)
     assert pq.read_table(path) == tfr.read_table(source)
     assert pl.scan_parquet(path).filter(pl.col("id") > 1500).collect().equals(tfr.read_tfrecord(source)[1501:])
 

@@ -1,10 +1,11 @@
 """Write batches as Parquet or Arrow IPC: one file, or a folder of parts."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from typing import BinaryIO
 
 import pyarrow as pa
 
+from tfr_arrow.options import usable_cores
 from tfr_arrow.storage.stores import Store
 
 ROW_GROUP_BYTES = 32 << 20
@@ -27,23 +28,29 @@ def row_groups(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator
 
 
 def write_columnar(
-    store: Store, path: str, to: str, groups: Iterator[pa.Table], compression: str | None, level: int | None
+    store: Store,
+    path: str,
+    to: str,
+    groups: Iterator[pa.Table],
+    compression: str | None,
+    level: int | None,
+    threads: int | None = None,
 ) -> int:
     """Write one file, and return its rows."""
-    first = next(groups)
-    rows = 0
     with store.create(path) as file:
         if to == "parquet":
-            from tfr_arrow.engines.parquet import open_parquet
+            from tfr_arrow.engines.parquet import write_parquet
 
-            writer = open_parquet(file, first, compression, level)
-        else:
-            codec = None if compression in (None, "none") else pa.Codec(compression, level)
-            writer = pa.ipc.new_file(file, first.schema, options=pa.ipc.IpcWriteOptions(compression=codec))
-        groups = chain([first], groups)
-        del first
-        with writer:
-            for group in groups:
-                writer.write_table(group, max(len(group), 1))
-                rows += len(group)
+            return write_parquet(file, groups, compression, level, threads or usable_cores())
+        return _write_ipc(file, groups, None if compression in (None, "none") else pa.Codec(compression, level))
+
+
+def _write_ipc(file: BinaryIO, groups: Iterator[pa.Table], codec: pa.Codec | None) -> int:
+    group = next(groups)
+    rows = 0
+    with pa.ipc.new_file(file, group.schema, options=pa.ipc.IpcWriteOptions(compression=codec)) as writer:
+        while group is not None:
+            writer.write_table(group)
+            rows += len(group)
+            group = next(groups, None)
     return rows

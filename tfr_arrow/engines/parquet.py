@@ -1,13 +1,17 @@
-"""Open a Parquet writer with encodings chosen from the first rows."""
+"""Write a Parquet file on all cores, with encodings chosen from the first rows."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from functools import partial
+from itertools import chain
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from tfr_arrow.engines.parquet_joining import ParquetJoiner
 from tfr_arrow.errors import SchemaError
+from tfr_arrow.plans.pool import map_ahead
 
 SAMPLE_VALUES = 4096
 SAMPLE_BYTES = 128 << 10
@@ -15,40 +19,46 @@ SAMPLE_BYTES = 128 << 10
 SHORT_VALUE_BYTES = 128
 
 
-class Encodings(NamedTuple):
-    """Keywords of pyarrow's ParquetWriter."""
-
-    use_dictionary: list[str]
-    write_statistics: list[str]
-    compression: dict[str, str]
-
-
-def open_parquet(file: Any, first: pa.Table, compression: str | None, level: int | None) -> pq.ParquetWriter:
-    """A writer that suits data like `first`. Without `compression`, columns that would not shrink are left plain."""
+def write_parquet(
+    file: BinaryIO, groups: Iterator[pa.Table], compression: str | None, level: int | None, threads: int
+) -> int:
+    """Write each table as a row group, and return the rows. Without `compression`, what would not shrink stays plain."""
+    first = next(groups)
     if not first.num_columns and len(first):
         raise SchemaError("Parquet cannot hold rows that have no columns; convert with payload='raw', or to Arrow IPC")
-    encodings = Encodings([], [], {})
+    encode = partial(_encoded, _settings_for(first, compression) | {"compression_level": level})
+    groups = chain(iter([first]), groups)
+    del first
+    joiner = ParquetJoiner(file)
+    for parquet in map_ahead(encode, groups, threads):
+        joiner.append(parquet)
+    joiner.finish()
+    return joiner.rows
+
+
+def _encoded(settings: dict[str, Any], group: pa.Table) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    pq.write_table(group, sink, row_group_size=max(len(group), 1), write_page_index=False, **settings)
+    return sink.getvalue()
+
+
+def _settings_for(first: pa.Table, compression: str | None) -> dict[str, Any]:
+    dictionaries, statistics, codecs = [], [], {}
     for field, column in zip(first.schema, first.columns, strict=True):
         sample = column.chunk(0) if column.num_chunks else pa.nulls(0, field.type)
         for path, values, repeated in _leaves(field.name, sample, repeated=False):
             short = values.nbytes <= SHORT_VALUE_BYTES * len(values)
-            if short and _repeats(values):
-                encodings.use_dictionary.append(path)
+            repeats = short and _repeats(values)
+            if repeats:
+                dictionaries.append(path)
             if short and not repeated:
-                encodings.write_statistics.append(path)
-            encodings.compression[path] = (
-                "snappy" if path in encodings.use_dictionary[-1:] or _shrinks(values) else "none"
-            )
-    return pq.ParquetWriter(
-        file,
-        first.schema,
-        use_dictionary=encodings.use_dictionary,
-        write_statistics=encodings.write_statistics,
-        compression=compression or encodings.compression or "none",
-        compression_level=level,
-        # A page is cut only between write batches, and must stay under 2 GiB.
-        write_batch_size=max(1, min(8192, (16 << 20) * len(first) // max(first.get_total_buffer_size(), 1) * 64)),
-    )
+                statistics.append(path)
+            codecs[path] = "snappy" if repeats or _shrinks(values) else "none"
+    return {
+        "use_dictionary": dictionaries,
+        "write_statistics": statistics,
+        "compression": compression or codecs or "none",
+    }
 
 
 def _leaves(path: str, array: pa.Array, *, repeated: bool) -> Iterator[tuple[str, pa.Array, bool]]:

@@ -59,6 +59,24 @@ def ordered_map(
         pool.stop()
 
 
+def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Generator[Result, None, None]:
+    """`work(item)` for each item, in order. The caller's thread draws the items, so Ctrl-C reaches a slow source."""
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    executor = ThreadPoolExecutor(threads, "tfr_arrow")
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(executor.submit(work, item))
+            del item
+            while pending and (len(pending) > threads or pending[0].done()):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        executor.shutdown(cancel_futures=True)
+
+
 class _Pool(Generic[Item, Result]):
     def __init__(
         self,
