@@ -48,7 +48,7 @@ def test_row_groups_are_sized_by_bytes(source, tmp_path, monkeypatch, chunk_byte
     monkeypatch.setattr(columnar, "ROW_GROUP_BYTES", 40_000)
     [path] = tfr.convert(source, tmp_path / "out.parquet", threads=threads).files
     assert 15 <= pq.read_metadata(path).num_row_groups <= 30
-    assert duckdb.read_parquet(path).aggregate("sum(id), count(price)").fetchone() == (1999 * 1000, 1333)
+    assert duckdb.read_parquet(path).aggregate("sum(id), count(price)").fetchall() == [(1999 * 1000, 1333)]
     assert pq.read_table(path) == tfr.read_table(source)
     assert pl.scan_parquet(path).filter(pl.col("id") > 1500).collect().equals(tfr.read_tfrecord(source)[1501:])
 

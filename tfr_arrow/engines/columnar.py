@@ -14,17 +14,16 @@ SUFFIXES = {"parquet": ".parquet", "ipc": ".arrow"}
 
 
 def row_groups(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.Table]:
-    """Tables of about ROW_GROUP_BYTES, and at least one."""
+    """Tables of up to ROW_GROUP_BYTES, and at least one."""
     held: list[pa.RecordBatch] = []
-    size, is_first = 0, True
+    size = 0
     for batch in batches:
+        if held and size + batch.get_total_buffer_size() > ROW_GROUP_BYTES:
+            groups, held, size = [pa.Table.from_batches(held, schema)], [], 0
+            yield groups.pop()  # So that only the consumer holds it.
         held.append(batch)
         size += batch.get_total_buffer_size()
-        if size >= ROW_GROUP_BYTES:
-            yield pa.Table.from_batches(held, schema)
-            held, size, is_first = [], 0, False
-    if held or is_first:
-        yield pa.Table.from_batches(held, schema)
+    yield pa.Table.from_batches(held, schema)
 
 
 def write_columnar(

@@ -86,9 +86,20 @@ def _compile(function: Any) -> Any:
     # Numba names a cache file after the function, and notices edits to that function's own file only.
     function.__qualname__ = f"{function.__name__}_{_build_id(function.__module__)}"
     try:
-        return numba.njit([signature], cache=True, nogil=True, **_OPTIONS)(function)
+        return _from_cache(function, signature) or numba.njit([signature], cache=True, nogil=True, **_OPTIONS)(function)
     except (RuntimeError, OSError):  # No folder can take the cache.
         return numba.njit([signature], nogil=True, **_OPTIONS)(function)
+
+
+def _from_cache(function: Any, signature: tuple[Any, ...]) -> Any:
+    """Numba's own way in first loads its whole compiler, which takes longer than all the rest of a short command."""
+    dispatcher = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+    try:
+        dispatcher.add_overload(dispatcher._cache._load_overload(signature, dispatcher.targetctx))
+    except AttributeError:  # It is not in the cache, or this version of Numba keeps it otherwise.
+        return None
+    dispatcher.disable_compile()
+    return dispatcher
 
 
 @cache

@@ -158,11 +158,15 @@ class _Pool(Generic[Item, Result]):
         self.drawable.append(stream)
         return stream
 
+    def _head_has_room(self) -> bool:
+        cells = self.open[0].cells
+        is_light = not cells or sum(cell.weight for cell in cells) < self.budget / 4
+        return is_light and len(cells) < min(self.lead, self.thread_limit + 2)
+
     def _next_job(self) -> _Stream | None:
         has_room = self.waiting < self.lead and self.weight < self.budget
         for stream in self.drawable:
-            is_head = stream is self.open[0]
-            admitted = len(stream.cells) < min(self.lead, self.thread_limit + 2) if is_head else has_room
+            admitted = self._head_has_room() if stream is self.open[0] else has_room
             if admitted and not stream.busy:
                 return stream
         # Later streams are worth their memory only while the earlier ones keep their threads busy.
