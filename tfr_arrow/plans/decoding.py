@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow.errors import SchemaError, TFRecordError
+from tfr_arrow.payloads.arrays import array_of_numbers
 from tfr_arrow.payloads.decoder import Columns, Decoder, Located
 from tfr_arrow.plans.extras import Extras, renumbered
 from tfr_arrow.plans.filters import RowFilter
@@ -39,7 +40,8 @@ class Decoding:
         self.columns = columns
         self.filter = row_filter
         self.widen = widen
-        self.in_use = columns if columns is None or not row_filter else tuple({*columns, *row_filter.columns})
+        self.in_use = columns if columns is None or not row_filter else tuple(sorted({*columns, *row_filter.columns}))
+        self._extras_by_columns: dict[Columns, tuple[Decoder, Extras]] = {}
 
     @property
     def basis(self) -> pa.Schema:
@@ -49,8 +51,7 @@ class Decoding:
     def schema(self) -> pa.Schema:
         return self._extras(self.decoder, self.columns).schema
 
-    def run(self, scan_pass: Pass) -> Generator[Decoded, None, None]:
-        first_row = 0
+    def run(self, scan_pass: Pass, first_row: int = 0) -> Generator[Decoded, None, None]:
         with closing(scan_pass.run(self._decode)) as outcomes:
             for outcome in outcomes:
                 decoded: Decoded = outcome.value
@@ -127,7 +128,11 @@ class Decoding:
         return located, wider if fits else None
 
     def _extras(self, decoder: Decoder, columns: Columns) -> Extras:
-        return Extras.of(replace(self.source, decoder=decoder), decoder.schema(columns), columns)
+        made_for, extras = self._extras_by_columns.get(columns, (None, None))
+        if extras is None or made_for is not decoder:
+            extras = Extras.of(replace(self.source, decoder=decoder), decoder.schema(columns), columns)
+            self._extras_by_columns[columns] = decoder, extras
+        return extras
 
     def _built(
         self, decoder: Decoder, located: Located, columns: Columns, row_numbers: np.ndarray | None = None
@@ -139,4 +144,4 @@ class Decoding:
 def _rows_of(batch: pa.RecordBatch, indices: np.ndarray) -> pa.RecordBatch:
     if len(indices) == len(batch) or not batch.num_columns:
         return batch.slice(0, len(indices))
-    return batch.take(indices)
+    return batch.take(array_of_numbers(indices))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow as pa
 from tfr_arrow.errors import SchemaError
 from tfr_arrow.payloads.arrays import array_of_numbers, batch_of
 from tfr_arrow.payloads.decoder import Columns
-from tfr_arrow.plans.partitions import values_for
+from tfr_arrow.plans.partitions import parsed
 from tfr_arrow.plans.source import Source
 from tfr_arrow.tfrecord.records import Rows
 
@@ -61,13 +62,12 @@ class Extras:
         for name in self.schema.names:
             own = batch.column(index) if (index := self.decoded.get_field_index(name)) >= 0 else None
             if name in self.from_folders:
-                per_file = values_for(rows.files.values(), name, self.from_folders[name])
+                per_file = parsed([file.partition.get(name) for file in rows.files.values()], self.from_folders[name])
                 arrays.append(_agreed(name, own, _for_each_row(per_file, rows), rows))
             elif own is not None:
                 arrays.append(own)
             elif name == options.include_file_paths:
-                paths = [file.path.encode(errors="backslashreplace") for file in rows.files.values()]
-                arrays.append(_for_each_row(pa.array(paths, pa.string()), rows))
+                arrays.append(_for_each_row(parsed([file.path for file in rows.files.values()], pa.string()), rows))
             elif name == options.offset_name:
                 arrays.append(array_of_numbers(rows.offsets))
             else:
@@ -85,20 +85,26 @@ def renumbered(batch: pa.RecordBatch, row_index_name: str | None, first_row: int
 
 
 def _for_each_row(per_file: pa.Array, rows: Rows) -> pa.Array:
-    numbers = np.array(list(rows.files))
-    order = np.argsort(numbers)
-    return per_file.take(array_of_numbers(order[np.searchsorted(numbers[order], rows.file_numbers)]))
+    positions = {number: position for position, number in enumerate(rows.files)}
+    bounds = np.flatnonzero(np.diff(rows.file_numbers, prepend=-1, append=-1)).tolist()
+    runs = [pa.repeat(per_file[positions[rows.file_numbers[start]]], stop - start) for start, stop in pairwise(bounds)]
+    return runs[0] if len(runs) == 1 else pa.concat_arrays([per_file.slice(0, 0), *runs])
 
 
 def _agreed(name: str, own: pa.Array | None, from_folder: pa.Array, rows: Rows) -> pa.Array:
     """A feature may repeat its folder's value, but not contradict it, since filters skip files on the folder's word."""
+    if own is not None and own.equals(from_folder):
+        return own
     if own is None or own.null_count == len(own):
         return from_folder
     import pyarrow.compute as pc
 
-    differs = pc.and_(pc.not_equal(own, from_folder), pc.equal(own, own))
-    row = pc.index(differs, True).as_py()
-    if row >= 0:
+    both_nan = pc.and_(pc.not_equal(own, own), pc.not_equal(from_folder, from_folder))
+    agrees = pc.or_(pc.equal(own, from_folder), both_nan).fill_null(False)
+    in_folder = np.isin(rows.file_numbers, [number for number, file in rows.files.items() if name in file.partition])
+    differs = pc.and_not(own.is_valid(), agrees).to_numpy(zero_copy_only=False) & in_folder
+    if differs.any():
+        row = int(differs.argmax())
         reason = f"feature {name!r} is {own[row]}, but its folder says {from_folder[row]}; name the files to read them"
         raise SchemaError(reason, *rows.place(row))
-    return own if not own.null_count else pc.coalesce(own, from_folder)
+    return own if own.null_count in (0, from_folder.null_count) and in_folder.all() else pc.coalesce(own, from_folder)

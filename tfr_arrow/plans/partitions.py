@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 
 from tfr_arrow.storage.files import DataFile
@@ -17,7 +18,9 @@ INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 def folder_values(relative_path: str) -> dict[str, str | None]:
     pairs = [folder.partition("=") for folder in relative_path.split("/")[:-1]]
     return {
-        unquote(key): None if value == NULL_FOLDER else unquote(value) for key, equals, value in pairs if equals and key
+        readable(unquote(key)): None if value == NULL_FOLDER else unquote(value, errors="surrogateescape")
+        for key, equals, value in pairs
+        if equals and key
     }
 
 
@@ -35,24 +38,41 @@ class Partitions:
         types = {key: pa.string() if key in text_keys else _type_of(values) for key, values in texts.items()}
         return cls(types, texts)
 
+    def narrowed(self, types: Mapping[str, pa.DataType], files: Sequence[DataFile]) -> "Partitions":
+        """For some of the files, with the keys and types that were settled over all of them."""
+        texts = Partitions.of(files).texts
+        return Partitions(types, {key: texts.get(key, []) for key in types})
+
     def can_be(self, key: str, kind: pa.DataType) -> bool:
         """Whether every folder's value can be read as a feature of the same name is."""
         try:
-            _parsed(self.texts[key], kind)
+            parsed(self.texts[key], kind)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return False
         return not pa.types.is_nested(kind)
 
 
-def values_for(files: Iterable[DataFile], key: str, kind: pa.DataType) -> pa.Array:
-    return _parsed([file.partition.get(key) for file in files], kind)
+def parsed(texts: Sequence[str | None], kind: pa.DataType) -> pa.Array:
+    """Folders' values, or paths, as an array. The usual types need neither pyarrow.compute nor pandas loaded."""
+    validity = pa.py_buffer(np.packbits(np.array([text is not None for text in texts], bool), bitorder="little"))
+    if pa.types.is_dictionary(kind):
+        return parsed(texts, kind.value_type).dictionary_encode().cast(kind)
+    if kind == pa.int64() and _type_of([text for text in texts if text is not None] or ["0"]) == kind:
+        numbers = np.array([int(text or 0) for text in texts], np.int64)
+        return pa.Array.from_buffers(kind, len(texts), [validity, pa.py_buffer(numbers)])
+    is_binary = kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind)
+    values = [
+        (text if is_binary else readable(text)).encode(errors="surrogateescape") if text else b"" for text in texts
+    ]
+    offsets = np.cumsum([0, *map(len, values)], dtype=np.int32)
+    buffers = [validity, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
+    array = pa.Array.from_buffers(pa.binary() if is_binary else pa.string(), len(texts), buffers)
+    return array if array.type == kind else array.cast(kind)
 
 
-def _parsed(texts: Sequence[str | None], kind: pa.DataType) -> pa.Array:
-    array = pa.array(texts, pa.string())
-    return (
-        array.cast(kind.value_type).dictionary_encode().cast(kind) if pa.types.is_dictionary(kind) else array.cast(kind)
-    )
+def readable(text: str) -> str:
+    """A file name's bytes that are not UTF-8, as escapes."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def _type_of(texts: list[str]) -> pa.DataType:

@@ -1,6 +1,7 @@
 """The scan plan: a source with a settled schema, which every lazy interface reads through. It can be pickled."""
 
-from collections.abc import Generator, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,16 +9,17 @@ from functools import cached_property
 import pyarrow as pa
 
 from tfr_arrow.errors import unknown_column
-from tfr_arrow.payloads.arrays import batch_of
+from tfr_arrow.payloads.arrays import array_of_numbers
 from tfr_arrow.payloads.declared import Declared
 from tfr_arrow.payloads.decoder import Columns
 from tfr_arrow.plans.decoding import Decoding
 from tfr_arrow.plans.extras import Extras
 from tfr_arrow.plans.filters import RowFilter
 from tfr_arrow.plans.inference import Inference
-from tfr_arrow.plans.partitions import values_for
+from tfr_arrow.plans.partitions import parsed
 from tfr_arrow.plans.passes import Outcome, Pass
 from tfr_arrow.plans.source import Source
+from tfr_arrow.storage.files import DataFile
 from tfr_arrow.tfrecord.records import CHUNK_BYTES, Rows, Split
 
 # Sparse features take a cell in every row, so a chunk of them is made small enough for its batch to stay near this.
@@ -26,11 +28,16 @@ BATCH_CELLS = 8 << 20
 
 @dataclass(frozen=True)
 class ScanPlan:
-    """`exact` says that the schema was inferred from all records, which average `record_bytes` (0 if unknown)."""
+    """`exact` says that the schema was inferred from all records, which average `record_bytes` (0 if unknown).
+
+    A plan that was `narrowed` reads `only` some splits, and numbers their rows from `first_row`.
+    """
 
     source: Source
     exact: bool
     record_bytes: float = 0
+    only: Sequence[Split] | None = None
+    first_row: int = 0
 
     @classmethod
     def sampled(cls, source: Source, columns: Columns = None) -> "ScanPlan":
@@ -45,6 +52,38 @@ class ScanPlan:
         if plan.exact and inference.columns is None:
             plan.check_overrides()
         return plan
+
+    @property
+    def splits(self) -> Sequence[Split]:
+        return self.source.splits if self.only is None else self.only
+
+    def narrowed(self, splits: Sequence[Split], first_row: int = 0) -> "ScanPlan":
+        """The plan for some splits, with the same schema. It holds nothing about other files."""
+        source = self.source
+        files = {split.file.number: split.file for split in splits}
+        source = replace(
+            source,
+            files=list(files.values()),
+            partitions=source.partitions.narrowed(self.folder_types, list(files.values())),
+            claims=(),
+            known_counts={number: source.known_counts[number] for number in files if number in source.known_counts},
+        )
+        return replace(self, source=source, only=splits, first_row=first_row)
+
+    @cached_property
+    def folder_types(self) -> Mapping[str, pa.DataType]:
+        """The columns that folders give."""
+        keys = tuple(self.source.partitions.types)
+        return Extras.of(self.source, self.source.decoder.schema(keys), keys).from_folders if keys else {}
+
+    def constants(self, file: DataFile) -> dict[str, str | None]:
+        """The folder columns that are sure to be the same in all of a file's rows, as text."""
+        # A file outside such folders may still have the feature.
+        return {
+            key: file.partition.get(key)
+            for key in self.folder_types
+            if key in file.partition or (self.exact and not self.source.decoder.has_seen(key))
+        }
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -77,7 +116,7 @@ class ScanPlan:
         if row_filter and self.source.options.row_index_name in row_filter.columns:
             return first_rows(self._filtered_late(columns, row_filter, splits), n_rows)
         decoding = Decoding(self.source, columns, row_filter, widen=False)
-        results = decoding.run(self.scan_pass(columns, row_filter, n_rows, splits))
+        results = decoding.run(self.scan_pass(columns, row_filter, n_rows, splits), self.first_row)
         return first_rows((decoded.batch for decoded in results), n_rows)
 
     def count(self, row_filter: RowFilter | None = None, splits: Sequence[Split] | None = None) -> int:
@@ -85,7 +124,7 @@ class ScanPlan:
         if row_filter or not source.decoder.one_row_per_record:
             return sum(map(len, self.batches((), row_filter, splits=splits)))
         known, unknown = 0, []
-        for split in source.splits if splits is None else splits:
+        for split in self.splits if splits is None else splits:
             if split.file.number in source.known_counts and split == Split.whole(split.file):
                 known += source.known_counts[split.file.number]
             else:
@@ -104,7 +143,10 @@ class ScanPlan:
     ) -> Pass:
         """The pass that reads no more than a query needs."""
         source = self.source
-        scan_pass = Pass(source, self.pruned(source.splits if splits is None else splits, row_filter))
+        splits = self.splits if splits is None else splits
+        index_name = source.options.row_index_name
+        numbered = index_name is not None and (columns is None or index_name in columns)
+        scan_pass = Pass(source, splits if numbered else self.pruned(splits, row_filter))
         if row_filter is None and source.decoder.one_row_per_record:
             scan_pass.limit = n_rows
         if self.record_bytes:
@@ -114,20 +156,19 @@ class ScanPlan:
 
     def pruned(self, splits: Sequence[Split], row_filter: RowFilter | None) -> Sequence[Split]:
         """The splits whose folders do not rule out every row."""
-        source = self.source
-        keys = tuple(key for key in source.partitions.types if row_filter and key in row_filter.columns)
-        if row_filter is None or not keys or source.options.row_index_name is not None:
+        keys = [key for key in row_filter.columns if key in self.folder_types] if row_filter else []
+        if row_filter is None or not keys:
             return splits
-        types = Extras.of(source, source.decoder.schema(keys), keys).from_folders
-        # A file outside such folders may still have the feature.
-        keys = tuple(
-            key
-            for key in keys
-            if key in types and not (source.decoder.has_seen(key) and any(key not in s.file.partition for s in splits))
-        )
-        arrays = [values_for((split.file for split in splits), key, types[key]) for key in keys]
-        constants = batch_of(arrays, pa.schema({key: types[key] for key in keys}), len(splits))
-        return [splits[index] for index in row_filter.possible(constants)]
+        known = [tuple(item for item in self.constants(split.file).items() if item[0] in keys) for split in splits]
+        by_keys = defaultdict(list)
+        for items in dict.fromkeys(known):
+            by_keys[tuple(key for key, _ in items)].append(items)
+        possible: set[tuple[tuple[str, str | None], ...]] = {()}
+        for names, group in by_keys.items():
+            if names:
+                arrays = [parsed([dict(items)[key] for items in group], self.folder_types[key]) for key in names]
+                possible.update(group[index] for index in row_filter.possible(pa.record_batch(arrays, list(names))))
+        return [split for split, items in zip(splits, known, strict=True) if items in possible]
 
     def _filtered_late(
         self, columns: Columns, row_filter: RowFilter, splits: Sequence[Split] | None
@@ -135,7 +176,7 @@ class ScanPlan:
         """A row's number is known only once the rows before it are counted."""
         both = None if columns is None else tuple(dict.fromkeys([*columns, *row_filter.columns]))
         for batch in self.batches(both, splits=splits):
-            kept = batch.take(row_filter.passing(batch.select(row_filter.columns)))
+            kept = batch.take(array_of_numbers(row_filter.passing(batch.select(row_filter.columns))))
             yield kept if columns is None else kept.select(columns)
 
     def _known_names(self) -> list[str]:
