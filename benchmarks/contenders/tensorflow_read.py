@@ -15,8 +15,8 @@ TINY = {"user": Fixed([], tf.int64), "item": Fixed([], tf.int64), "ev": Fixed([]
 ID = {"id": Fixed([], tf.int64)}
 # For each workload: the batch size, the features, and the feature lists.
 SPECS = {
-    **dict.fromkeys(["clicks", "clicks_shuffled_keys", "clicks.gz", "clicks_2gb", "small_files"], (4096, CLICKS, None)),
-    **dict.fromkeys(["tiny", "one_kilobyte"], (16384, TINY, None)),
+    **dict.fromkeys(["clicks", "clicks_shuffled_keys", "clicks.gz", "clicks_2gb", "small_files"], (1024, CLICKS, None)),
+    **dict.fromkeys(["tiny", "one_kilobyte"], (1024, TINY, None)),
     "tokens": (
         1024,
         {name: Fixed([512], tf.int64) for name in ("input_ids", "input_mask", "segment_ids")}

@@ -51,8 +51,8 @@ def _measure_each(data: Bytes, position: int, end: int, form: int, flags: int) -
         if form & KIND == BYTES:
             start, position = read_delimited(data, position, end)
             size += position - start
-            if position >= 0 and not flags & NOT_TEXT and not is_text(data, start, position):
-                flags |= NOT_TEXT
+            if position >= 0 and not flags & NOT_TEXT and not is_short_ascii_text(data, start, position - start):
+                flags |= 0 if is_text(data, start, position) else NOT_TEXT
         elif form & KIND == FLOAT:
             position += 4
         else:

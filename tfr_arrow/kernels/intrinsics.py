@@ -126,6 +126,26 @@ def top_bits(context: Any, builder: Any, data: Any, position: Any) -> Any:
     return builder.bitcast(builder.icmp_signed("<", block, vector(None)), I64)
 
 
+def _range_test(count: int) -> Any:
+    """`test(data, position, low, high)`: a bit for each of `count` bytes, set if it is from `low` to `high`."""
+
+    def between(context: Any, builder: Any, data: Any, position: Any, low: Any, high: Any) -> Any:
+        vector = ir.VectorType(I8, count)
+
+        def repeated(value: Any) -> Any:
+            first = builder.insert_element(vector(None), builder.trunc(value, I8), I32(0))
+            return builder.shuffle_vector(first, first, ir.VectorType(I32, count)(None))
+
+        block = builder.load(_address(context, builder, data, position, I64(count), vector), align=1)
+        inside = builder.icmp_unsigned("<=", builder.sub(block, repeated(low)), repeated(builder.sub(high, low)))
+        return builder.zext(builder.bitcast(inside, ir.IntType(count)), I64)
+
+    return operation(types.int64)(between)
+
+
+bytes_between, first_bytes_between = _range_test(64), _range_test(16)
+
+
 @operation(types.int64)
 def shift_right(context: Any, builder: Any, value: Any, bits: Any) -> Any:
     """A shift by 0 to 63 bits that brings in zeros, where `>>` copies the sign."""
