@@ -1,0 +1,66 @@
+"""Whatever a user calls a table, as a stream of Arrow batches. Polars and pandas are never imported for it."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from tfr_arrow.errors import SchemaError
+
+# Polars copies text on its way to Arrow, so a frame goes a slice at a time.
+SLICE_BYTES = 16 << 20
+
+
+def as_reader(data: Any) -> pa.RecordBatchReader:
+    """Stream a pyarrow Table, RecordBatch, reader, Dataset or Scanner, a Polars or pandas frame, or a C stream."""
+    if isinstance(data, pa.RecordBatchReader):
+        return data
+    if isinstance(data, pa.RecordBatch):
+        return pa.RecordBatchReader.from_batches(data.schema, [data])
+    if isinstance(data, pa.Table):
+        return data.to_reader()
+    if _is(data, "polars", "DataFrame"):
+        return _from_polars(data.schema, [data])
+    if _is(data, "polars", "LazyFrame"):
+        return _from_polars(data.collect_schema(), _collected(data))
+    if _is(data, "pandas", "DataFrame"):
+        # An unnamed index of integers only numbers the rows; any other is data.
+        is_data = data.index.names != [None] or data.index.dtype.kind not in "iu"
+        return pa.Table.from_pandas(data, preserve_index=is_data and len(data.index) > 0).to_reader()
+    if _is(data, "pyarrow.dataset", "Dataset"):
+        return data.scanner(batch_readahead=1, fragment_readahead=1).to_reader()
+    if _is(data, "pyarrow.dataset", "Scanner"):
+        return data.to_reader()
+    if hasattr(data, "__arrow_c_stream__"):
+        return pa.RecordBatchReader.from_stream(data)
+    raise TypeError(f"expected an Arrow, Polars or pandas table or an Arrow stream, not {type(data).__name__}")
+
+
+def known_rows(data: Any) -> int | None:
+    """The number of rows of a table that is in memory."""
+    is_frame = _is(data, "polars", "DataFrame") or _is(data, "pandas", "DataFrame")
+    return len(data) if is_frame or isinstance(data, pa.Table | pa.RecordBatch) else None
+
+
+def _is(data: Any, module: str, name: str) -> bool:
+    return module in sys.modules and isinstance(data, getattr(sys.modules[module], name))
+
+
+def _collected(frame: Any) -> Iterator[Any]:
+    yield from frame.collect_batches(lazy=True)
+
+
+def _from_polars(types: Any, frames: Iterable[Any]) -> pa.RecordBatchReader:
+    import polars as pl
+
+    for name, kind in types.items():
+        if kind in (pl.Object, pl.Int128, pl.UInt128):
+            raise SchemaError(f"column {name!r} cannot be stored: Arrow has no type for {kind}; cast it first")
+    batches = (
+        batch
+        for frame in frames
+        for part in frame.iter_slices(max(1, len(frame) * SLICE_BYTES // max(int(frame.estimated_size()), 1)))
+        for batch in part.to_arrow().to_batches()
+    )
+    return pa.RecordBatchReader.from_batches(pl.DataFrame(schema=types).to_arrow().schema, batches)
