@@ -3,7 +3,7 @@
 from typing import Annotated
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from tfr_arrow.kernels.example_tape import (
     BYTES,
@@ -20,7 +20,17 @@ from tfr_arrow.kernels.example_tape import (
     prefetch_records,
     rows_in_a_tile,
 )
-from tfr_arrow.kernels.intrinsics import float32_from_bits, float64_bits, load4, load8, store4, store8, zero
+from tfr_arrow.kernels.intrinsics import (
+    float32_from_bits,
+    float64_bits,
+    load4,
+    load8,
+    store1,
+    store4,
+    store8,
+    top_bits,
+    zero,
+)
 from tfr_arrow.kernels.jit import PAD, Bytes, Ints, MutableBytes, array_of, helper, inlined, kernel
 from tfr_arrow.kernels.wire import append, read_delimited, read_varint, unpack_varints, varint_of_size
 
@@ -54,6 +64,15 @@ def _reserve(buffers: Pairs, count: int, size: int) -> int:
     buffers[count, 0] = (buffers[count - 1, 0] + buffers[count - 1, 1] + PAD + 63) & -64 if count else 0
     buffers[count, 1] = size
     return buffers[count, 0]
+
+
+@inlined
+def _marks_size(targets: Targets) -> int:
+    """The block ends with scratch space: a byte for each row of its longest array."""
+    longest = 0
+    for which in range(len(targets)):
+        longest = max(longest, targets[which].length)
+    return (longest + 63) & -64
 
 
 @kernel
@@ -90,7 +109,7 @@ def lay_out(targets: Targets, rows: int, slots: Slots, nodes: Pairs, buffers: Pa
         if target.kind == BYTES:
             target.bytes = _reserve(buffers, count, slot.size)
             count += 1
-    return node_count, count, _reserve(buffers, count, 0)
+    return node_count, count, _reserve(buffers, count, 0) + _marks_size(targets)
 
 
 @helper
@@ -126,25 +145,19 @@ def _repeat_offset(out: MutableBytes, offsets: int, row: int, last_row: int, off
             return last_row + 1
 
 
-@helper
-def _fill_validity(out: MutableBytes, targets: Targets, which: int, steps: bool, entries: Entries, stop: int) -> None:
-    target = targets[which]
-    validity, scalar = target.validity, target.shape == SCALAR
-    word = (target.taken if steps else entries[target.taken].row) >> 6
-    bits = load8(out, validity + 8 * word)
-    for index in range(target.taken, stop):
-        entry = entries[uint64(index)]
-        row = index if steps else entry.row
-        valid = (entry.form == BYTES) | (entry.start < entry.end) if scalar else entry.form != NO_KIND
-        bits = bits & -int(row >> 6 == word) | int(valid) << (row & 63)
-        word = row >> 6
-        store8(out, validity + 8 * word, bits)
+@inlined
+def _pack_marks(out: MutableBytes, validity: int, marks: MutableBytes, row: int, last_row: int) -> None:
+    """Move the marks of these rows into a validity bitmap. A byte a row is quicker to set than a bit."""
+    for word in range(row >> 6, (last_row >> 6) + 1):
+        store8(out, validity + 8 * word, load8(out, validity + 8 * word) | top_bits(marks, 64 * word))
+        zero(marks, 64 * word, 64)
 
 
 @helper
 def _fill_scalars(
-    out: MutableBytes, targets: Targets, which: int, steps: bool, data: Bytes, entries: Entries, stop: int
-) -> int:
+    out: MutableBytes, marks: MutableBytes, targets: Targets, which: int, steps: bool, data: Bytes, entries: Entries,
+    stop: int,
+) -> int:  # fmt: skip
     target = targets[which]
     kind, values = target.kind, target.values
     if kind == BYTES:
@@ -153,6 +166,7 @@ def _fill_scalars(
             entry = entries[uint64(index)]
             start, end = entry.start, entry.end
             row = _repeat_offset(out, values, row, index if steps else entry.row, size)
+            store1(marks, row - 1, -int(entry.form == BYTES))
             append(out, first_byte + size, data, start, end)
             size += end - start
         target.row, target.size = row, size
@@ -161,20 +175,23 @@ def _fill_scalars(
         entry = entries[uint64(index)]
         row = index if steps else entry.row
         start, end = entry.start, entry.end
-        if entry.form != kind or start == end or kind == DOUBLE:
-            if _put_numbers(out, values + _width(kind) * row, kind, data, start, end, entry.form) < 0:
-                return entry.row
-        elif kind == FLOAT:
+        if start == end:
+            continue
+        store1(marks, row, -1)
+        if entry.form == kind == FLOAT:
             store4(out, values + 4 * row, load4(data, start))
-        else:
+        elif entry.form == kind == INT:
             store8(out, values + 8 * row, varint_of_size(data, start, end - start))
+        elif _put_numbers(out, values + _width(kind) * row, kind, data, start, end, entry.form) < 0:
+            return entry.row
     return -1
 
 
 @helper
 def _fill_lists(
-    out: MutableBytes, targets: Targets, which: int, steps: bool, data: Bytes, entries: Entries, stop: int
-) -> int:
+    out: MutableBytes, marks: MutableBytes, targets: Targets, which: int, steps: bool, data: Bytes, entries: Entries,
+    stop: int,
+) -> int:  # fmt: skip
     target = targets[which]
     kind, lists, values, first_byte = target.kind, target.lists, target.values, target.bytes
     row, count = target.row, target.count
@@ -183,6 +200,7 @@ def _fill_lists(
         entry = entries[uint64(index)]
         row = _repeat_offset(out, lists, row, index if steps else entry.row, count)
         form, start, end = entry.form, entry.start, entry.end
+        store1(marks, row - 1, -int(form != NO_KIND))
         if form == STEP_RANGE:
             count = end
         elif form == BYTES:
@@ -224,6 +242,8 @@ def fill_targets(
     out: MutableBytes, targets: Targets, data: Bytes, starts: Ints, ends: Ints, slots: Slots, entries: Entries
 ) -> tuple[int, int]:
     """Write what `lay_out` placed. Returns the target and row of a float that is no int64, or -1 and -1."""
+    marks = out[len(out) - _marks_size(targets) :]
+    zero(marks, 0, len(marks))
     tile_end = 0
     # A wide table's output outweighs its records, so there it is the output that must stay in cache.
     tile_rows = rows_in_a_tile(starts, ends, 0) if len(targets) < 512 else len(starts)
@@ -245,16 +265,21 @@ def fill_targets(
             slot = slots[target.slot]
             own = entries[slot.first : slot.next]
             steps = slot.label & 7 == STEPS
-            stop = _entries_before(own, target.taken, tile_end)
-            prefetch_entries(own, stop, stop - target.taken)
-            if target.nulls and stop > target.taken:
-                _fill_validity(out, targets, which, steps, own, stop)
+            taken = target.taken
+            stop = _entries_before(own, taken, tile_end)
+            prefetch_entries(own, stop, stop - taken)
             if target.shape == SCALAR:
-                misfit = _fill_scalars(out, targets, which, steps, data, own, stop)
+                misfit = _fill_scalars(out, marks, targets, which, steps, data, own, stop)
             else:
-                misfit = _fill_lists(out, targets, which, steps, data, own, stop)
+                misfit = _fill_lists(out, marks, targets, which, steps, data, own, stop)
             if misfit >= 0:
                 return which, misfit
+            if stop > taken:
+                first, last = (taken, stop - 1) if steps else (int64(own[taken].row), int64(own[stop - 1].row))
+                if target.nulls:
+                    _pack_marks(out, target.validity, marks, first, last)
+                else:
+                    zero(marks, first, last + 1 - first)
             target.taken = stop
             if tile_end >= len(starts) and target.shape != SCALAR:
                 _repeat_offset(out, target.lists, target.row, target.length, target.count)

@@ -6,7 +6,7 @@ is marked irregular, for the protobuf library to rewrite or refuse.
 
 from numba import uint64
 
-from tfr_arrow.kernels.example_keys import add_slot, find_slot
+from tfr_arrow.kernels.example_keys import add_slot, find_slot, holds_key, home_cell
 from tfr_arrow.kernels.example_tape import (
     ANNEX_EXTRAS_FIELD,
     ANNEX_SCHEMA_FIELD,
@@ -21,7 +21,7 @@ from tfr_arrow.kernels.example_tape import (
     Slots,
     prefetch_records,
 )
-from tfr_arrow.kernels.intrinsics import load1, load4, load8
+from tfr_arrow.kernels.intrinsics import load1, load4, load8, shift_right, wrapping_add
 from tfr_arrow.kernels.jit import Bytes, Ints, MutableBytes, MutableInt32s, MutableInts, helper, inlined
 from tfr_arrow.kernels.wire import DELIMITED, read_delimited, read_field
 
@@ -138,21 +138,24 @@ def _locate_plain_entries(
     data: Bytes, position: int, limit: int, row: int, learn_keys: bool,
     table: MutableInt32s, slots: Slots, keys: MutableBytes, entries: Entries,
 ) -> int:  # fmt: skip
-    """The hot loop: context entries under 128 bytes with one run of values. Returns where anything else begins."""
+    """The hot loop: context entries under 128 bytes with one run of values, whose keys are in their home cells.
+
+    Returns where anything else begins.
+    """
     while position < limit:
         word = load4(data, position)
         key_length = word >> 24
         end = position + 2 + (word >> 8 & 255)
         start = position + 10 + key_length
-        if word & 0x80FF80FF != FIELD_1 << 16 | FIELD_1 or not start <= end <= limit:
+        if word & 0x80FF80FF != FIELD_1 << 16 | FIELD_1 or key_length == 0 or not start <= end <= limit:
             break
-        # Value, list and run must each hold the next and no more. Bits 19 and 20 are the list's field number.
-        headers = load8(data, start - 6)
-        kind = headers >> 19 & 3
-        if headers & 0xFFFFFFE7FFFF != 0x000A02020412 + (end - start) * 0x010001000100 or kind == NO_KIND:
+        # Value, list and run must each hold the next and no more. What is left is the list's field number, less one.
+        rest = wrapping_add(load8(data, start - 6) << 16, (start - end) * 0x0100010001000000 - 0x000A020A04120000)
+        kind = (shift_right(rest, 35) | rest << 29) + 1
+        if uint64(kind - 1) >= uint64(3):
             break
-        index = find_slot(data, position + 4, key_length, CONTEXT, table, slots, keys)
-        if index >= 0:
+        index = table[uint64(home_cell(data, position + 4, key_length, table))]
+        if index and holds_key(data, position + 4, key_length, CONTEXT, slots, index, keys):
             slot = slots[uint64(index)]
             at = slot.next
             if slot.last_row == row or at == slot.limit:
@@ -160,7 +163,7 @@ def _locate_plain_entries(
             slot.next, slot.last_row = at + 1, row
             entry = entries[uint64(at)]
             entry.row, entry.start, entry.end, entry.form = row, start, end, kind
-        elif learn_keys:
+        elif index or learn_keys:
             break
         position = end
     return position

@@ -24,7 +24,7 @@ def survey_features(
             return OUT_OF_SLOTS
         slots[index].flags = known_flags[index]
         if section != STEPS and section != ANNEX:
-            table[~find_slot(known, position, length, section, table, slots, keys)] = index
+            table[~find_slot(keys, slots[index].key_start, length, section, table, slots, keys)] = index
         position += length
     used[SLOTS_USED], used[ENTRIES_USED] = len(known_labels), 0
 

@@ -36,9 +36,7 @@ FLAG_COUNT = 10
 ENTRY = np.dtype([("row", "i4"), ("start", "i4"), ("end", "i4"), ("form", "i4")], align=True)
 SLOT = np.dtype(
     [
-        # The key: its first and last words, 8 * its length + its section, and its place in the key bytes.
-        ("head", "i8"),
-        ("tail", "i8"),
+        # The key: 8 * its length + its section, and its place in the key bytes.
         ("label", "i8"),
         ("key_start", "i4"),
         # Its entries are first to next, with room up to limit.
@@ -52,6 +50,7 @@ SLOT = np.dtype(
         ("present", "i4"),
         ("values", "i4"),
         ("size", "i8"),
+        ("to_a_cache_line", "i8"),
     ],
     align=True,
 )

@@ -147,6 +147,16 @@ bytes_between, first_bytes_between = _range_test(64), _range_test(16)
 
 
 @operation(types.int64)
+def first_difference(context: Any, builder: Any, data: Any, position: Any, other: Any, other_position: Any) -> Any:
+    """The index of the first of 32 bytes that differs between two places, or 32."""
+    vector = ir.VectorType(I8, 32)
+    left = builder.load(_address(context, builder, data, position, I64(32), vector), align=1)
+    right = builder.load(_address(context, builder, other, other_position, I64(32), vector), align=1)
+    differing = builder.bitcast(builder.icmp_unsigned("!=", left, right), I32)
+    return builder.zext(builder.cttz(differing, cgutils.false_bit), I64)
+
+
+@operation(types.int64)
 def shift_right(context: Any, builder: Any, value: Any, bits: Any) -> Any:
     """A shift by 0 to 63 bits that brings in zeros, where `>>` copies the sign."""
     return builder.lshr(value, bits)

@@ -22,11 +22,16 @@ def is_text(data: Bytes, position: int, end: int) -> bool:
             trails = bytes_between(data, position, 0x80, 0xBF) & within
             leads_of_3 = bytes_between(data, position, 0xE0, 0xF4) & within
             leads_of_4 = bytes_between(data, position, 0xF0, 0xF4) & within
-            wrong = ~(plain | leads | trails) & within | (trails ^ (leads << 1 | leads_of_3 << 2 | leads_of_4 << 3)) & unchecked
+            wrong = (
+                ~(plain | leads | trails) & within
+                | (trails ^ (leads << 1 | leads_of_3 << 2 | leads_of_4 << 3)) & unchecked
+            )
             # Some leads allow only some second bytes, which shuts out controls, overlong forms, surrogates, and
             # whatever lies past U+10FFFF.
             below_90, below_a0 = bytes_between(data, position, 0x80, 0x8F), bytes_between(data, position, 0x80, 0x9F)
-            banned = bytes_between(data, position, 0xC2, 0xC2) << 1 & below_a0 & ~bytes_between(data, position, 0x85, 0x85)
+            banned = (
+                bytes_between(data, position, 0xC2, 0xC2) << 1 & below_a0 & ~bytes_between(data, position, 0x85, 0x85)
+            )
             banned |= bytes_between(data, position, 0xE0, 0xE0) << 1 & below_a0
             banned |= bytes_between(data, position, 0xED, 0xED) << 1 & ~below_a0
             banned |= bytes_between(data, position, 0xF0, 0xF0) << 1 & below_90

@@ -14,7 +14,7 @@ import pyarrow as pa
 from tfr_arrow.errors import SchemaError
 from tfr_arrow.payloads.decoder import Columns
 from tfr_arrow.plans.decoding import Decoded, Decoding
-from tfr_arrow.plans.filters import ArrowFilter, RowFilter
+from tfr_arrow.plans.filters import RowFilter, bound_filter
 from tfr_arrow.plans.inference import Inference
 from tfr_arrow.plans.scan import ScanPlan, first_rows
 from tfr_arrow.plans.source import Source
@@ -29,11 +29,11 @@ def read_whole(source: Source, columns: Columns, expression: Any, n_rows: int | 
     if not plan.exact:
         # The filter may suit only what the sample missed; if it suits nothing, the exact plan says so.
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
-            row_filter = ArrowFilter.bound(expression, plan.schema)
+            row_filter = bound_filter(expression, plan.schema)
             if source.options.row_index_name not in row_filter.columns:
                 return _read_widening(replace(plan, record_bytes=0), columns, row_filter, n_rows)
         plan = ScanPlan.of(Inference(plan.source, None).sample(None))
-    batches = plan.batches(columns, ArrowFilter.bound(expression, plan.schema), n_rows)
+    batches = plan.batches(columns, bound_filter(expression, plan.schema), n_rows)
     return pa.Table.from_batches(batches, plan.schema_of(columns))
 
 
