@@ -13,10 +13,12 @@ from tfr_arrow.engines.foreign_threads import guarded
 from tfr_arrow.options import ReadOptions, require_at_least
 from tfr_arrow.payloads.decoder import Columns
 from tfr_arrow.plans.eager import read_whole
-from tfr_arrow.plans.filters import ArrowFilter
+from tfr_arrow.plans.filters import bound_filter
 from tfr_arrow.plans.inference import Inference
 from tfr_arrow.plans.opening import open_source
 from tfr_arrow.plans.scan import ScanPlan
+from tfr_arrow.plans.shards import Shard, Sharding
+from tfr_arrow.plans.shares import plan_of
 
 
 def read_table(
@@ -43,18 +45,27 @@ def read_batches(
     filter: Any = None,
     n_rows: int | None = None,
     batch_size: int | None = None,
+    shard: tuple[int, int] | None = None,
     **options: Any,
 ) -> pa.RecordBatchReader:
     """Stream a source in bounded memory. The arguments are those of `read_table`.
 
     Batches hold a few megabytes, or with `batch_size` exactly that many rows, but for the last. The schema comes from a
     sample of `infer_schema_bytes`; a later record that does not fit it is a `SchemaError`.
+
+    `shard=(index, count)` reads one of `count` parts that together hold every row once. `filter` and `n_rows` then
+    apply within that part.
     """
     require_at_least(0, "n_rows", n_rows)
     require_at_least(1, "batch_size", batch_size)
-    wanted = as_columns(columns)
+    wanted, part = as_columns(columns), Shard.of(shard)
     plan = ScanPlan.sampled(open_source(source, ReadOptions(**options)), wanted if filter is None else None)
-    batches = plan.batches(wanted, None if filter is None else ArrowFilter.bound(filter, plan.schema), n_rows)
+    row_filter = None if filter is None else bound_filter(filter, plan.schema)
+    if part.total > 1:
+        # Files that the filter rules out would make some parts short. Row numbers count them all the same.
+        splits = plan.pruned(plan.splits, row_filter if plan.source.options.row_index_name is None else None)
+        plan = plan_of(plan, Sharding(plan.source, [split.file for split in splits], wanted).shares(part))
+    batches = plan.batches(wanted, row_filter, n_rows)
     return pa.RecordBatchReader.from_batches(
         plan.schema_of(wanted), guarded(rebatched(batches, batch_size) if batch_size else batches)
     )
