@@ -25,6 +25,7 @@ class Located:
     """A chunk after its first pass: `rows` has the records that decode, and `problems` an error for each other one.
 
     `findings` is for `learn`, and `work` for `build`. Where a record is not one row, `record_of_row` indexes `rows`.
+    `batch_bytes` estimates the batch's size, for payloads that can come out much larger than their records.
     """
 
     rows: Any
@@ -32,6 +33,7 @@ class Located:
     findings: Any = None
     work: Any = None
     record_of_row: np.ndarray | None = None
+    batch_bytes: int = 0
 
 
 class Decoder(ABC):

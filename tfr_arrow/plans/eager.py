@@ -31,7 +31,7 @@ def read_whole(source: Source, columns: Columns, expression: Any, n_rows: int | 
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
             row_filter = bound_filter(expression, plan.schema)
             if source.options.row_index_name not in row_filter.columns:
-                return _read_widening(replace(plan, record_bytes=0), columns, row_filter, n_rows)
+                return _read_widening(ScanPlan(plan.source, exact=False), columns, row_filter, n_rows)
         plan = ScanPlan.of(Inference(plan.source, None).sample(None))
     batches = plan.batches(columns, bound_filter(expression, plan.schema), n_rows)
     return pa.Table.from_batches(batches, plan.schema_of(columns))

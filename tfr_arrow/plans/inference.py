@@ -13,6 +13,8 @@ from tfr_arrow.tfrecord.records import CHUNK_BYTES, Rows
 
 MOST_FILES_READ_WHOLE = 1000
 MOST_FILES_SAMPLED = 64
+# What a streamed batch should come to; more when there are so many columns that each would get only a sliver.
+BATCH_BYTES, BATCH_BYTES_A_COLUMN = 12 << 20, 8 << 10
 
 
 class Inference:
@@ -22,7 +24,17 @@ class Inference:
         self.source = source
         self.columns = columns
         self.exact = not source.decoder.infers
-        self.records = self.stream_bytes = 0
+        self.records = self.stream_bytes = self.batch_bytes = 0
+
+    @property
+    def chunk_bytes(self) -> int:
+        """How much to read at a time. Small integers and sparse features come out many times as large as they go in."""
+        batch = max(BATCH_BYTES, BATCH_BYTES_A_COLUMN * len(self.source.decoder.schema(self.columns)))
+        return (
+            min(CHUNK_BYTES, max(batch * self.stream_bytes // self.batch_bytes, 4096))
+            if self.batch_bytes
+            else CHUNK_BYTES
+        )
 
     def read_all(self, scan_pass: Pass | None = None) -> "Inference":
         if not self.exact:
@@ -56,7 +68,7 @@ class Inference:
 
     def _locate(self, rows: Rows) -> Outcome:
         located = self.source.decoder.locate(rows, self.columns)
-        return Outcome(len(located.rows), located.findings, problems=located.problems)
+        return Outcome(len(located.rows), located.findings, located.batch_bytes, problems=located.problems)
 
     def _learn(self, outcomes: Generator[Outcome, None, None], most_bytes: float = math.inf) -> bool:
         """Returns whether the outcomes ended within `most_bytes`."""
@@ -67,6 +79,7 @@ class Inference:
                     self.source = replace(self.source, decoder=decoder)
                 self.records += outcome.rows
                 self.stream_bytes += outcome.stream_bytes
+                self.batch_bytes += outcome.size
                 if self.stream_bytes > most_bytes:
                     return False
         return True

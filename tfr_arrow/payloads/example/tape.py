@@ -25,6 +25,11 @@ class Tape:
     problems: list[TFRecordError]
     rewritten: int
 
+    @property
+    def batch_bytes(self) -> int:
+        """Roughly the size of the Arrow batch of all that was located. A sparse feature takes a cell in every row."""
+        return int(8 * self.slots["values"].sum() + self.slots["size"].sum()) + 4 * len(self.slots) * len(self.records)
+
 
 @dataclass(frozen=True)
 class Locator:
@@ -51,15 +56,15 @@ class Locator:
         keys = self.keys
         if len(slots) > len(keys):
             keys = Keys([*keys.slots, *_new_keys(slots[len(keys) :], key_bytes, entries, irregular)])
+        flags = slots["flags"].astype(np.int64)
+        places = records.file_numbers, records.numbers, records.offsets
         witnesses = np.zeros((len(slots), FLAG_COUNT, 3), np.int64)
-        lacks_others = None
-        if len(records):
-            places = records.file_numbers, records.numbers, records.offsets
+        if len(records) and flags.tobytes() != self.known_flags.tobytes():
             for axis, place in enumerate(places):
                 witnesses[..., axis] = place[first_rows]
-            lacks_others = np.array([place[0] for place in places]) if self.learn_keys else None
+        lacks_others = np.array([place[0] for place in places]) if self.learn_keys and len(records) else None
         paths = {number: file.path for number, file in records.files.items()}
-        survey = Survey(keys, slots["flags"].astype(np.int64), witnesses, paths, lacks_others)
+        survey = Survey(keys, flags, witnesses, paths, lacks_others)
         return Tape(records, slots, entries, survey, [], 0), irregular
 
     def _surveyed(self, records: Records) -> tuple[np.ndarray, ...]:

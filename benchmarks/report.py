@@ -1,0 +1,123 @@
+"""Write docs/benchmarks.md and its chart from the saved figures."""
+
+import importlib
+import json
+import platform
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.harness import ROOT, Figure
+from tfr_arrow.options import usable_cores
+
+FIRST_SUITES = ["reading", "writing", "interfaces", "shapes", "startup"]
+CHARTED = re.compile(r"(read_table|convert to Parquet|write_tfrecord), (clicks|tiny|tokens|embeddings|images)")
+INTRODUCTION = """# Benchmarks
+
+![Speed over the fastest peer](speed.svg)
+
+```sh
+pip install -e ".[test,oracles,ray]" matplotlib
+python -m benchmarks --report
+```
+
+That command writes the workloads (about 7 GB), sets up the peers in an environment of their own, measures all of this
+page and rewrites it. Name suites, or pass `--only TEXT`, to measure a part.
+
+Each contender runs in a warm process of its own, on all cores, with the files in the page cache. They take turns, and
+each one's best wall time counts. Writers always write a new file. We wrote both the workloads and the peers' code, so
+read `benchmarks/` before trusting a ratio. The machine is a shared virtual one, where single times swing by as much as
+a factor of two.
+
+| Workload | Records |
+|---|---|
+| clicks | 250,000 of 730 B: 40 scalars, some missing |
+| tiny | 1,500,000 of 70 B: 3 scalars |
+| tokens | 60,000 of 2 KB: 3 lists of 512 integers |
+| embeddings | 80,000 of 3 KB: 768 floats |
+| images | 4,000 of 110 KB |
+| sequences | 40,000 SequenceExamples of 10 to 90 steps |
+| sparse | 50,000, each with 30 of 5,000 features |
+"""
+
+
+def versions(python: str, packages: list[str]) -> str:
+    code = f"from importlib.metadata import version; print(', '.join(p + ' ' + version(p) for p in {packages}))"
+    return subprocess.run([python, "-c", code], check=True, capture_output=True, text=True).stdout.strip()
+
+
+def machine(peer_python: str) -> str:
+    cpus = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", cpus.read_text()) if cpus.exists() else None
+    ours = ["pyarrow", "numba", "polars", "duckdb", "datafusion", "ray", "mindspore"]
+    return (
+        f"Measured on {usable_cores()} cores of {model[1] if model else platform.machine()}, {platform.system()}, "
+        f"Python {platform.python_version()}, with {versions(sys.executable, ours)}; "
+        f"peers: {versions(peer_python, ['tensorflow', 'tfx-bsl', 'tensorboard', 'ptars'])}.\n"
+    )
+
+
+def amount(value: float, unit: str) -> str:
+    number = (
+        f"{value:,.0f}"
+        if value >= 100
+        else f"{value:.1f}"
+        if value >= 10
+        else f"{value:.2g}"
+        if value < 1
+        else f"{value:.2f}"
+    )
+    return number + ("" if unit == "x" else " ") + unit
+
+
+def table(figures: list[Figure]) -> str:
+    lines = ["| | Result | Goal | Times |", "|---|---|---|---|"]
+    for figure in figures:
+        goal = (
+            f"≥ {figure.floor:g}"
+            if figure.floor is not None
+            else ""
+            if figure.ceiling is None
+            else f"≤ {figure.ceiling:g}"
+        )
+        lines.append(
+            f"| {figure.name} | {amount(figure.value, figure.unit)} | {goal}{'' if figure.met else ', **missed**'} | {figure.detail} |"
+        )
+    return "\n".join(lines) + "\n"
+
+
+def draw_chart(figures: list[Figure], path: Path) -> None:
+    import matplotlib
+    from matplotlib.figure import Figure as Canvas
+
+    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "speed"})
+    bars: dict[str, dict[str, float]] = {}
+    for figure in figures:
+        if match := CHARTED.fullmatch(figure.name):
+            bars.setdefault(match[1], {})[match[2]] = figure.value
+    canvas = Canvas(figsize=(9, 2.5), layout="constrained")
+    canvas.suptitle("Times as fast as the fastest of TensorFlow and tfx-bsl", fontsize=11)
+    for axes, (job, ratios) in zip(
+        canvas.subplots(1, len(bars), sharex=True, squeeze=False)[0], bars.items(), strict=True
+    ):
+        axes.bar_label(axes.barh(list(ratios), list(ratios.values()), color="#2a6f97"), fmt="%.1fx", padding=3)
+        axes.set_title(job, fontsize=10, loc="left")
+        axes.invert_yaxis()
+        axes.margins(x=0.2)
+        axes.xaxis.set_visible(False)
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    canvas.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def write_report(folder: Path, peer_python: str) -> None:
+    names = sorted(path.stem for path in folder.glob("*.json"))
+    names = [name for name in FIRST_SUITES if name in names] + [name for name in names if name not in FIRST_SUITES]
+    suites = {name: [Figure(**item) for item in json.loads((folder / f"{name}.json").read_text())] for name in names}
+    everything = [figure for figures in suites.values() for figure in figures]
+    parts = [INTRODUCTION, machine(peer_python)]
+    for name, figures in suites.items():
+        title, _, method = (importlib.import_module(f"benchmarks.suites.{name}").__doc__ or name).partition("\n")
+        parts += [f"## {title.rstrip('.')}\n", method.strip() + "\n", table(figures)]
+    (ROOT / "docs" / "benchmarks.md").write_text("\n".join(parts), encoding="utf-8")
+    draw_chart(everything, ROOT / "docs" / "speed.svg")
