@@ -7,6 +7,8 @@ from tfr_arrow.kernels.jit import Bytes, MutableInts, inlined, kernel
 HEADER = 12
 FOOTER = 4
 OVERHEAD = HEADER + FOOTER
+# Past the end of any file, yet safe to add to.
+FAR = 1 << 61
 
 
 @inlined
@@ -42,3 +44,16 @@ def find_header(data: Bytes, position: int, stop: int) -> int:
     while position < stop and not (load4(data, position + 4) == 0 and is_header(data, position)):
         position += 1
     return position
+
+
+@kernel
+def follow_headers(data: Bytes, position: int, size: int) -> tuple[int, int]:
+    """Hop from header to header within `size` bytes, looking at no payload.
+
+    Returns where the last valid one is, or -1, and where the next should be, which may be far past `size`.
+    """
+    last = -1
+    while position + HEADER <= size and is_header(data, position):
+        length = load8(data, position)
+        last, position = position, position + OVERHEAD + (length if 0 <= length < FAR else FAR)
+    return last, position

@@ -71,18 +71,20 @@ class Pass:
         with closing(results), reporting(not self.quiet and self.source.options.progress) as report:
             for chunk, outcome in results:
                 if chunk.opens_split:
-                    first_record = 0 if chunk.start == 0 or chunk.skipped else None
-                elif chunk.reread and chunk.start != end:
+                    end, first_record = chunk.start, 0 if chunk.start == 0 else None
+                # Damage is skipped only from a start that is certain, since a wrong guess looks just like it.
+                if chunk.reread and (chunk.start != end or (chunk.error and self.source.options.on_error == "skip")):
                     chunk, outcome = self._worked(work, chunk.reread(end))
+                file, count = chunk.counts[-1]
+                if file.may_grow:
+                    _forgive_cut(chunk)
                 for part in self._parts(work, chunk, outcome, wanted):
                     yield from self._delivered(part, chunk, first_record)
                     wanted -= part.rows
                 if not wanted:
                     return
                 self._raise_or_report(chunk.skipped, first_record)
-                file, count = chunk.counts[-1]
-                # A file that is still being written may end in part of a record.
-                if chunk.error and not (file.may_grow and isinstance(chunk.error, TruncatedFileError)):
+                if chunk.error:
                     raise chunk.error.counted_from(first_record)
                 counts.update({file.number: count for file, count in chunk.counts})
                 end, first_record = chunk.end, None if first_record is None else first_record + count
@@ -97,7 +99,7 @@ class Pass:
             for chunk, outcome in results:
                 first_record = 0 if chunk.start == 0 else first_record if chunk.start == end else None
                 # Records from a guessed start that run into damage were probably nested in a payload.
-                if outcome and not (chunk.reread and chunk.error):
+                if outcome and not (chunk.guessed and chunk.error):
                     outcome.problems = ()
                     yield from self._delivered(outcome, chunk, first_record)
                 end, first_record = chunk.end, None if first_record is None else first_record + chunk.counts[0][1]
@@ -135,16 +137,17 @@ class Pass:
     def _parts(self, work: Work, chunk: Chunk, outcome: Outcome | None, wanted: float) -> Iterator[Outcome]:
         """The chunk's outcome or, if it holds the limit, those of as many of its records as are needed."""
         if outcome and len(chunk.rows) <= wanted:
-            yield outcome
+            yield _with_losses(outcome, chunk, math.inf)
             return
         start = 0
         while wanted and start < len(chunk.rows):
             stop = start + int(wanted)
+            rows = chunk.rows.take(slice(start, stop))
             try:
-                part = work(chunk.rows.take(slice(start, stop)))
+                part = work(rows)
             except TFRecordError as error:
                 part = Outcome(0, error=error)
-            yield part
+            yield _with_losses(part, chunk, rows.numbers[-1])
             start, wanted = stop, wanted - part.rows
 
     def _delivered(self, outcome: Outcome, chunk: Chunk, first_record: int | None) -> Iterator[Outcome]:
@@ -175,6 +178,21 @@ class Pass:
             if found != records and all(file.number in read_whole for file in files):
                 reason = f"it counts {records:,} records, but its files hold {found:,}"
                 self._raise_or_report([CorruptRecordError(reason, claimant)], None)
+
+
+def _with_losses(outcome: Outcome, chunk: Chunk, last_record: float) -> Outcome:
+    """Move the chunk's losses up to a record into its outcome, so that none goes unreported if the reader stops there."""
+    if count := sum((loss.record or 0) <= last_record for loss in chunk.skipped):
+        outcome.problems = sorted([*outcome.problems, *chunk.skipped[:count]], key=lambda problem: problem.record or 0)
+        del chunk.skipped[:count]
+    return outcome
+
+
+def _forgive_cut(chunk: Chunk) -> None:
+    """A file that is still being written may end in part of a record."""
+    chunk.skipped = [loss for loss in chunk.skipped if not isinstance(loss, TruncatedFileError)]
+    if isinstance(chunk.error, TruncatedFileError):
+        chunk.error = None
 
 
 _NO_ROWS: Any = ()

@@ -9,8 +9,9 @@ from tfr_arrow.options import ReadOptions
 from tfr_arrow.storage.files import DataFile
 from tfr_arrow.tfrecord.bundles import bundle, plain_content
 from tfr_arrow.tfrecord.identify import HEAD_BYTES, compression_of, header_length
-from tfr_arrow.tfrecord.ranges import Range, range_reads
+from tfr_arrow.tfrecord.ranges import Range
 from tfr_arrow.tfrecord.records import Chunk, Read, Split
+from tfr_arrow.tfrecord.splits import split_reads
 from tfr_arrow.tfrecord.streams import stream_reads
 
 FILES_IN_A_BUNDLE = 512
@@ -59,7 +60,7 @@ class TFRecordContainer:
         head = split.file.read(0, HEAD_BYTES) if split.start == 0 else b""
         compression = compression_of(head, self.options.compression)
         if compression == "none":
-            reads = range_reads(split, head, self.options, chunk_bytes)
+            reads = split_reads(split, head, self.options, chunk_bytes)
         else:
             reads = stream_reads(split.file, compression, self.options, chunk_bytes)
         for index, read in enumerate(reads):

@@ -6,6 +6,7 @@ import numpy as np
 
 from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
 from tfr_arrow.kernels.framing import HEADER, OVERHEAD, walk_records
+from tfr_arrow.kernels.jit import PAD
 from tfr_arrow.storage.files import DataFile
 from tfr_arrow.storage.memory import allocate
 from tfr_arrow.tfrecord.identify import HEAD_BYTES, foreign_format, header_length
@@ -26,13 +27,23 @@ class Frames:
     @classmethod
     def walk(cls, data: np.ndarray, size: int, base: int, position: int, stop: int, longest: int) -> "Frames":
         """From `position`, take the records that begin before `stop`, for as long as both of their CRCs hold."""
-        most = min(stop - position, 16 << 20) // OVERHEAD + 1
+        most = min(max(stop - position, 0), 16 << 20) // OVERHEAD + 1
         while True:
             starts, ends = allocate(2 * most, np.int64).reshape(2, most)
             count, end = walk_records(data, position, stop, size, longest, starts, ends)
             if count < most or end >= stop:
                 return cls(data, size, base, starts[:count], ends[:count], end)
             most = (stop - position) // OVERHEAD + 1
+
+    @classmethod
+    def none(cls, offset: int) -> "Frames":
+        """No records, at this offset in the stream."""
+        return cls(allocate(PAD), 0, offset, np.empty(0, np.int64), np.empty(0, np.int64), 0)
+
+    def foreign(self, compression: str) -> str | None:
+        """What the stream is instead, if it does not even begin with a header."""
+        at_start = self.base + self.position == 0 and self.next_length() is None
+        return foreign_format(self._rest(), compression) if at_start else None
 
     def next_length(self) -> int | None:
         """What the header after the records claims, or None if it is cut or damaged."""
@@ -46,7 +57,7 @@ class Frames:
         offset = self.base + self.position
         length = self.next_length()
         left = None if stream_size is None else stream_size - offset
-        foreign = foreign_format(self._rest(), compression) if offset == 0 and length is None else None
+        foreign = self.foreign(compression)
         if self.has_bad_header() or (foreign and left is not None):
             return CorruptRecordError(foreign or self._bad_header_reason(offset, compression))
         if left and length is None:

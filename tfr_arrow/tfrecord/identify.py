@@ -9,6 +9,7 @@ from tfr_arrow.storage.decompress import Inflater, compression_by_magic
 from tfr_arrow.storage.files import DataFile
 
 HEAD_BYTES = 64
+MASK_DELTA = 0xA282EAD8
 OTHER_FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer (fetch the data with `git lfs pull`)",
     b"PAR1": "a Parquet file",
@@ -25,9 +26,12 @@ OTHER_FORMATS = {
 }
 
 
+def masked(crc: int) -> int:
+    return ((crc >> 15 | crc << 17) + MASK_DELTA) & 0xFFFFFFFF
+
+
 def masked_crc(data: bytes) -> int:
-    crc = crc32c(data)
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+    return masked(crc32c(data))
 
 
 def header_length(header: bytes) -> int | None:

@@ -70,7 +70,8 @@ class Chunk:
 
     `counts` has the number of records passed, damaged ones included, for each file in it. Only a chunk of whole files
     has several. `start` and `end` are offsets in the stream, and `stored_bytes` is its share of the files' sizes.
-    If `start` is a guess, `reread` reads the same stretch from a given offset.
+    `skipped` has the damage that was passed over. `start` counts only if the chunk before ended there: if it did not,
+    or to skip damage, `reread` reads the same stretch from a given offset. `guessed` says that nothing led to `start`.
     """
 
     rows: Rows
@@ -82,6 +83,7 @@ class Chunk:
     skipped: list[TFRecordError] = field(default_factory=list)
     reread: Callable[[int], "Chunk"] | None = None
     opens_split: bool = False
+    guessed: bool = False
 
 
 Read = Callable[[], Chunk]
