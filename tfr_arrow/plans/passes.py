@@ -19,7 +19,7 @@ from tfr_arrow.tfrecord.records import CHUNK_BYTES, Chunk, Read, Rows, Split
 
 LOOKAHEAD_BYTES_A_THREAD = 48 << 20
 # Requests to object storage mostly wait, so more of them are worth having in flight than there are cores.
-REMOTE_THREADS = 16
+REMOTE_THREADS = 24
 
 
 @dataclass(slots=True)
@@ -71,10 +71,9 @@ class Pass:
         with closing(results), reporting(not self.quiet and self.source.options.progress) as report:
             for chunk, outcome in results:
                 if chunk.opens_split:
-                    end, first_record = chunk.start, 0 if chunk.start == 0 else None
-                # Damage is skipped only from a start that is certain, since a wrong guess looks just like it.
-                if chunk.reread and (chunk.start != end or (chunk.error and self.source.options.on_error == "skip")):
-                    chunk, outcome = self._worked(work, chunk.reread(end))
+                    first_record = 0 if chunk.start == 0 else None
+                if (confirmed := chunk.confirmed(end)) is not chunk:
+                    chunk, outcome = self._worked(work, confirmed)
                 file, count = chunk.counts[-1]
                 if file.may_grow:
                     _forgive_cut(chunk)

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
+from tfr_arrow.errors import TFRecordError
 from tfr_arrow.kernels.framing import HEADER, OVERHEAD, walk_records
 from tfr_arrow.kernels.jit import PAD
 from tfr_arrow.storage.files import DataFile
 from tfr_arrow.storage.memory import allocate
+from tfr_arrow.tfrecord.faults import bad_payload, framing_fault
 from tfr_arrow.tfrecord.identify import HEAD_BYTES, foreign_format, header_length
 from tfr_arrow.tfrecord.records import Chunk, Records
 
@@ -55,20 +56,10 @@ class Frames:
     def fault(self, compression: str, longest: int, stream_size: int | None) -> TFRecordError | None:
         """Why no record follows the last, or None if more bytes will do. `stream_size` is None until it is known."""
         offset = self.base + self.position
+        left = None if stream_size is None else max(stream_size - offset, 0)
         length = self.next_length()
-        left = None if stream_size is None else stream_size - offset
-        foreign = self.foreign(compression)
-        if self.has_bad_header() or (foreign and left is not None):
-            return CorruptRecordError(foreign or self._bad_header_reason(offset, compression))
-        if left and length is None:
-            return TruncatedFileError(f"the file ends {left} bytes into a record's header")
-        if left is not None and length is not None and length + OVERHEAD > left:
-            return TruncatedFileError(f"the file ends {left:,} bytes into a record of {length + OVERHEAD:,}")
-        if length is not None and length > longest:
-            return TFRecordError(f"a record of {length:,} bytes is over the limit, max_record_bytes={longest}")
-        if length is not None and self.position + length + OVERHEAD <= self.size:
-            return CorruptRecordError("the record's payload fails its CRC")
-        return None
+        is_whole = length is not None and self.position + length + OVERHEAD <= self.size
+        return framing_fault(self._rest(), offset, left, compression, longest) or (bad_payload() if is_whole else None)
 
     def chunk(self, file: DataFile, stored_bytes: int, error: TFRecordError | None = None) -> Chunk:
         """These records, ending with `error`, which is given the place after them."""
@@ -86,13 +77,3 @@ class Frames:
 
     def _rest(self) -> bytes:
         return self.data[self.position : min(self.position + HEAD_BYTES, self.size)].tobytes()
-
-    def _bad_header_reason(self, offset: int, compression: str) -> str:
-        if not any(self._rest()):
-            return "found zero bytes where a record's header should be"
-        if offset == 0 and compression == "none":
-            return (
-                "the first record's length fails its CRC: the file is damaged, is not TFRecord, "
-                "or needs compression='snappy' or 'deflate', which cannot be told from content"
-            )
-        return "the record's length fails its CRC"

@@ -69,6 +69,8 @@ def foreign_format(head: bytes, compression: str) -> str | None:
     for magic, name in OTHER_FORMATS.items():
         if head.startswith(magic):
             return f"this is {name}, not a TFRecord file"
+    if head[4:10] == b'\0\0\0\0{"':
+        return "this is a MindRecord file, not a TFRecord file"
     if len(head) >= 4 and head.isascii() and all(byte >= 32 or byte in b"\t\r\n" for byte in head):
         return "this is text, not a TFRecord file"
     return None

@@ -70,8 +70,8 @@ class Chunk:
 
     `counts` has the number of records passed, damaged ones included, for each file in it. Only a chunk of whole files
     has several. `start` and `end` are offsets in the stream, and `stored_bytes` is its share of the files' sizes.
-    `skipped` has the damage that was passed over. `start` counts only if the chunk before ended there: if it did not,
-    or to skip damage, `reread` reads the same stretch from a given offset. `guessed` says that nothing led to `start`.
+    `skipped` has the damage that was passed over. `guessed` says that nothing led to `start`. A chunk with `reread`,
+    which reads the same stretch from a given offset, counts only once it is `confirmed`.
     """
 
     rows: Rows
@@ -84,6 +84,17 @@ class Chunk:
     reread: Callable[[int], "Chunk"] | None = None
     opens_split: bool = False
     guessed: bool = False
+    to_salvage: bool = False
+
+    def confirmed(self, end: int) -> "Chunk":
+        """This chunk, or the one that really follows a chunk that ended at `end`.
+
+        Damage is skipped only here, from a start that is certain, since a wrong guess looks just like it.
+        """
+        start = self.start if self.opens_split else end
+        if self.reread and (self.start != start or self.to_salvage):
+            return replace(self.reread(start), opens_split=self.opens_split)
+        return self
 
 
 Read = Callable[[], Chunk]

@@ -22,7 +22,9 @@ from tfr_arrow.tfrecord.window import Window
 def split_reads(split: Split, head: bytes, options: ReadOptions, chunk_bytes: int) -> Iterator[Read]:
     """`head` is the split's first bytes, if it starts the file."""
     start, stop = (border(split.file, offset, options) for offset in (split.start, split.stop))
-    return Stretch(split.file, stop, options).reads(start, header_length(head), chunk_bytes) if start != stop else iter(())
+    return (
+        Stretch(split.file, stop, options).reads(start, header_length(head), chunk_bytes) if start != stop else iter(())
+    )
 
 
 def border(file: DataFile, offset: int, options: ReadOptions) -> int:
@@ -74,6 +76,7 @@ class Stretch:
         else:
             chunk = Frames.none(start).chunk(self.file, 0)
         chunk.reread = partial(self._reread, stop, chunk.stored_bytes)
+        chunk.to_salvage = chunk.error is not None and self.options.on_error == "skip"
         return self._checked(chunk, stop)
 
     def _reread(self, stop: int, stored_bytes: int, start: int) -> Chunk:
