@@ -1,50 +1,81 @@
 """Let other engines' threads pull from our generators, and still exit cleanly.
 
-Polars and DataFusion go on pulling after a query has its rows. A thread of theirs that is inside Python while the
-interpreter is torn down aborts the process, so at exit new pulls are refused and those in flight are waited for.
+Polars, DataFusion and Arrow go on pulling after a query has its rows. A thread of theirs that is inside Python while
+the interpreter is torn down aborts the process, so at exit new pulls are refused and those in flight are waited for.
 """
 
 import atexit
+import os
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
 from typing import TypeVar
 
 from tfr_arrow.plans import pool  # noqa: F401  Its exit hook must be registered first, so that it runs after this one.
 
 Item = TypeVar("Item")
+# How long an engine's thread is given to leave Python with what it pulled.
+GRACE_SECONDS = 0.05
 
-_state = threading.Condition()
-_pulls_in_flight = 0
-_last_foreign_pull = 0.0
-_exiting = False
+
+class _Visits:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.changed = threading.Condition()
+        self.in_flight = 0
+        self.last_foreign = -float("inf")
+        self.exiting = False
+
+    def note(self, step: int) -> None:
+        with self.changed:
+            self.in_flight += step
+            if threading.get_ident() != threading.main_thread().ident:
+                self.last_foreign = time.monotonic()
+            self.changed.notify_all()
+
+    def end(self) -> None:
+        with self.changed:
+            self.exiting = True
+            self.changed.wait_for(lambda: not self.in_flight, timeout=10)
+        seen = time.monotonic() - 1
+        for _ in range(40):
+            if self.last_foreign <= seen:
+                return
+            seen = self.last_foreign
+            time.sleep(GRACE_SECONDS)
+
+
+_visits = _Visits()
+atexit.register(_visits.end)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_visits.reset)
+
+
+@contextmanager
+def visit() -> Iterator[None]:
+    """Surrounds work that another engine's thread may be doing."""
+    _visits.note(1)
+    try:
+        if _visits.exiting:
+            raise RuntimeError("the interpreter is shutting down")
+        yield
+    finally:
+        _visits.note(-1)
 
 
 def guarded(items: Iterator[Item]) -> Iterator[Item]:
-    global _pulls_in_flight, _last_foreign_pull
-    while True:
-        with _state:
-            if _exiting:
-                raise RuntimeError("the interpreter is shutting down")
-            _pulls_in_flight += 1
-        try:
-            item = next(items)
-        except StopIteration:
-            return
-        finally:
-            with _state:
-                _pulls_in_flight -= 1
-                if threading.get_ident() != threading.main_thread().ident:
-                    _last_foreign_pull = time.monotonic()
-                _state.notify_all()
-        yield item
-
-
-@atexit.register
-def _wait_for_pulls() -> None:
-    global _exiting
-    with _state:
-        _exiting = True
-        _state.wait_for(lambda: not _pulls_in_flight, timeout=10)
-    if time.monotonic() - _last_foreign_pull < 1:
-        time.sleep(0.05)  # For the engine's thread to leave Python with what it pulled.
+    try:
+        while True:
+            with visit():
+                pulled = list(islice(items, 1))
+            if not pulled:
+                return
+            yield pulled.pop()
+    finally:
+        _visits.note(1)
+        del items  # A scan that is let go waits for its threads.
+        _visits.note(-1)

@@ -61,6 +61,16 @@ class Decoding:
                     yield decoded
                 first_row += outcome.rows
 
+    def batch_of(self, rows: Rows, first_record: int | None) -> pa.RecordBatch:
+        """Decode some records on this thread. None may be skipped."""
+        outcome = self._decode(rows)
+        if outcome.problems:
+            raise outcome.problems[0].counted_from(first_record)
+        self._learn(outcome.value, first_record)
+        if outcome.error:
+            raise outcome.error.counted_from(first_record)
+        return outcome.value.batch
+
     def _learn(self, decoded: Decoded, first_record: int | None) -> None:
         while decoded.findings:
             wider = self.decoder.learn(decoded.findings.pop(0), first_record)
@@ -104,9 +114,9 @@ class Decoding:
         tested = self._built(fitted, located, self.filter.columns)
         passing = self.filter.passing(tested)
         if self.columns is not None and set(self.columns) <= set(self.filter.columns):
-            return _rows_of(tested.select(self.columns), passing)
+            return rows_of(tested.select(self.columns), passing)
         if not filter_first:
-            return _rows_of(self._built(fitted, located, self.columns), passing)
+            return rows_of(self._built(fitted, located, self.columns), passing)
         if len(passing) < len(located.rows) or not self.widen:
             survivors = located.rows.take(passing)
             located, fitted = self._located(fitted, survivors, self.columns, outcome)
@@ -141,7 +151,7 @@ class Decoding:
         return self._extras(decoder, columns).added_to(decoder.build(located, columns), rows, row_numbers)
 
 
-def _rows_of(batch: pa.RecordBatch, indices: np.ndarray) -> pa.RecordBatch:
+def rows_of(batch: pa.RecordBatch, indices: np.ndarray) -> pa.RecordBatch:
     if len(indices) == len(batch) or not batch.num_columns:
         return batch.slice(0, len(indices))
     return batch.take(array_of_numbers(indices))

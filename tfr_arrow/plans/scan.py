@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import pyarrow as pa
 
@@ -70,6 +71,10 @@ class ScanPlan:
         )
         return replace(self, source=source, only=splits, first_row=first_row)
 
+    def with_options(self, **changes: Any) -> "ScanPlan":
+        """Only for the options that a pass reads: `threads`, `progress`, `on_problem` and `max_errors`."""
+        return replace(self, source=replace(self.source, options=replace(self.source.options, **changes)))
+
     @cached_property
     def folder_types(self) -> Mapping[str, pa.DataType]:
         """The columns that folders give."""
@@ -110,19 +115,21 @@ class ScanPlan:
         row_filter: RowFilter | None = None,
         n_rows: int | None = None,
         splits: Sequence[Split] | None = None,
+        keeps_all: bool = False,
     ) -> Generator[pa.RecordBatch, None, None]:
-        """Up to `n_rows` of the rows that pass, in batches that are never empty."""
+        """Up to `n_rows` of the rows that pass, in batches that are never empty. See `Pass` for `keeps_all`."""
         self.schema_of(columns)
         if row_filter and self.source.options.row_index_name in row_filter.columns:
             return first_rows(self._filtered_late(columns, row_filter, splits), n_rows)
         decoding = Decoding(self.source, columns, row_filter, widen=False)
-        results = decoding.run(self.scan_pass(columns, row_filter, n_rows, splits), self.first_row)
+        scan_pass = replace(self.scan_pass(columns, row_filter, n_rows, splits), keeps_all=keeps_all)
+        results = decoding.run(scan_pass, self.first_row)
         return first_rows((decoded.batch for decoded in results), n_rows)
 
     def count(self, row_filter: RowFilter | None = None, splits: Sequence[Split] | None = None) -> int:
         source = self.source
         if row_filter or not source.decoder.one_row_per_record:
-            return sum(map(len, self.batches((), row_filter, splits=splits)))
+            return sum(map(len, self.batches((), row_filter, splits=splits, keeps_all=True)))
         known, unknown = 0, []
         for split in self.splits if splits is None else splits:
             if split.file.number in source.known_counts and split == Split.whole(split.file):

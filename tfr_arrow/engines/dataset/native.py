@@ -1,0 +1,70 @@
+"""The view that Arrow's C++ scans: a real dataset of IPC files, each decoded from a part when it is opened."""
+
+from typing import Any, NoReturn
+
+import pyarrow as pa
+import pyarrow.dataset as ds
+from pyarrow import fs
+
+from tfr_arrow.engines.foreign_threads import visit
+from tfr_arrow.plans.filters import guarantee
+from tfr_arrow.plans.partitions import parsed, readable
+from tfr_arrow.plans.parts import Parts
+from tfr_arrow.plans.scan import ScanPlan
+from tfr_arrow.storage.files import DataFile
+
+
+def native_dataset(parts: Parts) -> ds.FileSystemDataset:
+    view = _IpcView(parts)
+    by_folders: dict[Any, ds.Expression] = {}
+    partitions = []
+    for cut in parts.cuts:
+        folders = tuple(cut.file.partition.items())
+        if folders not in by_folders:
+            by_folders[folders] = partition_expression(parts.plan, cut.file)
+        partitions.append(by_folders[folders])
+    return ds.FileSystemDataset.from_paths(
+        list(view.index_of), parts.plan.schema, ds.IpcFileFormat(), fs.PyFileSystem(view), partitions
+    )
+
+
+def partition_expression(plan: ScanPlan, file: DataFile) -> ds.Expression:
+    return guarantee({key: parsed([text], plan.folder_types[key])[0] for key, text in plan.constants(file).items()})
+
+
+class _IpcView(fs.FileSystemHandler):
+    def __init__(self, parts: Parts) -> None:
+        self.parts = parts
+        self.index_of: dict[str, int] = {}
+        for index, cut in enumerate(parts.cuts):
+            name = readable(cut.file.path)
+            while name in self.index_of:
+                name += f"#{index}"
+            self.index_of[name] = index
+
+    def open_input_file(self, path: str) -> pa.NativeFile:
+        with visit():
+            plan = self.parts.at(self.index_of[path])
+            sink = pa.BufferOutputStream()
+            with pa.ipc.new_file(sink, plan.schema, options=pa.ipc.IpcWriteOptions(unify_dictionaries=True)) as writer:
+                writer.write_table(pa.Table.from_batches(plan.batches(), plan.schema))
+            return pa.BufferReader(sink.getvalue())
+
+    open_input_stream = open_input_file
+
+    def get_type_name(self) -> str:
+        return "tfr_arrow"
+
+    def normalize_path(self, path: str) -> str:
+        return path
+
+    def get_file_info(self, paths: list[str]) -> list[fs.FileInfo]:
+        return [
+            fs.FileInfo(path, fs.FileType.File if path in self.index_of else fs.FileType.NotFound) for path in paths
+        ]
+
+    def _refuse(self, *arguments: Any, **named: Any) -> NoReturn:
+        raise NotImplementedError("this file system only shows a dataset's parts, for reading")
+
+    get_file_info_selector = create_dir = delete_dir = delete_dir_contents = delete_root_dir_contents = _refuse
+    delete_file = move = copy_file = open_output_stream = open_append_stream = _refuse
