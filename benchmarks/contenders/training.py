@@ -1,0 +1,12 @@
+"""Our training batches and shards. Opening the source and sampling its schema are timed too."""
+
+from collections import deque
+
+import tfr_arrow as tfr
+
+
+def shuffled_batches(path, batch_size, shuffle_buffer, defaults=None):
+    def epoch():
+        deque(tfr.training_batches(path, batch_size, shuffle_buffer=shuffle_buffer, seed=0, defaults=defaults), 0)
+
+    return epoch

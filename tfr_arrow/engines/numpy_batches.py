@@ -1,0 +1,117 @@
+"""Arrow batches to pieces in NumPy form, pieces to a window of shuffled rows, and windows to batches.
+
+Scalar columns of one form travel as a single array with a column on each line, so wide rows cost little Python.
+"""
+
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from itertools import accumulate, pairwise
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tfr_arrow.engines.numpy_choices import Leaf
+from tfr_arrow.engines.numpy_forms import Cells, Numbers, Objects
+from tfr_arrow.engines.numpy_shapes import leaves
+from tfr_arrow.errors import Place
+from tfr_arrow.payloads.conform import Misfit, checked
+from tfr_arrow.storage.memory import allocate
+
+Batch = dict[str, np.ndarray]
+# From this size on, a row is better written straight to its place than copied twice by a quicker loop.
+WIDE_ROW_BYTES = 256
+
+
+class Piece(NamedTuple):
+    """Some rows: for each group of leaves, cells whose axes are the leaf, the row, and the row's own."""
+
+    rows: int
+    groups: list[Cells]
+
+
+class Arranger:
+    def __init__(self, chosen: Mapping[str, Leaf]) -> None:
+        self.leaves = chosen
+        self.columns = list(dict.fromkeys(leaf.column for leaf in chosen.values()))
+        groups: dict[object, list[str]] = {}
+        for name, leaf in chosen.items():
+            # The text tells -0.0 from 0.0, and finds NaN equal to NaN.
+            key = (leaf.kind, repr(leaf.form)) if isinstance(leaf.form, Numbers | Objects) else name
+            groups.setdefault(key, []).append(name)
+        self.groups = list(groups.values())
+
+    def piece(self, batch: pa.RecordBatch, place: Callable[[int], Place]) -> Piece:
+        """`place` tells where a row came from, in case it does not fit."""
+        columns = zip(self.columns, batch.select(self.columns).columns, strict=True)
+        arrays = {name: leaf for column, array in columns for name, leaf in leaves(column, array)}
+        try:
+            return Piece(len(batch), [self._cells(names, arrays, len(batch)) for names in self.groups])
+        except Misfit:
+            for name, leaf in self.leaves.items():
+                checked(name, leaf.form.cells, [arrays[name]], place)
+            raise
+
+    def window(self, pieces: Sequence[Piece], order: np.ndarray | None) -> Batch:
+        """All the pieces' rows, in new arrays. Row `i` is the pieces' `order[i]`."""
+        arrays: Batch = {}
+        for index, names in enumerate(self.groups):
+            values, masks, tables = zip(*(piece.groups[index] for piece in pieces), strict=True)
+            objects = None
+            if tables[0] is not None:
+                objects = np.concatenate(tables)
+                values = tuple(map(np.add, values, accumulate(map(len, tables), initial=0)))
+            cells = Cells(_joined(values, order), None if masks[0] is None else _joined(masks, order), objects)
+            arrays.update(zip(names, cells.finished(), strict=True))
+        return {name: arrays[name] for name in self.leaves}
+
+    def _cells(self, names: Sequence[str], arrays: Mapping[str, pa.Array], rows: int) -> Cells:
+        stacked = pa.concat_arrays([arrays[name] for name in names]) if len(names) > 1 else arrays[names[0]]
+        values, mask, objects = self.leaves[names[0]].form.cells(stacked)
+        shape = (len(names), rows, *values.shape[1:])
+        return Cells(values.reshape(shape), None if mask is None else mask.reshape(shape), objects)
+
+
+def _joined(parts: Sequence[np.ndarray], order: np.ndarray | None) -> np.ndarray:
+    bounds = [0, *accumulate(part.shape[1] for part in parts)]
+    shape, dtype = (len(parts[0]), bounds[-1], *parts[0].shape[2:]), parts[0].dtype
+    joined = allocate(prod(shape), dtype).reshape(shape)
+    if order is None:
+        return np.concatenate(parts, 1, joined)
+    if prod(shape[2:]) * dtype.itemsize < WIDE_ROW_BYTES:
+        return _joined(parts, None).take(order, 1, joined, "wrap")  # The default mode copies once more.
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    for part, (start, stop) in zip(parts, pairwise(bounds), strict=True):
+        joined[0][places[start:stop]] = part[0]
+    return joined
+
+
+def in_batches(windows: Iterable[Batch], size: int, drop_last: bool) -> Generator[Batch, None, None]:
+    held: list[Batch] = []
+    room = size
+    for window in windows:
+        start, rows = 0, len(next(iter(window.values())))
+        while start < rows:
+            stop = min(start + room, rows)
+            cut = slice(start, stop)
+            held.append({name: array[cut] for name, array in window.items()})
+            start, room = stop, room - (stop - start)
+            if not room:
+                yield _concatenated(held)
+                held, room = [], size
+        del window
+    if held and not drop_last:
+        yield _concatenated(held)
+
+
+def _concatenated(batches: Sequence[Batch]) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    whole = {}
+    for name, first in batches[0].items():
+        parts = [batch[name] for batch in batches]
+        whole[name] = np.concatenate([np.asarray(part) for part in parts])
+        if isinstance(first, np.ma.MaskedArray):
+            whole[name] = np.ma.MaskedArray(whole[name], np.concatenate([np.ma.getmask(part) for part in parts]))
+    return whole
