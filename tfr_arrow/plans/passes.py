@@ -47,7 +47,7 @@ class Pass:
     """`splits` is by default the whole source. `limit` stops after that many good records, and looks at no others.
 
     A `quiet` pass is a rehearsal or a repeat, and reports no progress and no skipped problems. Unless the consumer
-    `keeps_all`, the pass reads only a bounded way ahead.
+    `keeps_all`, the pass reads only a bounded way ahead. `counts` has the records passed, by file number.
     """
 
     source: Source
@@ -57,12 +57,13 @@ class Pass:
     threads: int | None = None
     quiet: bool = False
     keeps_all: bool = False
-    _problems: int = field(default=0, init=False)
+    problems: int = field(default=0, init=False)
+    counts: Counter[int] = field(default_factory=Counter, init=False)
 
     def run(self, work: Work) -> Generator[Outcome, None, None]:
         splits = self.source.splits if self.splits is None else self.splits
         total, done = sum(split.stop - split.start for split in splits), 0
-        counts: Counter[int] = Counter()
+        counts = self.counts = Counter()
         wanted = math.inf if self.limit is None else self.limit
         end, first_record = 0, None
         if not wanted:
@@ -82,14 +83,14 @@ class Pass:
                     wanted -= part.rows
                 if not wanted:
                     return
-                self._raise_or_report(chunk.skipped, first_record)
+                self.raise_or_report(chunk.skipped, first_record)
                 if chunk.error:
                     raise chunk.error.counted_from(first_record)
                 counts.update({file.number: count for file, count in chunk.counts})
                 end, first_record = chunk.end, None if first_record is None else first_record + count
                 done += chunk.stored_bytes
                 report(done, total)
-        self._check_claims(splits, counts)
+        self.check_claims(splits, counts)
 
     def sample(self, work: Work, streams: Iterable[Iterator[Read]]) -> Generator[Outcome, None, None]:
         """Work on reads that need not join up. Damage is left for a real pass to find."""
@@ -151,36 +152,36 @@ class Pass:
 
     def _delivered(self, outcome: Outcome, chunk: Chunk, first_record: int | None) -> Iterator[Outcome]:
         outcome.first_record, outcome.stream_bytes = first_record, chunk.end - chunk.start
-        self._raise_or_report(outcome.problems, first_record)
+        self.raise_or_report(outcome.problems, first_record)
         if outcome.value is not None or not outcome.error:
             yield outcome
         if outcome.error:
             raise outcome.error.counted_from(first_record)
 
-    def _raise_or_report(self, problems: Iterable[TFRecordError], first_record: int | None) -> None:
+    def raise_or_report(self, problems: Iterable[TFRecordError], first_record: int | None) -> None:
         options = self.source.options
         for problem in problems:
             problem.counted_from(first_record)
-            self._problems += 1
+            self.problems += 1
             if options.on_error == "raise":
                 raise problem
-            if options.max_errors is not None and self._problems > options.max_errors:
+            if options.max_errors is not None and self.problems > options.max_errors:
                 problem.reason += f" (more problems than max_errors={options.max_errors})"
                 raise problem
             if not self.quiet:
                 options.on_problem(problem)
 
-    def _check_claims(self, splits: Sequence[Split], counts: Counter[int]) -> None:
+    def check_claims(self, splits: Sequence[Split], counts: Counter[int]) -> None:
         read_whole = {split.file.number for split in splits if split.stop - split.start == split.file.size}
         for claimant, files, records in self.source.claims:
             found = sum(counts[file.number] for file in files)
             if found != records and all(file.number in read_whole for file in files):
                 reason = f"it counts {records:,} records, but its files hold {found:,}"
-                self._raise_or_report([CorruptRecordError(reason, claimant)], None)
+                self.raise_or_report([CorruptRecordError(reason, claimant)], None)
 
 
 def _with_losses(outcome: Outcome, chunk: Chunk, last_record: float) -> Outcome:
-    """Move the chunk's losses up to a record into its outcome, so that none goes unreported if the reader stops there."""
+    """Move the chunk's losses up to a record into its outcome, so that they are reported if the reader stops."""
     if count := sum((loss.record or 0) <= last_record for loss in chunk.skipped):
         outcome.problems = sorted([*outcome.problems, *chunk.skipped[:count]], key=lambda problem: problem.record or 0)
         del chunk.skipped[:count]

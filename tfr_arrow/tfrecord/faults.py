@@ -5,7 +5,7 @@ from tfr_arrow.tfrecord.identify import foreign_format, header_length
 
 
 def framing_fault(head: bytes, offset: int, left: int | None, compression: str, longest: int) -> TFRecordError | None:
-    """What the bytes at `offset` show, with `left` of them in the stream if that is known. None if the header is fine."""
+    """What the bytes at `offset` show, with `left` of them in the stream if that is known. None for a good header."""
     length = header_length(head)
     if length is None:
         foreign = foreign_format(head, compression) if offset == 0 else None

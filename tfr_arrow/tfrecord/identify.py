@@ -34,6 +34,12 @@ def masked_crc(data: bytes) -> int:
     return masked(crc32c(data))
 
 
+def frame_parts(payload: bytes) -> tuple[bytes, bytes, bytes]:
+    """A record's header, payload and footer."""
+    length = struct.pack("<Q", len(payload))
+    return length + struct.pack("<I", masked_crc(length)), payload, struct.pack("<I", masked_crc(payload))
+
+
 def header_length(header: bytes) -> int | None:
     """The payload length in the record header that these bytes begin with, if they do."""
     if len(header) < 12:

@@ -12,6 +12,10 @@ from tfr_arrow.storage.files import DataFile
 CHUNK_BYTES = 4 << 20
 
 
+class UnconfirmedStart(TFRecordError):
+    """A split did not end where the next one begins. The file can still be read in one piece."""
+
+
 class Split(NamedTuple):
     """The records of a file that begin from `start` up to `stop`. Only a plain file can be read in part."""
 

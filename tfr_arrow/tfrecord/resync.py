@@ -2,7 +2,7 @@
 
 A payload may hold TFRecords, which pass both CRCs, so a valid header proves nothing. What is left of the damaged record
 usually does: its length, its length's CRC or its payload's CRC tells where it ends. Failing that, the answer is the
-first run of records that shows no sign of being nested. Every look ahead draws on a budget, which keeps the time linear.
+first run of records that shows no sign of being nested. Looking ahead draws on budgets, which keep the time linear.
 """
 
 from collections import deque

@@ -7,14 +7,13 @@ arrive exactly, so a wrong border is an error, never rows that are lost or doubl
 from collections.abc import Iterator
 from functools import cached_property, partial
 
-from tfr_arrow.errors import TFRecordError
 from tfr_arrow.kernels.framing import HEADER, OVERHEAD
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.storage.files import DataFile
 from tfr_arrow.tfrecord.frames import Frames
 from tfr_arrow.tfrecord.identify import header_length
 from tfr_arrow.tfrecord.ranges import Range
-from tfr_arrow.tfrecord.records import CHUNK_BYTES, Chunk, Read, Split
+from tfr_arrow.tfrecord.records import CHUNK_BYTES, Chunk, Read, Split, UnconfirmedStart
 from tfr_arrow.tfrecord.resync import Resync, holds_nested_records
 from tfr_arrow.tfrecord.window import Window
 
@@ -91,7 +90,7 @@ class Stretch:
     def _checked(self, chunk: Chunk, stop: int) -> Chunk:
         if stop == self.stop != chunk.end and not chunk.error:
             reason = "this file cannot be read in separate parts: it is damaged here, or a payload holds TFRecords"
-            chunk.error = TFRecordError(reason, self.file.path, offset=chunk.end)
+            chunk.error = UnconfirmedStart(reason, self.file.path, offset=chunk.end)
         return chunk
 
     def _note_long_record(self, start: int, end: int) -> None:

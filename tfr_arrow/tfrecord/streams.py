@@ -91,7 +91,7 @@ def stream_reads(file: DataFile, compression: str, options: ReadOptions, chunk_b
 def _reads_past_damage(
     inflow: Inflow, pieces: Iterator[bytes], frames: Frames, error: TFRecordError, options: ReadOptions
 ) -> Iterator[Read]:
-    """A damaged stream loses its tail. A sound one holds a damaged plain file, whose rest is spooled and read as one."""
+    """A damaged stream loses its tail. A sound one holds a damaged plain file, so its rest is spooled as one."""
     file, offset = inflow.file, frames.base + frames.position
     spool = tempfile.TemporaryFile()  # noqa: SIM115
     origin = Borrowed(cast(BinaryIO, spool))
