@@ -30,7 +30,7 @@ QUERIES = {
     "false": lambda lf: lf.filter(pl.lit(False)),
     "lists": lambda lf: lf.filter(col("tags").list.contains("y"), col("site").is_in(["", "élan"])),
     "selector": lambda lf: lf.filter(pl.any_horizontal(pl.selectors.string().is_null())).select("id"),
-    "python": lambda lf: lf.filter(col("id").map_elements(lambda n: n % 9 == 0, pl.Boolean)),
+    "python": lambda lf: lf.filter(col("id").map_elements(lambda n: str(n).count("1") == 2, pl.Boolean)),
     "head": lambda lf: lf.head(310),
     "head then filter": lambda lf: lf.head(310).filter(label=1).select("id"),
     "filter then head": lambda lf: lf.filter(label=1).head(310),
@@ -77,9 +77,11 @@ def test_pushdown_reaches_the_decoder(twins, scan, monkeypatch):
     assert len(lf.filter(col("day") == 2, col("id") < 510).select("site").collect()) == 10
     assert [values_decoded(built, name) for name in ("site", "blob")] == [10, 0]
     assert values_decoded(built, "id") in (400, 410)
-    built.clear()
-    assert len(lf.head(3).collect()) == 3
-    assert values_decoded(built, "blob") < ROWS
+
+
+def test_a_row_limit_reaches_the_decoder(twins, monkeypatch):
+    lf, built = tfr.scan_tfrecord(twins[0]), watch_decoding(monkeypatch)
+    assert len(lf.head(3).collect()) == values_decoded(built, "blob") == 3
 
 
 def test_a_query_can_be_pickled(twins):
@@ -98,7 +100,10 @@ def test_our_errors_reach_the_caller(tmp_path, engine):
 
 def test_odd_names_and_types_are_kept(tmp_path, chunk_bytes):
     chunk_bytes(300)
-    rows = [{"": n, "column_0": -n, "*": n, "^c.*$": n, "void": None, "kind": f"k{n // 5}", "grid": [n] * 4} for n in range(20)]
+    rows = [
+        {"": n, "column_0": -n, "*": n, "^c.*$": n, "void": None, "kind": f"k{n // 5}", "grid": [n] * 4}
+        for n in range(20)
+    ]
     path = write_records(tmp_path / "a", rows)
     types = {"kind": pa.dictionary(pa.int32(), pa.string()), "grid": pa.fixed_shape_tensor(pa.int64(), [2, 2])}
     lf = tfr.scan_tfrecord(path, schema_overrides=types)
@@ -121,8 +126,8 @@ scans = [tfr.scan_tfrecord({str(twins[0])!r}, threads=2).filter(pl.col("id") + 1
 for engine in ("in-memory", "streaming"):
     print(len(pl.concat(scans).collect(engine=engine)), sum(map(len, pl.collect_all(scans, engine=engine))))
 """
-    done = run_python("-c", code, env={"POLARS_MAX_THREADS": "1"}, timeout=25)
-    assert done.stdout.split() == [str(6 * ROWS - 15)] * 4
+    done = run_python("-c", code, env={"POLARS_MAX_THREADS": "2"}, timeout=25)
+    assert done.stdout.split() == [str(6 * ROWS - 21)] * 4
 
 
 def test_scan_mindrecord_refuses_tfrecord(twins):

@@ -16,7 +16,7 @@ PART_BYTES = 64 << 20
 
 @dataclass(frozen=True)
 class Parts:
-    """Together they hold each row once, in order. None covers more than `size` bytes, unless its file is compressed."""
+    """Together they hold each row once, in order. A file of more than `size` bytes is cut, where it can be."""
 
     plan: ScanPlan
     size: int = PART_BYTES
@@ -25,6 +25,8 @@ class Parts:
     @cached_property
     def cuts(self) -> list[Split]:
         """Where the parts would lie if every file could be split. Finding them takes no I/O."""
+        if self.plan.source.options.on_error == "skip":  # Past damage, only a reader from the start finds the records.
+            return list(self.plan.splits)
         cuts = []
         for file, start, stop in self.plan.splits:
             count = max(-(-(stop - start) // self.size), 1)
@@ -32,18 +34,24 @@ class Parts:
             cuts += [Split(file, *pair) for pair in pairwise(bounds)]
         return cuts
 
+    def splits(self, row_filter: RowFilter | None = None) -> list[Split]:
+        """The parts whose folders do not rule out every row."""
+        return [split for index in self._possible(row_filter) for split in self._split(self.cuts[index])]
+
     def plans(self, row_filter: RowFilter | None = None) -> Iterator[ScanPlan]:
-        """A narrowed plan for each part whose folders do not rule out every row."""
-        kept = {split.file.number for split in self.plan.pruned(self.plan.splits, row_filter)}
-        indices = [index for index, cut in enumerate(self.cuts) if cut.file.number in kept]
-        firsts = [[cut] for cut in self.cuts if cut.start == 0 < cut.stop < cut.file.size and cut.file.number in kept]
-        list(ordered_map(self._split, firsts, min(len(firsts), REMOTE_THREADS) or 1))  # Look at the files side by side.
-        return (plan for plan in map(self.at, indices) if plan.splits)
+        """A narrowed plan for each of `splits`."""
+        return (plan for plan in map(self.at, self._possible(row_filter)) if plan.splits)
 
     def at(self, index: int) -> ScanPlan:
         """The plan for one of `cuts`. The first cut of a file that cannot be split has all of it, and the rest none."""
         numbered = self.plan.source.options.row_index_name is not None
         return self.plan.narrowed(self._split(self.cuts[index]), self._first_rows[index] if numbered else 0)
+
+    def _possible(self, row_filter: RowFilter | None) -> list[int]:
+        kept = {split.file.number for split in self.plan.pruned(self.plan.splits, row_filter)}
+        firsts = [[cut] for cut in self.cuts if cut.start == 0 < cut.stop < cut.file.size and cut.file.number in kept]
+        list(ordered_map(self._split, firsts, min(len(firsts), REMOTE_THREADS) or 1))  # Look at the files side by side.
+        return [index for index, cut in enumerate(self.cuts) if cut.file.number in kept]
 
     def _split(self, cut: Split) -> list[Split]:
         file = cut.file

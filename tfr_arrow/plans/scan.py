@@ -23,20 +23,20 @@ from tfr_arrow.plans.source import Source
 from tfr_arrow.storage.files import DataFile
 from tfr_arrow.tfrecord.records import CHUNK_BYTES, Rows, Split
 
-# Sparse features take a cell in every row, so a chunk of them is made small enough for its batch to stay near this.
-BATCH_CELLS = 8 << 20
+# Enough to tell how much a chunk grows as it is decoded.
+DECLARED_SAMPLE_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)
 class ScanPlan:
-    """`exact` says that the schema was inferred from all records, which average `record_bytes` (0 if unknown).
+    """`exact` says that the schema was inferred from all records.
 
     A plan that was `narrowed` reads `only` some splits, and numbers their rows from `first_row`.
     """
 
     source: Source
     exact: bool
-    record_bytes: float = 0
+    chunk_bytes: int = CHUNK_BYTES
     only: Sequence[Split] | None = None
     first_row: int = 0
 
@@ -44,12 +44,12 @@ class ScanPlan:
     def sampled(cls, source: Source, columns: Columns = None) -> "ScanPlan":
         """The plan of a lazy reader. With `columns`, it knows of those only."""
         if source.options.schema is not None:
-            return cls(source, exact=False)
+            return cls.of(Inference(source, columns).head(DECLARED_SAMPLE_BYTES))
         return cls.of(Inference(source, columns).sample(source.options.infer_schema_bytes))
 
     @classmethod
     def of(cls, inference: Inference) -> "ScanPlan":
-        plan = cls(inference.source, inference.exact, inference.stream_bytes / max(inference.records, 1))
+        plan = cls(inference.source, inference.exact, inference.chunk_bytes)
         if plan.exact and inference.columns is None:
             plan.check_overrides()
         return plan
@@ -153,12 +153,9 @@ class ScanPlan:
         splits = self.splits if splits is None else splits
         index_name = source.options.row_index_name
         numbered = index_name is not None and (columns is None or index_name in columns)
-        scan_pass = Pass(source, splits if numbered else self.pruned(splits, row_filter))
+        scan_pass = Pass(source, splits if numbered else self.pruned(splits, row_filter), chunk_bytes=self.chunk_bytes)
         if row_filter is None and source.decoder.one_row_per_record:
             scan_pass.limit = n_rows
-        if self.record_bytes:
-            width = max(len(source.decoder.schema(columns)), 1)
-            scan_pass.chunk_bytes = min(CHUNK_BYTES, max(int(BATCH_CELLS / width * self.record_bytes), 4096))
         return scan_pass
 
     def pruned(self, splits: Sequence[Split], row_filter: RowFilter | None) -> Sequence[Split]:

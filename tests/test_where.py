@@ -1,0 +1,105 @@
+"""SQL conditions keep the rows that DuckDB keeps, or are refused."""
+
+import random
+
+import pyarrow as pa
+import pytest
+
+import tfr_arrow as tfr
+from tests.querying import write_twins
+from tests.support import write_records
+from tfr_arrow.engines.where import Where
+
+CONDITIONS = [
+    "label = 1 and price > 1",
+    "price = 0.5 or price is null",
+    '"a.b" not in (1, 2)',
+    '"a.b" not in (1, null)',
+    '"a.b" % 2 = -1',
+    "id / 4 = 2.25",
+    "site like '%a' and site <> 'beta'",
+    "length(site) = 4",
+    "not (day = 1 and label = 0)",
+    "zip is distinct from '00123' and id between 490 and 910",
+    "array_contains(tags, 'y') and id - 1 < 40",
+    "tags[2] = 'y' and substr(site, 1 + 1, 1) = 'l'",
+    "id * 4611686018427387904 = 0",
+    "true",
+]
+
+
+@pytest.fixture(scope="module")
+def twins(tmp_path_factory):
+    return write_twins(tmp_path_factory.mktemp("twins"))
+
+
+@pytest.fixture(scope="module")
+def duckdb_ids(twins):
+    duckdb = pytest.importorskip("duckdb", reason="the oracle")
+    with duckdb.connect() as connection:
+        connection.register("twin", twins[1].to_table())
+        connection.execute("create table data as select * replace (id::hugeint as id) from twin")
+        yield lambda text: [
+            row[0] for row in connection.sql(f"select id from data where {text} order by id").fetchall()
+        ]
+
+
+def our_ids(twins, text):
+    return tfr.read_table(twins[0], columns=["id"], filter=Where(text))["id"].to_pylist()
+
+
+@pytest.mark.parametrize("text", CONDITIONS)
+def test_conditions_match(twins, duckdb_ids, text):
+    assert our_ids(twins, text) == duckdb_ids(text)
+
+
+def test_random_conditions_match(twins, duckdb_ids):
+    draw = random.Random(0)
+
+    def number():
+        atom = draw.choice(["id", "day", "label", "price", '"a.b"', "2", "-3", "0.5", "1.25", "500", "1e1"])
+        return atom if draw.random() < 0.7 else f"{atom} {draw.choice('+-*')} {number()}"
+
+    def condition(depth):
+        if depth:
+            return f"{draw.choice(['', 'not '])}({condition(depth - 1)} {draw.choice(['and', 'or'])} {condition(depth - 1)})"
+        return draw.choice(
+            [
+                f"{number()} {draw.choice(['=', '<>', '<', '>='])} {number()}",
+                f"{number()} {draw.choice(['in', 'not in'])} (1, 2, {draw.choice(['0.5', 'null', '8'])})",
+                f"{draw.choice(['site', 'zip', 'late'])} {draw.choice(['is null', 'is not null', '''> 'b' '''])}",
+                f"day = {draw.randrange(4)}",
+            ]
+        )
+
+    for _ in range(150):
+        text = condition(draw.randrange(3))
+        assert our_ids(twins, text) == duckdb_ids(text), text
+
+
+def test_narrow_integers_do_not_wrap_and_floats_match_as_written(tmp_path):
+    path = write_records(tmp_path / "a", [{"n": 200, "x": 0.1}, {"n": 1, "x": 0.2}])
+    for text in ("n + n > 255", "x = 0.1"):
+        assert tfr.read_table(path, schema_overrides={"n": pa.uint8()}, filter=Where(text))["n"].to_pylist() == [200]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "unable to parse"),
+        ("label = 1 nonsense", "unable to parse"),
+        ("label = 1) or (true", "cannot filter"),
+        ("label = 1; select 2", "cannot filter"),
+        ("lable = 1", "did you mean 'label'"),
+        ('site = "beta"', "single quotes"),
+        ("site = 1", "cannot compare"),
+        ("id", "Boolean"),
+        ("id > avg(id)", "other rows"),
+        ("row_number() over () = 1", "other rows"),
+        ("id in (select 1)", "cannot filter"),
+        ("cast(site as int) = 1", "conversion"),
+    ],
+)
+def test_what_cannot_be_answered_is_refused(twins, text, message):
+    with pytest.raises(ValueError, match=message):
+        our_ids(twins, text)
