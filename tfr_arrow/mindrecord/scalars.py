@@ -1,0 +1,81 @@
+"""The scalar fields of some rows, parsed from their raw records."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from tfr_arrow.kernels import mindrecord_scalars as kernels
+from tfr_arrow.kernels.jit import PAD
+from tfr_arrow.mindrecord.fields import Field
+from tfr_arrow.mindrecord.runs import Stretch
+from tfr_arrow.payloads.arrays import array_of_numbers, array_of_spans
+from tfr_arrow.storage.memory import allocate
+
+TYPE_CODES = {
+    "int32": kernels.INT32,
+    "int64": kernels.INT64,
+    "float32": kernels.FLOAT32,
+    "float64": kernels.FLOAT64,
+    "string": kernels.STRING,
+}
+WIDER = {"int32": "int64", "float32": "float64"}
+
+
+class Scalars:
+    """`values[slots[name]]` has a wanted field's integers, float64 bits or strings' starts; the next row their ends.
+
+    `faults` has the reason for each row, by its place in `picks`, whose values cannot be used.
+    """
+
+    def __init__(self, fields: Sequence[Field], wanted: Collection[str], stretch: Stretch, picks: np.ndarray) -> None:
+        self.data = stretch.data
+        self.slots: dict[str, int] = {}
+        table, names, slots = [], bytearray(), 0
+        for field in fields:
+            name = field.name.encode()
+            table.append((len(names), len(name), TYPE_CODES[field.type], slots if field.name in wanted else -1))
+            names += name
+            if field.name in wanted:
+                self.slots[field.name] = slots
+                slots += 2 if field.type == "string" else 1
+        self.values = allocate(slots * len(picks), np.int64).reshape(slots, len(picks))
+        self.faults: dict[int, str] = {}
+        codes = allocate(len(picks), np.int64)
+        described = np.frombuffer(names + bytes(PAD), np.uint8), np.array(table, np.int64).reshape(-1, 4)
+        last_seen = np.full(len(fields), -1, np.int64)
+        if kernels.parse_scalars(self.values, codes, last_seen, self.data, *stretch.payloads(picks), *described):
+            self.faults = {row: _reason(fields, int(codes[row])) for row in np.flatnonzero(codes).tolist()}
+            self.values[:, list(self.faults)] = 0
+        self._strings = {field.name: self._text(field) for field in fields if field.name in wanted and field.varies}
+
+    def array(self, field: Field) -> pa.Array:
+        if field.type == "string":
+            return self._strings[field.name]
+        values = self.values[self.slots[field.name]]
+        out = allocate(len(values), field.type)
+        out[:] = values.view(np.float64) if field.type.startswith("float") else values
+        return array_of_numbers(out)
+
+    def _text(self, field: Field) -> pa.Array:
+        slot = self.slots[field.name]
+        binary = array_of_spans(self.data, self.values[slot], self.values[slot + 1])
+        text = binary.view(pa.string())
+        try:
+            text.validate(full=True)
+        except pa.ArrowInvalid:
+            for row, value in enumerate(binary.to_pylist()):
+                if value.decode(errors="ignore").encode() != value:
+                    self.faults[row] = f"field {field.name!r} is not valid UTF-8"
+        return text
+
+
+def _reason(fields: Sequence[Field], code: int) -> str:
+    number, kind = divmod(code, 8)
+    if kind == kernels.MALFORMED:
+        return "the row's scalar fields are not a well-formed MessagePack map"
+    field = fields[number]
+    if kind == kernels.OUT_OF_RANGE:
+        return f"field {field.name!r} is too large for {field.type}; make it {WIDER[field.type]} in schema_overrides"
+    found = {kernels.MISSING: "is missing", kernels.REPEATED: "occurs twice"}
+    return f"field {field.name!r} {found.get(kind, f'should be {field.type}, found a value of another type')}"
