@@ -61,9 +61,7 @@ def _packed_count(data: Bytes, start: int, end: int, item_bytes: int) -> int:
 
 
 @kernel
-def locate_blobs(
-    spans: MutableTable, faults: MutableInts, data: Bytes, starts: Ints, ends: Ints, fields: Table
-) -> int:
+def locate_blobs(spans: MutableTable, faults: MutableInts, data: Bytes, starts: Ints, ends: Ints, fields: Table) -> int:
     """Check each record, and note each wanted value's start, end and number of items in three rows of `spans`.
 
     A row's fault is 0, or its kind plus 8 times the field's number. Returns how many rows have one.

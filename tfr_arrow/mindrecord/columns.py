@@ -133,7 +133,9 @@ def _lists(kind: pa.DataType, parts: Sequence[Leaf], length: int) -> pa.Array:
         from tfr_arrow.payloads.conform import Misfit
 
         raise Misfit("should be a list of structs, but its fields differ in length")
-    offsets = np.zeros(length + 1, np.int64 if types.is_large_list(kind) or types.is_large_list_view(kind) else np.int32)
+    offsets = np.zeros(
+        length + 1, np.int64 if types.is_large_list(kind) or types.is_large_list_view(kind) else np.int32
+    )
     np.cumsum(lengths, out=offsets[1:])
     inner = [part._replace(values=Values(part.values.items)) for part in parts]
     child = _assembled(kind.value_type, inner, int(offsets[-1]))

@@ -3,10 +3,10 @@
 A chunk is a piece of a row group. Its raw records are read at once, and its blob records only if a decoder asks.
 """
 
-import bisect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
 from tfr_arrow.mindrecord.header import Group, Shard
 from tfr_arrow.mindrecord.runs import Run, Stretch
+from tfr_arrow.options import ReadOptions
 from tfr_arrow.storage.files import DataFile
 from tfr_arrow.tfrecord.records import Chunk, Read, Rows, Split
 
@@ -38,15 +39,17 @@ class Piece:
 
 @dataclass(slots=True)
 class PageRows(Rows):
-    """`picks` has each row's place in the piece. Its number is that in the shard, and its offset its raw record's."""
+    """`picks` has each row's place in the piece. Its offset is that of its raw record."""
 
     piece: Piece
     picks: np.ndarray
 
     @classmethod
-    def of(cls, file: DataFile, numbers: np.ndarray, offsets: np.ndarray, piece: Piece) -> Self:
-        count = len(numbers)
-        return cls({file.number: file}, np.full(count, file.number), numbers, offsets, piece, np.arange(count))
+    def of(cls, file: DataFile, start: int, piece: Piece) -> Self:
+        """All rows of a piece whose raw records begin at `start` in the file."""
+        picks = np.arange(piece.raw.records)
+        offsets = start + piece.raw.bounds[:-1]
+        return cls({file.number: file}, np.full(len(picks), file.number), picks, offsets, piece, picks)
 
     def take(self, rows: np.ndarray | slice) -> Self:
         return replace(Rows.take(self, rows), picks=self.picks[rows])
@@ -54,72 +57,80 @@ class PageRows(Rows):
 
 @dataclass(frozen=True)
 class MindRecordContainer:
-    """`shards` goes by each file's number. A split is the row groups whose blob pages begin in its range."""
+    """`shards` goes by each file's number.
+
+    Where a row is stored says little, as it has two parts and pages have holes. So a split's range stands for the same
+    fraction of its file's rows.
+    """
 
     shards: Mapping[int, Shard]
-    max_record_bytes: int
+    options: ReadOptions
 
     def can_split(self, file: DataFile) -> bool:
-        return len(self.shards[file.number].header.groups) > 1
+        return True
 
-    def split_at(self, file: DataFile, row: int) -> tuple[Split, int]:
-        """The split from the row group that holds a row to the file's end, and how many of its rows come sooner."""
-        shard = self.shards[file.number]
-        index = bisect.bisect_right(shard.header.groups, row, key=lambda group: group.first_row) - 1
-        if index < 0:
-            return Split.whole(file), row
-        group = shard.header.groups[index]
-        return Split(file, _beginning(shard, group), file.size), row - group.first_row
+    def split_of(self, file: DataFile, first_row: int, stop_row: int | None = None) -> Split:
+        """The split of just these rows; by default, to the last."""
+        rows = max(self.shards[file.number].header.rows, 1)
+        start, stop = (
+            min(row, rows) * file.size // rows for row in (first_row, rows if stop_row is None else stop_row)
+        )
+        return Split(file, start, stop)
 
     def streams(self, splits: Iterable[Split], chunk_bytes: int) -> Iterator[Iterator[Read]]:
-        for file, start, stop in splits:
-            shard = self.shards[file.number]
-            groups = [group for group in shard.header.groups if start <= _beginning(shard, group) < stop]
-            for index, group in enumerate(groups):
-                share = (stop - start) * (index + 1) // len(groups) - (stop - start) * index // len(groups)
-                yield (partial(_itself, chunk) for chunk in self.chunks(shard, group, chunk_bytes, share))
+        for split in splits:
+            header = self.shards[split.file.number].header
+            first, stop = (-(-position * header.rows // split.file.size) for position in (split.start, split.stop))
+            for group in header.groups:
+                rows = range(max(first, group.first_row), min(stop, group.first_row + group.rows))
+                if rows:
+                    chunks = self.chunks(split.file, group, rows, chunk_bytes, opens_split=rows.start == first)
+                    yield (partial(_itself, chunk) for chunk in chunks)
 
     def sample(self, file: DataFile, size: int, chunk_bytes: int) -> Iterator[Read]:
         """The header has the schema, so nothing needs sampling."""
         return iter(())
 
-    def chunks(self, shard: Shard, group: Group, chunk_bytes: int, stored_bytes: int = 0) -> Iterator[Chunk]:
-        """Each claims to open a split at 0, since its rows already have the numbers that they have in the file."""
-        file, header = shard
-        size = group.raw.size + group.blob.size
-        pieces = min(-(-size // (chunk_bytes * (1 if file.is_local else REMOTE_PIECE_FACTOR))), group.rows)
-        counts = [(group.rows + index) // pieces for index in range(pieces)]
-        first, stop = group.first_row, group.first_row + group.rows
-        raw = Run(file, header.span(group.raw), counts, self.max_record_bytes)
-        blobs = Run(file, header.span(group.blob), counts, self.max_record_bytes)
-        is_cut = header.end_of(group) > file.size
-        for index, count in enumerate(counts):
-            stretch = Stretch.joined([]) if is_cut else raw.piece(index)
-            offsets = stretch.bounds[:-1] + (0 if is_cut else raw.starts[index])
+    def chunks(
+        self, file: DataFile, group: Group, rows: range, chunk_bytes: int, *, opens_split: bool = False
+    ) -> Iterator[Chunk]:
+        """Some consecutive rows of a group. Damage to its raw records' lengths loses the rest of them."""
+        header = self.shards[file.number].header
+        piece_bytes = chunk_bytes * (1 if file.is_local else REMOTE_PIECE_FACTOR)
+        pieces = min(-(-(group.raw.size + group.blob.size) // piece_bytes), group.rows)
+        even_cuts = (group.first_row + group.rows * index // pieces for index in range(pieces + 1))
+        cuts = sorted({*even_cuts, rows.start, rows.stop})
+        counts = [stop - first for first, stop in pairwise(cuts)]
+        raw = Run(file, header.span(group.raw), counts, self.options.max_record_bytes)
+        blobs = Run(file, header.span(group.blob), counts, self.options.max_record_bytes)
+        for index in range(cuts.index(rows.start), cuts.index(rows.stop)):
+            first = cuts[index]
+            problem: TFRecordError | None = None
+            if header.end_of(group) > file.size:
+                reason = f"the file is cut short: its next {len(rows):,} rows reach to byte {header.end_of(group)}"
+                stretch, start = Stretch.joined([]), 0
+                problem = TruncatedFileError(reason, file.path, 0, file.size)
+            else:
+                stretch, start = raw.piece(index), raw.starts[: index + 1][-1]
+            if stretch.fault:
+                reason = lost_rows(stretch.fault, rows.stop - first - stretch.records)
+                problem = CorruptRecordError(reason, file.path, stretch.records, start + int(stretch.bounds[-1]))
             piece = Piece(stretch, partial(blobs.piece, index), header.packs_integers)
-            rows = PageRows.of(file, np.arange(first, first + stretch.records), offsets, piece)
-            problems: list[TFRecordError] = []
-            if is_cut:
-                reason = f"the file is cut short: rows {first} to {stop - 1} reach to byte {header.end_of(group)}"
-                problems.append(TruncatedFileError(reason, file.path, first, file.size))
-            elif stretch.fault:
-                lost, offset = first + stretch.records, raw.starts[index] + int(stretch.bounds[-1])
-                problems.append(CorruptRecordError(lost_rows(stretch.fault, lost, stop - 1), file.path, lost, offset))
-            count = stop - first if problems else count
-            share = (stored_bytes + index) // pieces
-            yield Chunk(rows, [(file, count)], 0, size // pieces, share, skipped=problems, opens_split=True)
-            if problems:
+            stop = rows.stop if problem else cuts[index + 1]
+            _, low, high = self.split_of(file, first, stop)
+            chunk = Chunk(PageRows.of(file, start, piece), [(file, stop - first)], low, high, high - low)
+            chunk.opens_split = opens_split and first == rows.start
+            if problem and self.options.on_error == "skip":
+                chunk.skipped = [problem]
+            else:
+                chunk.error = problem
+            yield chunk
+            if problem:
                 return
-            first += count
 
 
-def lost_rows(fault: str, first: int, last: int) -> str:
-    return fault if first == last else f"{fault}, so rows {first} to {last} cannot be found"
-
-
-def _beginning(shard: Shard, group: Group) -> int:
-    """A group past the end of a cut file belongs to the last split, which reports it."""
-    return min(shard.header.span(group.blob)[0], shard.file.size - 1)
+def lost_rows(fault: str, count: int) -> str:
+    return fault if count == 1 else f"{fault}, so {count:,} rows cannot be found"
 
 
 def _itself(chunk: Chunk) -> Chunk:

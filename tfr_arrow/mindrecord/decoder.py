@@ -62,7 +62,7 @@ class MindRecordDecoder(Decoder):
         if any(flags):
             blobs = rows.piece.blobs(flags) if len(rows) else Stretch.joined([])
             if blobs.fault and len(lost := rows.take(rows.picks >= blobs.records)):
-                reason = lost_rows(blobs.fault, lost.numbers[0], lost.numbers[-1])
+                reason = lost_rows(blobs.fault, len(lost))
                 problems.append(CorruptRecordError(reason, *lost.place(0)))
                 rows = rows.take(rows.picks < blobs.records)
         parts = self._parts(rows, wanted, blobs)

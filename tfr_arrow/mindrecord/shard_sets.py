@@ -96,6 +96,8 @@ def _unmistakable(shard: Shard) -> dict[int, Shard]:
             other = Shard.opened(file)
             if other.header.addresses == shard.header.addresses:
                 if found.setdefault(other.header.shard, other) is not other:
-                    reason = "this renamed shard's folder has two copies of a shard of its set; name the set's in a list"
+                    reason = (
+                        "this renamed shard's folder has two copies of a shard of its set; name the set's in a list"
+                    )
                     raise TFRecordError(reason, shard.file.path)
     return found

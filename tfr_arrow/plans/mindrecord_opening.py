@@ -40,7 +40,7 @@ def open_shards(listing: Listing, options: ReadOptions) -> Source:
     counts = {
         file.number: header.rows for file, header in shards if header.end <= file.size and options.on_error == "raise"
     }
-    container = MindRecordContainer(dict(enumerate(shards)), options.max_record_bytes)
+    container = MindRecordContainer(dict(enumerate(shards)), options)
     return Source(files, container, _decoder(shards, options), options, Partitions.of(files), listing.claims, counts)
 
 
@@ -68,13 +68,19 @@ def _decoder(shards: Sequence[Shard], options: ReadOptions) -> Decoder:
 def _noted_layout(shards: Sequence[Shard]) -> Layout | None:
     """The layout of all the notes. A shard without one has the same fields, and is taken to mean the same by them."""
     distinct = {shard.header.desc: shard for shard in reversed(shards)}
-    noted = [(layout, shard.file.path) for shard in shards if distinct[shard.header.desc] is shard
-             if (layout := Layout.noted(shard))]
+    noted = [
+        (layout, shard.file.path)
+        for shard in shards
+        if distinct[shard.header.desc] is shard
+        if (layout := Layout.noted(shard))
+    ]
     if not noted:
         return None
     merged, first_path = noted[0]
     for layout, path in noted[1:]:
-        ours, theirs = ({(each.arrow.name, each.arrow.type, each.fields) for each in one.columns} for one in (merged, layout))
+        ours, theirs = (
+            {(each.arrow.name, each.arrow.type, each.fields) for each in one.columns} for one in (merged, layout)
+        )
         if ours != theirs:
             reason = f"column {min(name for name, _, _ in ours ^ theirs)!r} is not the same here as in {first_path}"
             raise SchemaError(f"{reason}; pass scalars=False for the fields as they are stored", path)
