@@ -8,21 +8,29 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, BinaryIO
 
-from tfr_arrow.storage.stores import Entry, Store, changed
+from tfr_arrow.storage.stores import Entry, ReadInto, Store, fill
+
+# These modules' files claim to seek, but go back by decompressing again from the start.
+REWINDING_MODULES = ("gzip", "bz2", "lzma", "zipfile", "tarfile", "compression", "backports", "isal")
 
 
 class Borrowed:
-    """A caller's file object, from its current position. One that cannot seek is copied to a temporary file."""
+    """A caller's file object, from its current position, where it is left.
+
+    One that cannot seek is copied to a temporary file.
+    """
 
     def __init__(self, file: BinaryIO) -> None:
         if isinstance(file, io.TextIOBase):
             raise TypeError("a file object must be opened in binary mode")
-        if not (hasattr(file, "readinto") and file.seekable()):
+        rewinds = type(file).__module__.partition(".")[0] in REWINDING_MODULES
+        if rewinds or not (hasattr(file, "readinto") and hasattr(file, "seekable") and file.seekable()):
             spool = tempfile.TemporaryFile()  # noqa: SIM115
             weakref.finalize(self, spool.close)
             shutil.copyfileobj(file, spool)
@@ -31,8 +39,20 @@ class Borrowed:
         self.file = file
         self.start = file.tell()
         file.seek(0, io.SEEK_END)
-        self.size = file.tell() - self.start
+        self.size = max(file.tell() - self.start, 0)
+        file.seek(self.start)
         self.lock = threading.Lock()
+
+    def read_into(self, path: str, offset: int, buffer: Any) -> None:
+        with self.lock:
+            fill(self.file, self.start + offset, buffer, path)
+            self.file.seek(self.start)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process cannot share the object, so it gets the bytes."""
+        content = bytearray(self.size)
+        self.read_into("<file object>", 0, content)
+        return Borrowed, (io.BytesIO(content),)
 
 
 @dataclass(slots=True)
@@ -41,7 +61,7 @@ class DataFile:
 
     path: str
     size: int
-    origin: tuple[Store, Entry] | Borrowed
+    origin: tuple[Store, Entry] | Borrowed = field(repr=False)
     number: int = 0
     partition: Mapping[str, Any] = field(default_factory=dict)
     may_grow: bool = False
@@ -50,48 +70,38 @@ class DataFile:
     def stored(cls, store: Store, entry: Entry) -> "DataFile":
         if entry.size is None:
             with store.open(entry) as pipe:
-                return cls.borrowed(pipe)
+                return replace(cls.borrowed(pipe), path=store.shown(entry.path))
         return cls(store.shown(entry.path), entry.size, (store, entry))
 
     @classmethod
     def borrowed(cls, file: BinaryIO) -> "DataFile":
         name = getattr(file, "name", None)
         origin = Borrowed(file)
-        return cls(name if isinstance(name, str) else "<file object>", origin.size, origin)
+        return cls(name if name and isinstance(name, str) else "<file object>", origin.size, origin)
 
     @property
     def is_local(self) -> bool:
         return isinstance(self.origin, Borrowed) or self.origin[0].is_local
 
-    def reader(self) -> AbstractContextManager[Callable[[int, Any], None]]:
+    def reader(self) -> AbstractContextManager[ReadInto]:
         """Open the file. Gives `read_into(offset, buffer)`, which fills the whole buffer from within `size`."""
-        return self._borrowing(self.origin) if isinstance(self.origin, Borrowed) else self._opening(*self.origin)
+        if isinstance(self.origin, Borrowed):
+            return nullcontext(partial(self.origin.read_into, self.path))
+        store, entry = self.origin
+        return store.reader(entry, may_grow=self.may_grow)
 
     def read(self, offset: int, size: int) -> bytes:
         """Up to `size` bytes."""
-        buffer = bytearray(max(0, min(size, self.size - offset)))
-        with self.reader() as read_into:
-            read_into(offset, buffer)
-        return bytes(buffer)
+        size = max(0, min(size, self.size - offset))
+        if isinstance(self.origin, Borrowed):
+            buffer = bytearray(size)
+            self.origin.read_into(self.path, offset, buffer)
+            return bytes(buffer)
+        store, entry = self.origin
+        return store.read(entry, offset, size, may_grow=self.may_grow)
 
-    @contextmanager
-    def _opening(self, store: Store, entry: Entry) -> Iterator[Callable[[int, Any], None]]:
-        with store.open(entry, may_grow=self.may_grow) as file:
-            yield lambda offset, buffer: self._fill(file, offset, buffer)
-
-    @contextmanager
-    def _borrowing(self, origin: Borrowed) -> Iterator[Callable[[int, Any], None]]:
-        def read_into(offset: int, buffer: Any) -> None:
-            with origin.lock:
-                self._fill(origin.file, origin.start + offset, buffer)
-
-        yield read_into
-
-    def _fill(self, file: Any, offset: int, buffer: Any) -> None:
-        rest = memoryview(buffer)
-        file.seek(offset)
-        while rest:
-            count = file.readinto(rest)
-            if not count:
-                raise changed(self.path)
-            rest = rest[count:]
+    def fetched(self, most_bytes: int) -> "DataFile":
+        """A remote file of at most `most_bytes` as a copy in memory, got with one request. Any other file as it is."""
+        if self.is_local or self.size > most_bytes:
+            return self
+        return replace(self, origin=Borrowed(io.BytesIO(self.read(0, self.size))))

@@ -3,27 +3,28 @@
 A name that exists is always taken literally, so a file may have `[` or `@` in its name.
 """
 
-import fnmatch
 import os
 import posixpath
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from tfr_arrow.errors import TFRecordError
-from tfr_arrow.storage.files import DataFile
+from tfr_arrow.storage.files import Borrowed, DataFile
+from tfr_arrow.storage.globs import SHARD_SET, WILDCARD, glob, is_visible, shard_set, visible_files
 from tfr_arrow.storage.manifests import is_manifest, read_manifest
-from tfr_arrow.storage.shard_names import SHARD, find_gaps
-from tfr_arrow.storage.stores import Entry, Store, join, store_for
-from tfr_arrow.storage.swaps import refuse_half_swapped
+from tfr_arrow.storage.shard_names import find_gaps
+from tfr_arrow.storage.stores import Entry, Store, Stores, join
+from tfr_arrow.storage.swaps import MARKERS, refuse_half_swapped
 
 SIDECAR = re.compile(
     r".*\.(json|idx|index|tfindex|crc|db|txt|md)|.*\.list_tfrecord.*|(licen[cs]e|copying|notice|readme).*",
     re.IGNORECASE | re.DOTALL,
 )
-SHARD_SET = re.compile(r"(?P<stem>.+)@(?P<count>[0-9]+)(?P<suffix>[^/]*)", re.DOTALL)
-WILDCARD = re.compile(r"[*?[]")
+DIGITS = re.compile(r"[0-9]+")
 
 
 class Found(NamedTuple):
@@ -44,122 +45,144 @@ class CountClaim(NamedTuple):
 
 @dataclass
 class Listing:
-    """`passed_over` has the sidecars; `gaps` an error for each incomplete shard set, which the caller must raise."""
+    """`passed_over` has the sidecars; `gaps` has errors for missing files, which the caller must raise."""
 
     found: list[Found] = field(default_factory=list)
     passed_over: list[Found] = field(default_factory=list)
     claims: list[CountClaim] = field(default_factory=list)
-    gaps: list[TFRecordError] = field(default_factory=list)
+    gaps: list[TFRecordError | FileNotFoundError] = field(default_factory=list)
 
     @property
     def files(self) -> list[DataFile]:
         return [found.file for found in self.found]
 
 
-def natural_key(path: str) -> list[Any]:
-    parts: list[Any] = re.split(r"([0-9]+)", path.replace("/", "\0"))
-    parts[1::2] = map(int, parts[1::2])
-    return [parts, path]
+def natural_key(path: str) -> tuple[str, str]:
+    """Sorts folder by folder, and numbers by value."""
+    return DIGITS.sub(_by_value, path.replace("/", "\0")), path
+
+
+def _by_value(number: re.Match[str]) -> str:
+    digits = number[0].lstrip("0")
+    return f"\x01{chr(len(digits))}{digits}"
 
 
 def list_source(source: Any, filesystem: Any, holds_records: Callable[[DataFile], bool]) -> Listing:
     """`holds_records` tells a data file with a sidecar's name from a sidecar."""
-    listing = Listing()
-    is_list = not isinstance(source, str | bytes | os.PathLike) and not hasattr(source, "read")
-    if is_list and not isinstance(source, Iterable):
-        raise TypeError(f"a source is a path, a binary file object or a list of those, not {type(source).__name__}")
+    is_list = isinstance(source, Iterable) and not isinstance(source, str | bytes) and not hasattr(source, "read")
     items = list(source) if is_list else [source]
     if not items:
         raise FileNotFoundError("the list of sources is empty")
-    for item in items:
-        if hasattr(item, "read"):
-            listing.found.append(Found(DataFile.borrowed(item), "path"))
+    if wrong := [item for item in items if not _is_location(item) and not hasattr(item, "read")]:
+        hint = "; wrap bytes in io.BytesIO" if isinstance(wrong[0], bytes) else ""
+        kind = type(wrong[0]).__name__
+        raise TypeError(f"a source is a path, a binary file object or a list of those, not {kind}{hint}")
+    if isinstance(source, set | frozenset):  # Its order differs from one process to the next.
+        items.sort(key=lambda item: natural_key(str(item)))
+    lister = _Lister(Stores(filesystem), holds_records, "list" if is_list else "path")
+    places = [lister.stores.locate(item) if _is_location(item) else (None, item) for item in items]
+    for store, run in groupby(places, lambda place: place[0]):
+        if store:
+            lister.add_paths(store, [path for _, path in run])
         else:
-            _add_location(
-                listing, *store_for(item, filesystem), "list" if is_list else "path", filesystem, holds_records
-            )
-    refuse_half_swapped(listing.files)
-    return listing
+            lister.listing.found += [Found(DataFile.borrowed(file), "path") for _, file in run]
+    lister.refuse_half_swapped()
+    return lister.listing
 
 
-def _add_location(
-    listing: Listing, store: Store, path: str, by: str, filesystem: Any, holds_records: Callable[[DataFile], bool]
-) -> None:
-    entry = store.entry(path) if path else None
-    if entry and not entry.is_folder and is_manifest(path):
-        files, records = read_manifest(store, entry, filesystem)
-        if not files:
-            raise FileNotFoundError(f"the manifest {store.shown(path)!r} names no files")
-        listing.found += [Found(file, "list") for file in files]
+def _is_location(item: Any) -> bool:
+    # An open file of fsspec's is path-like too. A record's header holds a NUL, and a path cannot.
+    is_path = isinstance(item, str | os.PathLike) or (isinstance(item, bytes) and 0 not in item)
+    return is_path and not hasattr(item, "read")
+
+
+@dataclass
+class _Lister:
+    """`named_by` says how a file that the source names itself was reached."""
+
+    stores: Stores
+    holds_records: Callable[[DataFile], bool]
+    named_by: str
+    listing: Listing = field(default_factory=Listing)
+    _seen_unmarked: set[str] = field(default_factory=set)
+
+    def add_paths(self, store: Store, paths: list[str]) -> None:
+        def look_up(path: str) -> Entry | None:
+            entry = store.entry(path) if path else None
+            return store.pinned([entry])[0] if entry and not entry.is_folder else entry
+
+        for path, entry in zip(paths, store.each(look_up, paths), strict=True):
+            if entry is None:
+                self._add_pattern(store, path)
+            elif entry.is_folder:
+                self._add_folder(store, entry)
+            elif is_manifest(path):
+                self._add_manifest(store, entry)
+            else:
+                self.listing.found.append(Found(DataFile.stored(store, entry), self.named_by))
+
+    def refuse_half_swapped(self) -> None:
+        folders: dict[Store, dict[str, list[DataFile]]] = defaultdict(lambda: defaultdict(list))
+        for file in self.listing.files:
+            if not isinstance(file.origin, Borrowed) and file.path not in self._seen_unmarked:
+                store, entry = file.origin
+                folders[store][entry.path.rpartition("/")[0]].append(file)
+        for store, files in folders.items():
+            store.each(refuse_half_swapped, list(files.values()))
+
+    def _add_manifest(self, store: Store, entry: Entry) -> None:
+        files, missing, records = read_manifest(self.stores, store, entry)
+        self.listing.gaps += missing
+        self.listing.found += [Found(file, "list") for file in files]
         if records is not None:
-            listing.claims.append(CountClaim(store.shown(path), files, records))
-        return
-    if entry and not entry.is_folder:
-        listing.found.append(Found(DataFile.stored(store, entry), by))
-        return
-    if entry:
-        by, root, entries = "folder", path, list(_walk(store, entry, frozenset()))
-    elif (shard_set := SHARD_SET.fullmatch(path)) and not WILDCARD.search(path.partition("@")[2]):
-        by, root, entries = "list", posixpath.dirname(path), _shards(store, shard_set)
-    elif wildcard := WILDCARD.search(path):
-        by, root = "glob", path[: path.rfind("/", 0, wildcard.start()) + 1]
-        entries = list({entry.path: entry for entry in _glob(store, root, path[len(root) :].split("/"))}.values())
-    else:
-        raise FileNotFoundError(f"no such file or folder: {store.shown(path)!r}")
-    kept: list[Found] = []
-    for entry in sorted(entries, key=lambda entry: natural_key(entry.path)):
-        if entry.size is None:
-            raise TFRecordError("this is a pipe or a device; name it on its own to read it", store.shown(entry.path))
-        found = Found(DataFile.stored(store, entry), by, entry.path[len(root) :].lstrip("/"))
-        is_sidecar = (
-            by != "list" and SIDECAR.fullmatch(posixpath.basename(entry.path)) and not holds_records(found.file)
-        )
-        (listing.passed_over if is_sidecar else kept).append(found)
-    if not kept:
-        raise FileNotFoundError(f"no data files {'in' if by == 'folder' else 'match'} {store.shown(path)!r}")
-    listing.found += kept
-    if by != "glob":
-        listing.gaps += find_gaps(found.file.path for found in kept)
+            self.listing.claims.append(CountClaim(store.shown(entry.path), files, records))
+
+    def _add_folder(self, store: Store, folder: Entry) -> None:
+        below = store.files_below(folder, lambda name: is_visible(name) or name == MARKERS)
+        entries = [entry for entry in below if f"{MARKERS}/" not in entry.path[len(folder.path) :]]
+        described = f"in {store.shown(folder.path)!r}"
+        kept = self._add(store, visible_files(entries), "folder", join(folder.path, ""), described)
+        self.listing.gaps += find_gaps(file.path for file in kept)
+        # Asking each folder for its markers again would cost a request.
+        if not store.is_local and len(entries) == len(below):
+            self._seen_unmarked.update(file.path for file in kept)
+
+    def _add_pattern(self, store: Store, path: str) -> None:
+        matching = f"match {store.shown(path)!r}"
+        if wanted := SHARD_SET.fullmatch(path):
+            kept = self._add(store, shard_set(store, wanted), "list", path[: path.rfind("/") + 1], matching)
+            self.listing.gaps += find_gaps(file.path for file in kept)
+        elif wildcard := WILDCARD.search(path):
+            root = path[: path.rfind("/", 0, wildcard.start()) + 1]
+            entries = glob(store, root, path[len(root) :])
+            if entries and all(entry.path.endswith(".list_tfrecord") for entry in entries):
+                for entry in _in_order(entries):
+                    self._add_manifest(store, entry)
+            else:
+                self._add(store, entries, "glob", root, matching)
+        else:
+            raise FileNotFoundError(f"no such file or folder: {store.shown(path)!r}")
+
+    def _add(self, store: Store, entries: Sequence[Entry], by: str, root: str, described: str) -> list[DataFile]:
+        """Add the data files among `entries`, and return them."""
+        found, suspects = [], []
+        for entry in store.pinned(_in_order(entries)):
+            if entry.size is None:
+                reason = "this is a pipe or a device; name it on its own to read it"
+                raise TFRecordError(reason, store.shown(entry.path))
+            found.append(Found(DataFile.stored(store, entry), by, entry.path[len(root) :].lstrip("/")))
+            if by != "list" and SIDECAR.fullmatch(entry.path.rpartition("/")[2]):
+                suspects.append(found[-1])
+        verdicts = store.each(lambda item: item.file.size > 0 and self.holds_records(item.file), suspects)
+        sidecars = {item.below: item for item, holds in zip(suspects, verdicts, strict=True) if not holds}
+        kept = [item for item in found if item.below not in sidecars]
+        if not kept:
+            only = f", only sidecars such as {posixpath.basename(next(iter(sidecars)))!r}" if sidecars else ""
+            raise FileNotFoundError(f"no data files {described}{only}")
+        self.listing.found += kept
+        self.listing.passed_over += sidecars.values()
+        return [item.file for item in kept]
 
 
-def _is_hidden(entry: Entry) -> bool:
-    name = posixpath.basename(entry.path)
-    return name.startswith(".") or (name.startswith("_") and not (entry.is_folder and "=" in name))
-
-
-def _walk(store: Store, folder: Entry, above: frozenset[Hashable]) -> Iterator[Entry]:
-    if store.is_local and folder.version in above:  # A link back up the tree.
-        return
-    for entry in store.entries(folder.path):
-        if not _is_hidden(entry):
-            yield from _walk(store, entry, above | {folder.version}) if entry.is_folder else [entry]
-
-
-def _glob(store: Store, folder: str, parts: list[str], above: frozenset[Hashable] = frozenset()) -> Iterator[Entry]:
-    part, rest = parts[0], parts[1:]
-    if part == "**" and rest:
-        yield from _glob(store, folder, rest, above)
-    if literal := store.entry(join(folder, part)):
-        matches = [literal]
-    else:
-        matches = [
-            entry
-            for entry in store.entries(folder)
-            if fnmatch.fnmatchcase(posixpath.basename(entry.path), part)
-            and (not _is_hidden(entry) or part.startswith((".", "_")))
-        ]
-    for entry in matches:
-        if not rest:
-            yield from _walk(store, entry, above) if entry.is_folder else [entry]
-        elif entry.is_folder and not (store.is_local and entry.version in above):
-            yield from _glob(store, entry.path, parts if part == "**" else rest, above | {entry.version})
-
-
-def _shards(store: Store, wanted: re.Match[str]) -> list[Entry]:
-    return [
-        entry
-        for entry in store.entries(posixpath.dirname(wanted["stem"]))
-        if (match := SHARD.fullmatch(entry.path))
-        and (match["stem"], int(match["count"]), match["suffix"])
-        == (wanted["stem"], int(wanted["count"]), wanted["suffix"])
-    ]
+def _in_order(entries: Iterable[Entry]) -> list[Entry]:
+    return sorted(entries, key=lambda entry: natural_key(entry.path))

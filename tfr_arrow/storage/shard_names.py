@@ -17,10 +17,17 @@ def shard_name(stem: str, index: int, count: int, suffix: str = "") -> str:
 def find_gaps(paths: Iterable[str]) -> list[TFRecordError]:
     """An error for each shard set that these paths hold only part of."""
     sets: dict[tuple[str, str, str], set[int]] = defaultdict(set)
-    for match in filter(None, map(SHARD.fullmatch, paths)):
+    for match in filter(None, (SHARD.fullmatch(path) for path in paths if "-of-" in path)):
         sets[match["stem"], match["count"], match["suffix"]].add(int(match["index"]))
     gaps = []
+    # Some writers end each shard's name with a digest of its own.
+    lone: dict[tuple[str, str], set[int]] = defaultdict(set)
+    for (stem, count, _), present in sets.items():
+        if len(present) == 1:
+            lone[stem, count] |= present
     for (stem, count, suffix), present in sets.items():
+        if len(present) == 1 and len(lone[stem, count]) == int(count):
+            continue
         # Some writers count from 1.
         first = 1 if 0 not in present and int(count) in present else 0
         missing = int(count) - sum(first <= index < first + int(count) for index in present)

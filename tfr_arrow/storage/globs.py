@@ -1,0 +1,79 @@
+"""The files that a folder, a glob or a `name@N` stands for. Hidden ones are left out unless a glob asks for them."""
+
+import posixpath
+import re
+from fnmatch import fnmatchcase
+from functools import partial
+from itertools import chain
+
+from tfr_arrow.storage.shard_names import SHARD
+from tfr_arrow.storage.stores import Entry, Store, join
+
+SHARD_SET = re.compile(r"(?P<stem>.+)@(?P<count>[0-9]{1,18})(?P<suffix>[^/*?[]*)", re.DOTALL)
+WILDCARD = re.compile(r"[*?[]")
+
+
+def is_visible(name: str, is_folder: bool = True) -> bool:
+    # Hadoop's file systems mark a folder in a bucket with an empty object.
+    is_hidden = name.startswith((".", "_")) or name.endswith("_$folder$")
+    return not is_hidden or (is_folder and name.startswith("_") and "=" in name)
+
+
+def visible_files(entries: list[Entry]) -> list[Entry]:
+    return [entry for entry in entries if is_visible(entry.path.rpartition("/")[2], is_folder=False)]
+
+
+def glob(store: Store, root: str, pattern: str) -> list[Entry]:
+    """The files below `root` that match, and those in the folders that do. `**` stands for any number of folders."""
+    parts = [part for part in (pattern + "*" * pattern.endswith("/")).split("/") if part]
+    # A walk needs its top folder's version, to notice a link back to it.
+    matches = [(store.is_local and store.entry(root)) or Entry(root, True, None, None)]
+    while parts and parts[0] != "**":
+        folders = [entry for entry in matches if entry.is_folder]
+        matches = list(chain.from_iterable(store.each(partial(_matching, store, parts.pop(0)), folders)))
+    files = [entry for entry in matches if not entry.is_folder and not parts]
+    folders = [entry for entry in matches if entry.is_folder]
+    return [*files, *chain.from_iterable(store.each(partial(_matching_below, store, parts), folders))]
+
+
+def shard_set(store: Store, wanted: re.Match[str]) -> list[Entry]:
+    """`a@2.gz` and `a.gz@2` both find `a-00000-of-00002.gz`."""
+    name, count = wanted["stem"] + wanted["suffix"], int(wanted["count"])
+    shards = [
+        (entry, match["stem"])
+        for entry in store.entries(wanted["stem"][: wanted["stem"].rfind("/") + 1])
+        if (match := SHARD.fullmatch(entry.path))
+        and (match["stem"] + match["suffix"], int(match["count"]), entry.is_folder) == (name, count, False)
+    ]
+    return [entry for entry, stem in shards if stem == wanted["stem"]] or [entry for entry, _ in shards]
+
+
+def _matching(store: Store, part: str, folder: Entry) -> list[Entry]:
+    if not WILDCARD.search(part):
+        entry = store.entry(join(folder.path, part))
+        return [entry] if entry else []
+    named = {posixpath.basename(entry.path): entry for entry in store.entries(folder.path)}
+    if part in named:
+        return [named[part]]
+    return [entry for name, entry in named.items() if _name_fits(name, part, entry.is_folder)]
+
+
+def _matching_below(store: Store, parts: list[str], folder: Entry) -> list[Entry]:
+    def enters(name: str) -> bool:
+        return is_visible(name) or any(_name_fits(name, part, True) for part in parts)
+
+    start = len(join(folder.path, ""))
+    return [entry for entry in store.files_below(folder, enters) if _path_fits(entry.path[start:].split("/"), parts)]
+
+
+def _name_fits(name: str, part: str, is_folder: bool) -> bool:
+    return name == part or (fnmatchcase(name, part) and (is_visible(name, is_folder) or part.startswith((".", "_"))))
+
+
+def _path_fits(names: list[str], parts: list[str]) -> bool:
+    if not parts:
+        return all(map(is_visible, names[:-1])) and (not names or is_visible(names[-1], is_folder=False))
+    if parts[0] == "**":
+        can_descend = len(names) > 1 and is_visible(names[0])
+        return _path_fits(names, parts[1:]) or (can_descend and _path_fits(names[1:], parts))
+    return bool(names) and _name_fits(names[0], parts[0], len(names) > 1) and _path_fits(names[1:], parts[1:])
