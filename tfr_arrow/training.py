@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow.engines.numpy_batches import Arranger, Batch, Piece, in_batches
+from tfr_arrow.engines.numpy_batches import Arranger, Batch, Piece, window_of
 from tfr_arrow.engines.numpy_choices import PadTo, chosen_leaves
 from tfr_arrow.errors import Place, SchemaError
 from tfr_arrow.options import ReadOptions, require_at_least
@@ -85,9 +85,9 @@ class _Run:
 
     def batches(self, size: int, drop_last: bool, most: int | None) -> Generator[Batch, None, None]:
         with closing(prefetched(self._windows)) as windows:
-            yield from itertools.islice(in_batches(windows, size, drop_last), most)
+            yield from itertools.islice(self.arranger.batches(windows, size, drop_last), most)
 
-    def _windows(self, stopped: Event) -> Generator[Batch, None, None]:
+    def _windows(self, stopped: Event) -> Generator[Piece, None, None]:
         """Each holds whole chunks, at least one from each lane, and never rows of two epochs."""
         for _ in itertools.count() if self.epochs is None else range(self.epochs):
             lanes = [self.shares]
@@ -109,8 +109,8 @@ class _Run:
             if held:
                 yield self._window(held, rows)
 
-    def _window(self, held: list[Piece], rows: int) -> Batch:
-        window = self.arranger.window(held, self.random.permutation(rows) if self.shuffle_buffer else None)
+    def _window(self, held: list[Piece], rows: int) -> Piece:
+        window = window_of(held, self.random.permutation(rows) if self.shuffle_buffer else None)
         held.clear()
         return window
 

@@ -10,3 +10,7 @@ def shuffled_batches(path, batch_size, shuffle_buffer, defaults=None):
         deque(tfr.training_batches(path, batch_size, shuffle_buffer=shuffle_buffer, seed=0, defaults=defaults), 0)
 
     return epoch
+
+
+def read_shard(path, index, count):
+    return lambda: deque(tfr.read_batches(path, shard=(index, count)), 0)

@@ -6,7 +6,7 @@ Scalar columns of one form travel as a single array with a column on each line, 
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from itertools import accumulate, pairwise
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -52,24 +52,49 @@ class Arranger:
                 checked(name, leaf.form.cells, [arrays[name]], place)
             raise
 
-    def window(self, pieces: Sequence[Piece], order: np.ndarray | None) -> Batch:
-        """All the pieces' rows, in new arrays. Row `i` is the pieces' `order[i]`."""
-        arrays: Batch = {}
-        for index, names in enumerate(self.groups):
-            values, masks, tables = zip(*(piece.groups[index] for piece in pieces), strict=True)
-            objects = None
-            if tables[0] is not None:
-                objects = np.concatenate(tables)
-                values = tuple(map(np.add, values, accumulate(map(len, tables), initial=0)))
-            cells = Cells(_joined(values, order), None if masks[0] is None else _joined(masks, order), objects)
-            arrays.update(zip(names, cells.finished(), strict=True))
-        return {name: arrays[name] for name in self.leaves}
+    def batches(self, windows: Iterable[Piece], size: int, drop_last: bool) -> Generator[Batch, None, None]:
+        held: list[Batch] = []
+        room = size
+        for window in windows:
+            start = 0
+            while start < window.rows:
+                stop = min(start + room, window.rows)
+                held.append(self._batch(window, slice(start, stop)))
+                start, room = stop, room - (stop - start)
+                if not room:
+                    yield _concatenated(held)
+                    held, room = [], size
+            del window
+        if held and not drop_last:
+            yield _concatenated(held)
+
+    def _batch(self, window: Piece, rows: slice) -> Batch:
+        batch: dict[str, Any] = dict.fromkeys(self.leaves)
+        for names, (values, mask, objects) in zip(self.groups, window.groups, strict=True):
+            lines = values[:, rows] if objects is None else objects[values[:, rows]]
+            arrays = lines if mask is None else map(np.ma.MaskedArray, lines, mask[:, rows])
+            batch.update(zip(names, arrays, strict=False))
+        return batch
 
     def _cells(self, names: Sequence[str], arrays: Mapping[str, pa.Array], rows: int) -> Cells:
         stacked = pa.concat_arrays([arrays[name] for name in names]) if len(names) > 1 else arrays[names[0]]
         values, mask, objects = self.leaves[names[0]].form.cells(stacked)
         shape = (len(names), rows, *values.shape[1:])
         return Cells(values.reshape(shape), None if mask is None else mask.reshape(shape), objects)
+
+
+def window_of(pieces: Sequence[Piece], order: np.ndarray | None) -> Piece:
+    """All the pieces' rows, in new arrays. Row `i` is the pieces' `order[i]`."""
+    groups = []
+    for group in zip(*(piece.groups for piece in pieces), strict=True):
+        values, masks, tables = zip(*group, strict=True)
+        objects, distinct = tables[0], {id(table): table for table in tables}
+        if len(distinct) > 1:
+            objects = np.concatenate(list(distinct.values()))
+            first_codes = dict(zip(distinct, accumulate(map(len, distinct.values()), initial=0), strict=False))
+            values = tuple(codes + first_codes[id(table)] for codes, table in zip(values, tables, strict=True))
+        groups.append(Cells(_joined(values, order), None if masks[0] is None else _joined(masks, order), objects))
+    return Piece(sum(piece.rows for piece in pieces), groups)
 
 
 def _joined(parts: Sequence[np.ndarray], order: np.ndarray | None) -> np.ndarray:
@@ -85,24 +110,6 @@ def _joined(parts: Sequence[np.ndarray], order: np.ndarray | None) -> np.ndarray
     for part, (start, stop) in zip(parts, pairwise(bounds), strict=True):
         joined[0][places[start:stop]] = part[0]
     return joined
-
-
-def in_batches(windows: Iterable[Batch], size: int, drop_last: bool) -> Generator[Batch, None, None]:
-    held: list[Batch] = []
-    room = size
-    for window in windows:
-        start, rows = 0, len(next(iter(window.values())))
-        while start < rows:
-            stop = min(start + room, rows)
-            cut = slice(start, stop)
-            held.append({name: array[cut] for name, array in window.items()})
-            start, room = stop, room - (stop - start)
-            if not room:
-                yield _concatenated(held)
-                held, room = [], size
-        del window
-    if held and not drop_last:
-        yield _concatenated(held)
 
 
 def _concatenated(batches: Sequence[Batch]) -> Batch:

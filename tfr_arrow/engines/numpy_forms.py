@@ -1,6 +1,7 @@
 """The NumPy forms of Arrow arrays. A form is settled before the first batch, and refuses what does not fit it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfr_arrow.engines.numpy_shapes import lists_of
-from tfr_arrow.kernels.repeats import number_strings
-from tfr_arrow.payloads.arrays import array_of_numbers, numbers_of
+from tfr_arrow.engines.vocabulary import Vocabulary
+from tfr_arrow.payloads.arrays import numbers_of
 from tfr_arrow.payloads.conform import Misfit
 from tfr_arrow.storage.memory import allocate
 
@@ -30,7 +31,7 @@ class Cells(NamedTuple):
 
     def finished(self) -> np.ndarray:
         if self.objects is not None:
-            return self.objects.take(self.values)
+            return self.objects[self.values]
         return self.values if self.mask is None else np.ma.MaskedArray(self.values, self.mask)
 
 
@@ -74,13 +75,21 @@ class Objects(_Coded):
 
     def cells(self, array: pa.Array) -> Cells:
         if array.type in (pa.string(), pa.binary()) and len(array):
-            codes, distinct = _numbered(array)
+            codes, objects = self._vocabulary.encode(array)
         else:
-            codes, distinct = np.arange(FIRST_CODE, FIRST_CODE + len(array), dtype=np.int32), array
+            objects = np.concatenate([self._reserved, array.to_numpy(zero_copy_only=False)])
+            codes = np.arange(FIRST_CODE, len(objects), dtype=np.int32)
         if array.null_count:
             codes[np.flatnonzero(_missing(array))] = MISSING
-        first = np.array([self.padding, self.default], object)
-        return Cells(codes, None, np.concatenate([first, distinct.to_numpy(zero_copy_only=False)]))
+        return Cells(codes, None, objects)
+
+    @cached_property
+    def _reserved(self) -> np.ndarray:
+        return np.fromiter([self.padding, self.default], object)
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self._reserved)
 
 
 @dataclass(frozen=True)
@@ -177,13 +186,3 @@ def _spread(items: np.ndarray, present: np.ndarray, missing: np.ndarray, padding
     spread[missing] = absent
     spread[present] = items
     return spread
-
-
-def _numbered(strings: pa.Array) -> tuple[np.ndarray, pa.Array]:
-    """A code for each string, and the string for each code."""
-    _, offsets, data = strings.buffers()
-    codes, firsts = allocate(2 * len(strings), np.int32).reshape(2, -1)
-    table = np.zeros(2 << min(len(strings).bit_length(), 14), np.int64)
-    offsets = np.frombuffer(offsets, np.int32, len(strings) + 1, 4 * strings.offset)
-    count = number_strings(codes, firsts, table, np.frombuffer(data or b"", np.uint8), offsets, FIRST_CODE)
-    return codes, strings if count == len(strings) else strings.take(array_of_numbers(firsts[:count]))

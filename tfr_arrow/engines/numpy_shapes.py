@@ -19,6 +19,8 @@ from tfr_arrow.plans.source import Source
 from tfr_arrow.tfrecord.records import Rows
 
 LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType
+# Shapes take decoding, where a schema does not, so they come from this much less of a source that must be sampled.
+SAMPLE_DIVISOR = 8
 
 
 class Level(NamedTuple):
@@ -70,13 +72,17 @@ def lists_of(array: pa.Array) -> pa.Array:
 
 
 def sampled_shapes(source: Source, columns: tuple[str, ...]) -> Shapes:
-    """Look at the records that the schema was inferred from. All shards see the same, and so agree on the forms."""
+    """All shards look at the same sample, and so agree on the forms."""
     if not columns:
         return {}
     size = source.options.infer_schema_bytes
     inference = Inference(replace(source, decoder=_Measuring(source)), columns)
-    # A container whose schema is never inferred has no spread-out sample.
-    (inference.sample if source.decoder.infers or size is None else inference.head)(size)  # type: ignore[arg-type]
+    if size is not None and sum(file.size for file in source.files) > size:
+        size = -(-size // SAMPLE_DIVISOR)
+    if size is None or source.decoder.infers:
+        inference.sample(size)
+    else:  # Its container need not be able to spread a sample out.
+        inference.head(size)
     return inference.source.decoder.findings
 
 

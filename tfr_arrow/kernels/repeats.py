@@ -4,37 +4,68 @@ from typing import Annotated
 
 import numpy as np
 
-from tfr_arrow.kernels.intrinsics import load8, low_bits, shift_right, wrapping_multiply
-from tfr_arrow.kernels.jit import Bytes, MutableInt32s, MutableInts, array_of, kernel
+from tfr_arrow.kernels.intrinsics import load8, low_bits, prefetch, shift_right, wrapping_multiply
+from tfr_arrow.kernels.jit import Bytes, MutableInt32s, MutableInts, array_of, inlined, kernel
 
 Offsets = Annotated[np.ndarray, array_of(np.int32, readonly=True)]
 
-# A table entry is two words: this many bytes of a string, one for its size, and four for its code.
-LONGEST_MATCHED = 11
+# A slot of the table has this many bytes of a string, then one for its size and four for its code.
+LONGEST_MATCHED = 27
+SLOT_WORDS = 4
+MOST_PROBES = 8
+PREFETCH_AHEAD = 24
 MIXER = -0x61C8864680B583EB
+
+
+@inlined
+def _word(data: Bytes, start: int, size: int, skipped: int) -> int:
+    return load8(data, start + skipped) & low_bits(8 * max(size - skipped, 0))
+
+
+@inlined
+def _key(data: Bytes, start: int, size: int) -> tuple[int, int, int, int]:
+    first, last = _word(data, start, size, 0), (size + 1) << 24
+    if size <= 8:
+        return first, 0, 0, last
+    return first, _word(data, start, size, 8), _word(data, start, size, 16), last | _word(data, start, size, 24)
 
 
 @kernel
 def number_strings(
-    codes: MutableInt32s, firsts: MutableInt32s, table: MutableInts, data: Bytes, offsets: Offsets, first_code: int
+    codes: MutableInt32s, firsts: MutableInt32s, table: MutableInts, data: Bytes, offsets: Offsets, next_code: int
 ) -> int:
-    """Give each string a code, from `first_code` up, and note the first string of each code. Returns how many.
+    """Give each string a code: the table's for it, or a new one. Note the strings that got new ones, and say how many.
 
-    Strings with one code are equal, but equal strings may get several. `table` is zeros: a power of two of pairs.
+    Strings with one code are equal, but equal strings may get several. `table` starts as a power of two of zeros.
     """
-    count = 0
-    last_slot = len(table) // 2 - 1
+    slot_mask = len(table) - SLOT_WORDS
+    # Find all the slots first, so that each can be on its way from memory before it is needed.
     for index in range(len(codes)):
-        start = offsets[index]
-        size = offsets[index + 1] - start
-        if size <= LONGEST_MATCHED and start + 16 <= len(data):
-            head = load8(data, start) & low_bits(8 * size)
-            tail = load8(data, start + 8) & low_bits(8 * max(size - 8, 0)) | (size + 1) << 24
-            slot = 2 * (shift_right(wrapping_multiply(head ^ tail << 31, MIXER), 44) & last_slot)
-            if table[slot] == head and table[slot + 1] & 0xFFFFFFFF == tail:
-                codes[index] = table[slot + 1] >> 32
-                continue
-            table[slot], table[slot + 1] = head, tail | (first_code + count) << 32
-        codes[index], firsts[count] = first_code + count, index
-        count += 1
+        start, size = offsets[index], offsets[index + 1] - offsets[index]
+        codes[index] = -1
+        if size <= LONGEST_MATCHED and start + 8 * SLOT_WORDS <= len(data):
+            first, second, third, last = _key(data, start, size)
+            mixed = wrapping_multiply(first ^ last, MIXER)
+            if size > 8:
+                mixed = wrapping_multiply(wrapping_multiply(mixed ^ second, MIXER) ^ third, MIXER)
+            codes[index] = shift_right(mixed, 42) & slot_mask
+    count = 0
+    for index in range(len(codes)):
+        prefetch(table, codes[min(index + PREFETCH_AHEAD, len(codes) - 1)])
+        at, code = codes[index], next_code + count
+        if at >= 0:
+            first, second, third, last = _key(data, offsets[index], offsets[index + 1] - offsets[index])
+            for _ in range(MOST_PROBES):
+                entry = table[at + 3]
+                if not (table[at] ^ first | table[at + 1] ^ second | table[at + 2] ^ third | entry & 0xFFFFFFFF ^ last):
+                    code = entry >> 32
+                    break
+                if entry == 0:
+                    table[at], table[at + 1], table[at + 2], table[at + 3] = first, second, third, last | code << 32
+                    break
+                at = (at + SLOT_WORDS) & slot_mask
+        codes[index] = code
+        if code == next_code + count:
+            firsts[count] = index
+            count += 1
     return count

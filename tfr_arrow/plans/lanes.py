@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from functools import partial
 from itertools import count
 
@@ -53,8 +52,8 @@ def interleaved(
         # A pass numbers its rows on from its first, which holds only within a share.
         for run in [lane] if options.row_index_name is None else [[share] for share in lane]:
             progress = options.progress and partial(on_progress, report, run[0].split.file.number)
-            own = replace(options, threads=threads, progress=progress, on_problem=on_problem)
-            yield from plan_of(replace(plan, source=replace(plan.source, options=own)), run).batches(columns)
+            own = plan.with_options(threads=threads, progress=progress, on_problem=on_problem)
+            yield from plan_of(own, run).batches(columns)
 
     with reporting(options.progress) as report, ExitStack() as stack:
         turns = deque(stack.enter_context(closing(batches(lane, report))) for lane in lanes if lane)

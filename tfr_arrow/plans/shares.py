@@ -32,6 +32,9 @@ class Stretch(NamedTuple):
     def holds(self, numbers: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         return (self.start <= offsets) & (offsets < self.stop)
 
+    def reports(self, damaged_offset: int) -> bool:
+        return self.start <= damaged_offset < self.stop
+
 
 class Dealt(NamedTuple):
     """An even fraction, from `low` to `high` out of HAND, of a file whose length is not known until it is read."""
@@ -42,6 +45,9 @@ class Dealt(NamedTuple):
     def holds(self, numbers: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         turns = numbers * DEALING_STEP % HAND
         return (self.low <= turns) & (turns < self.high)
+
+    def reports(self, damaged_offset: int) -> bool:
+        return self.low == 0
 
 
 class Share(NamedTuple):
@@ -86,11 +92,10 @@ def _sifted(streams: Iterable[Iterator[Read]], sieve: Stretch | Dealt) -> Iterat
     first_record = end = 0
     for stream in streams:
         for read in stream:
-            chunk = read()
-            if chunk.reread and not chunk.opens_split and chunk.start != end:
-                chunk = chunk.reread(end)
+            chunk = read().confirmed(end)
             rows = chunk.rows
             chunk.rows = rows.take(np.flatnonzero(sieve.holds(rows.numbers + first_record, rows.offsets)))
+            chunk.skipped = [loss for loss in chunk.skipped if sieve.reports(loss.offset or 0)]
             chunk.reread = None
             first_record, end = first_record + chunk.counts[-1][1], chunk.end
             yield partial(_as_it_is, chunk)
