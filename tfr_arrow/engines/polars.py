@@ -7,6 +7,7 @@ import polars as pl
 import pyarrow as pa
 from polars.io.plugins import register_io_source
 
+from tfr_arrow.engines.coalescing import coalesced
 from tfr_arrow.engines.foreign_threads import guarded
 from tfr_arrow.engines.polars_frames import PolarsFilter, to_frame
 from tfr_arrow.errors import TFRecordError
@@ -47,14 +48,13 @@ def lazy_frame(plan: ScanPlan) -> pl.LazyFrame:
         with_columns: list[str] | None, predicate: pl.Expr | None, n_rows: int | None, batch_size: int | None
     ) -> Iterator[pl.DataFrame]:
         columns = None if with_columns is None else tuple(with_columns)
-        if predicate is None:
-            yield from map(to_frame, plan.batches(columns, n_rows=n_rows))
-        elif not predicate.meta.is_row_separable(schema=schema):
-            table = pa.Table.from_batches(plan.batches(columns, n_rows=n_rows), plan.schema_of(columns))
-            yield to_frame(table).filter(predicate)
-        elif n_rows is None:
-            yield from map(to_frame, plan.batches(columns, PolarsFilter(predicate)))
-        else:  # Polars means its row limit to come before its predicate.
-            yield from (to_frame(batch).filter(predicate) for batch in plan.batches(columns, n_rows=n_rows))
+        wanted = plan.schema_of(columns)
+        if predicate is not None and not predicate.meta.is_row_separable(schema=schema):
+            yield to_frame(pa.Table.from_batches(plan.batches(columns, n_rows=n_rows), wanted)).filter(predicate)
+            return
+        # Polars means its row limit to come before its predicate.
+        early = PolarsFilter(predicate) if predicate is not None and n_rows is None else None
+        for frame in map(to_frame, coalesced(plan.batches(columns, early, n_rows), wanted)):
+            yield frame if predicate is None or early else frame.filter(predicate)
 
     return register_io_source(lambda *request: guarded(frames(*request)), schema=schema, is_pure=True)

@@ -133,6 +133,8 @@ class Decoding:
         outcome.problems = problems
         outcome.value.findings.append(located.findings)
         wider = decoder.learn(located.findings)
+        if wider is decoder:  # Nothing for the consumer to learn either.
+            outcome.value.findings.pop()
         outcome.value.basis = wider.schema(self.in_use)
         fits = self.widen or wider is decoder or outcome.value.basis == decoder.schema(self.in_use)
         return located, wider if fits else None

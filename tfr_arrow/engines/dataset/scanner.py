@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 
+from tfr_arrow.engines.coalescing import coalesced
 from tfr_arrow.engines.foreign_threads import guarded
 from tfr_arrow.options import require_at_least
 from tfr_arrow.payloads.arrays import array_of_numbers, batch_of, numbers_of
@@ -123,9 +124,10 @@ class RecordScanner:
     def _batches(self, n_rows: int | None = None, keeps_all: bool = False) -> Iterator[pa.RecordBatch]:
         if self._tagged:
             return first_rows((tagged.record_batch for tagged in self._with_fragments()), n_rows)
-        return self._projected(
-            self._sized(self._plan.batches(self._columns, self._filter, n_rows, keeps_all=keeps_all))
-        )
+        batches: Iterator[pa.RecordBatch] = self._plan.batches(self._columns, self._filter, n_rows, keeps_all=keeps_all)
+        if n_rows is None and not keeps_all:
+            batches = coalesced(batches, self._plan.schema_of(self._columns))
+        return self._projected(self._sized(batches))
 
     def _with_fragments(self) -> Iterator[ds.TaggedRecordBatch]:
         from tfr_arrow.engines.dataset.fragments import RecordFragment  # Fragments make scanners too.
