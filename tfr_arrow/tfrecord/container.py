@@ -54,15 +54,15 @@ class TFRecordContainer:
                 yield Range(file, start, start + max(size // count, 1), start == 0, self.options).read
         else:
             chunk_bytes = min(size, chunk_bytes)
-            yield from islice(self._reads(Split.whole(file), chunk_bytes), -(-size // chunk_bytes))
+            yield from islice(self._reads(Split.whole(file), chunk_bytes, overlap=False), -(-size // chunk_bytes))
 
-    def _reads(self, split: Split, chunk_bytes: int) -> Iterator[Read]:
+    def _reads(self, split: Split, chunk_bytes: int, *, overlap: bool = True) -> Iterator[Read]:
         head = split.file.read(0, HEAD_BYTES) if split.start == 0 else b""
         compression = compression_of(head, self.options.compression)
         if compression == "none":
             reads = split_reads(split, head, self.options, chunk_bytes)
         else:
-            reads = stream_reads(split.file, compression, self.options, chunk_bytes)
+            reads = stream_reads(split.file, compression, self.options, chunk_bytes, overlap=overlap)
         for index, read in enumerate(reads):
             yield read if index else partial(_opening, read)
 

@@ -122,7 +122,10 @@ class _Cursor:
             backlog = self._start_at(offset)
         try:
             while True:
-                has_more = backlog.fill(self.pieces, 1)
+                has_more = True
+                while backlog.is_short and has_more:
+                    backlog.append(piece := next(self.pieces, b""))
+                    has_more = bool(piece)
                 frames = backlog.take(longest)
                 if len(frames.starts):
                     break
@@ -145,7 +148,7 @@ class _Cursor:
     def _start_at(self, offset: int) -> Backlog:
         self.compression = compression_of(self.file.read(0, HEAD_BYTES), self.options.compression)
         self.inflater = None if self.compression == "none" else Inflater(self.compression, BLOCK_BYTES)
-        backlog = Backlog(self.block_bytes, offset)
+        backlog = Backlog(offset)
         self.consumed = backlog.end = 0 if self.inflater else min(offset, self.file.size())
         self.pieces = self._pieces()
         return backlog

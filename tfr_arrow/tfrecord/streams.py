@@ -1,22 +1,30 @@
-"""Read a compressed file in order. Inflating and framing happen as the reads are drawn."""
+"""Read a compressed file in order. Only inflating happens as the reads are drawn, since nothing else need be serial."""
 
 import tempfile
+import threading
 import weakref
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import BinaryIO, cast
 
+import numpy as np
+
 from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
+from tfr_arrow.kernels.jit import PAD
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.storage.decompress import PIECE_BYTES, Inflater
 from tfr_arrow.storage.files import Borrowed, DataFile
+from tfr_arrow.storage.memory import allocate, enlarged
 from tfr_arrow.tfrecord.backlog import Backlog
 from tfr_arrow.tfrecord.frames import Frames
 from tfr_arrow.tfrecord.records import Chunk, Read
 from tfr_arrow.tfrecord.splits import Stretch
 
 FEED_BYTES = 128 << 10
+
+Framing = tuple[Frames, TFRecordError | None]
 
 
 class Inflow:
@@ -48,11 +56,12 @@ class Inflow:
     def _pieces(self, bytewise_from: int) -> Iterator[bytes]:
         inflater = Inflater(self.compression, min(self.chunk_bytes, PIECE_BYTES))
         block_bytes = min(self.chunk_bytes, FEED_BYTES) if self.file.is_local else 2 * self.chunk_bytes
+        buffer = memoryview(bytearray(min(block_bytes, self.file.size)))
         self.consumed = 0
         try:
             with self.file.reader() as read_into:
                 for offset in range(0, self.file.size, block_bytes):
-                    block = memoryview(bytearray(min(block_bytes, self.file.size - offset)))
+                    block = buffer[: self.file.size - offset]
                     read_into(offset, block)
                     while block:
                         step = min(max(bytewise_from - self.consumed, 1), FEED_BYTES, len(block))
@@ -64,28 +73,80 @@ class Inflow:
             self.error = error
 
 
-def stream_reads(file: DataFile, compression: str, options: ReadOptions, chunk_bytes: int) -> Iterator[Read]:
+class Framer:
+    """Frames what is drawn from an inflow, in order, on whichever thread first needs it."""
+
+    def __init__(self, inflow: Inflow, longest: int) -> None:
+        self.inflow = inflow
+        self.longest = longest
+        self.pieces = iter(inflow)
+        self.ended = False
+        self._backlog = Backlog()
+        self._waiting: deque[tuple[Callable[[], Framing], list[Framing]]] = deque()
+        self._lock = threading.Lock()
+
+    def draw(self) -> Callable[[], Framing]:
+        """Inflate about a chunk. Returns the rest of the work, which leaves the next draw free to begin."""
+        chunk_bytes = self.inflow.chunk_bytes
+        start = end = chunk_bytes // 16  # Room for the start of a record that the chunk before ended in.
+        data = allocate(start + min(chunk_bytes + min(chunk_bytes, PIECE_BYTES), 16 * self.inflow.file.size) + PAD)
+        is_last = False
+        while end - start < chunk_bytes and not is_last:
+            piece = np.frombuffer(next(self.pieces, b""), np.uint8)
+            if end + len(piece) + PAD > len(data):
+                data = enlarged(data, end, start + chunk_bytes + max(len(piece), PIECE_BYTES) + PAD)
+            data[end : end + len(piece)] = piece
+            end, is_last = end + len(piece), not len(piece)
+        if is_last:
+            self.ended = True
+        result: list[Framing] = []
+        self._waiting.append((partial(self._frame, data, start, end, is_last), result))
+        return partial(self._frame_until, result)
+
+    def _frame_until(self, wanted: list[Framing]) -> Framing:
+        with self._lock:
+            while not wanted:
+                frame, result = self._waiting[0]
+                result.append(frame())
+                self._waiting.popleft()
+        return wanted[0]
+
+    def _frame(self, data: np.ndarray, start: int, end: int, is_last: bool) -> Framing:
+        inflow, backlog = self.inflow, self._backlog
+        backlog.adopt(data, start, end)
+        frames = backlog.take(self.longest)
+        error = frames.fault(inflow.compression, self.longest, backlog.end if is_last and not inflow.error else None)
+        error = error or (inflow.error if is_last else None)
+        if error:
+            self.ended = True
+        return frames, error
+
+
+def stream_reads(
+    file: DataFile, compression: str, options: ReadOptions, chunk_bytes: int, *, overlap: bool = True
+) -> Iterator[Read]:
+    """With `overlap`, a record longer than a chunk comes after some empty reads."""
     skips = options.on_error == "skip"
     inflow = Inflow(file, compression, chunk_bytes, skips)
-    pieces = iter(inflow)
-    longest = options.max_record_bytes
-    backlog = Backlog(min(chunk_bytes, 16 * file.size))
+    framer = Framer(inflow, options.max_record_bytes)
     reported = 0
-    ended = False
-    while not ended:
-        ended = not backlog.fill(pieces, chunk_bytes)
-        frames = backlog.take(longest)
-        error = frames.fault(compression, longest, backlog.end if ended and not inflow.error else None)
-        error = error or (inflow.error if ended else None)
-        if skips and isinstance(error, CorruptRecordError):
-            yield partial(frames.chunk, file, file.size - reported)
-            yield from _reads_past_damage(inflow, pieces, frames, error, options)
-            return
-        if len(frames.starts) or error or ended:
-            yield partial(frames.chunk, file, inflow.consumed - reported, error)
-            reported = inflow.consumed
-        if error:
-            return
+    while not framer.ended:
+        frame = framer.draw()
+        if skips or not overlap:
+            frames, error = frame()
+            if skips and isinstance(error, CorruptRecordError):
+                yield partial(frames.chunk, file, file.size - reported)
+                yield from _reads_past_damage(inflow, framer.pieces, frames, error, options)
+                return
+            if not len(frames.starts) and not framer.ended:
+                continue
+        yield partial(_chunk, frame, file, inflow.consumed - reported)
+        reported = inflow.consumed
+
+
+def _chunk(frame: Callable[[], Framing], file: DataFile, stored_bytes: int) -> Chunk:
+    frames, error = frame()
+    return frames.chunk(file, stored_bytes, error)
 
 
 def _reads_past_damage(
