@@ -57,6 +57,7 @@ class TFRecordContainer:
             yield from islice(self._reads(Split.whole(file), chunk_bytes, overlap=False), -(-size // chunk_bytes))
 
     def _reads(self, split: Split, chunk_bytes: int, *, overlap: bool = True) -> Iterator[Read]:
+        split = split._replace(file=split.file.fetched(max(chunk_bytes, 1 << 20)))
         head = split.file.read(0, HEAD_BYTES) if split.start == 0 else b""
         compression = compression_of(head, self.options.compression)
         if compression == "none":
