@@ -1,0 +1,102 @@
+"""Take Arrow's lists and bytes apart as NumPy arrays, and put them together, without copying the values."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from tfr_arrow.payloads.arrays import array_of_numbers, numbers_of
+
+
+def bitmap_of(flags: np.ndarray) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def array_of_values(values: np.ndarray, valid: np.ndarray | None = None) -> pa.Array:
+    """Numbers or bools."""
+    data = bitmap_of(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
+    validity = None if valid is None else bitmap_of(valid)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
+
+
+def _bits(buffer: pa.Buffer, array: pa.Array) -> np.ndarray:
+    bits = np.unpackbits(np.frombuffer(buffer, np.uint8), count=array.offset + len(array), bitorder="little")
+    return bits[array.offset :].view(bool)
+
+
+def values_of(array: pa.Array) -> np.ndarray:
+    """Numbers or bools, of an array that has no nulls."""
+    return _bits(array.buffers()[1], array) if pa.types.is_boolean(array.type) else numbers_of(array)
+
+
+def validity_of(array: pa.Array) -> np.ndarray:
+    if array.null_count in (0, len(array)):
+        return np.full(len(array), not array.null_count)
+    return _bits(array.buffers()[0], array)
+
+
+def _offsets(array: pa.Array) -> np.ndarray:
+    if not len(array):
+        return np.zeros(1, np.int32)
+    return np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, 4 * array.offset)
+
+
+def lengths_of(array: pa.Array) -> np.ndarray:
+    """Of lists, bytes or strings. Here and below, a null must cover no values, as is so for all that we decode."""
+    offsets = _offsets(array)
+    return offsets[1:] - offsets[:-1]
+
+
+def list_parts(array: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """The offsets of lists, from 0, and their items."""
+    offsets = _offsets(array)
+    first = int(offsets[0])
+    return offsets - first if first else offsets, array.values.slice(first, int(offsets[-1]) - first)
+
+
+def bytes_parts(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The offsets of bytes or strings, from 0, and their bytes."""
+    offsets = _offsets(array)
+    return offsets - offsets[0], np.frombuffer(array.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+
+
+def offsets_for(lengths: np.ndarray) -> np.ndarray:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def lists_of(offsets: np.ndarray, items: pa.Array, valid: np.ndarray | None = None) -> pa.Array:
+    buffers = [None if valid is None else bitmap_of(valid), pa.py_buffer(np.ascontiguousarray(offsets, np.int32))]
+    return pa.Array.from_buffers(pa.list_(items.type), len(offsets) - 1, buffers, children=[items])
+
+
+def tensors_of(values: pa.Array, count: int, kind: pa.DataType) -> pa.Array:
+    """`count` fixed-shape tensors or fixed-size lists, from their values in order."""
+    is_tensor = isinstance(kind, pa.FixedShapeTensorType)
+    storage = pa.Array.from_buffers(kind.storage_type if is_tensor else kind, count, [None], children=[values])
+    return pa.ExtensionArray.from_storage(kind, storage) if is_tensor else storage
+
+
+def type_of_shape(value_type: pa.DataType, shape: Sequence[int]) -> pa.DataType:
+    """For one dimension a fixed-size list, which more engines know than know tensors."""
+    return pa.fixed_shape_tensor(value_type, shape) if len(shape) > 1 else pa.list_(value_type, shape[0])
+
+
+def picked(array: pa.Array, rows: np.ndarray) -> pa.Array:
+    """`rows` must rise strictly."""
+    return array if len(rows) == len(array) else array.take(array_of_numbers(rows))
+
+
+def spread(count: int, kind: pa.DataType, *parts: tuple[np.ndarray, pa.Array]) -> pa.Array:
+    """An array that has each part's values at its rising row numbers, and nulls elsewhere."""
+    parts = tuple((rows, array) for rows, array in parts if len(rows))
+    if not parts:
+        return pa.nulls(count, kind)
+    if len(parts[0][0]) == count:
+        return parts[0][1]
+    sources = np.full(count, -1)
+    targets = np.concatenate([rows for rows, _ in parts])
+    sources[targets] = np.arange(len(targets))
+    values = parts[0][1] if len(parts) == 1 else pa.concat_arrays([array for _, array in parts])
+    return values.take(array_of_values(sources, sources >= 0))
