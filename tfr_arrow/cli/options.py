@@ -5,6 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -52,6 +53,23 @@ def _sample_size(text: str) -> int | None:
     return None if text.lower() in ("none", "all") else int(text)
 
 
+def _described_message(descriptor: Path | None, message: str | None, payload: str) -> Any:
+    from tfr_arrow.payloads.message.descriptors import DescribedMessage
+
+    if not descriptor or not message or payload != "auto":
+        raise ValueError("--descriptor and --message go together, in place of --payload")
+    return DescribedMessage(message, descriptor.read_bytes())
+
+
+def _keyword(name: str, kind: Any, default: Any, help: str, metavar: str | None) -> inspect.Parameter:
+    option = typer.Option(help=help, metavar=metavar, rich_help_panel=PANEL)
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])
+
+
+_MESSAGE_PARAMETERS = [
+    _keyword("descriptor", Path | None, None, "From protoc --include_imports --descriptor_set_out.", "SET.pb"),
+    _keyword("message", str | None, None, "The records' message type, which --descriptor describes.", "pkg.Name"),
+]
 # Options that are typed differently in a shell: their type there, what to show for a value, and how to read one.
 _TYPED: dict[str, tuple[Any, str | None, Callable[[Any], Any]]] = {
     "payload": (str, "KIND", str),
@@ -73,11 +91,14 @@ def reads(compression_name: str = "compression") -> Callable[[Callable[..., None
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @wraps(command)
-        def run(**given: Any) -> None:
-            command(**{name: _TYPED[name][2](value) if name in _TYPED else value for name, value in given.items()})
+        def run(descriptor: Path | None, message: str | None, **given: Any) -> None:
+            given = {name: _TYPED[name][2](value) if name in _TYPED else value for name, value in given.items()}
+            if descriptor or message:
+                given["payload"] = _described_message(descriptor, message, given["payload"])
+            command(**given)
 
         *own, _ = inspect.signature(command).parameters.values()
-        parameters = [*own, *(_parameter(name, field) for name, field in fields.items())]
+        parameters = [*own, *(_parameter(name, field) for name, field in fields.items()), *_MESSAGE_PARAMETERS]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run
@@ -87,6 +108,4 @@ def reads(compression_name: str = "compression") -> Callable[[Callable[..., None
 
 def _parameter(name: str, field: dataclasses.Field) -> inspect.Parameter:
     kind, metavar, _ = _TYPED.get(name, (field.type, None, None))
-    option = typer.Option(help=field.metadata["help"], metavar=metavar, rich_help_panel=PANEL)
-    default = True if name == "progress" else field.default
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])
+    return _keyword(name, kind, True if name == "progress" else field.default, field.metadata["help"], metavar)

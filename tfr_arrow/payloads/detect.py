@@ -26,18 +26,18 @@ def choose_decoder(first: Records | None, has_records: bool, options: ReadOption
     """`first` is the source's first telling record, numbered within its file."""
     declared = Declared.of(options)
     if options.payload == "raw":
-        return _with_declared(RawDecoder(), declared)
+        return with_declared(RawDecoder(), declared)
     decoder = ExampleDecoder(declared, options.scalars, options.payload != "example", options.max_columns)
     if first is None:
         is_raw = options.payload == "auto" and has_records and not declared.fields
         return RawDecoder() if is_raw else decoder
     located = replace(decoder, declared=Declared({}, False)).locate(first, None)
     if options.payload == "auto" and not _is_example(first.payload(0) if located.work.rewritten else None, located):
-        return _with_declared(RawDecoder(), declared)
+        return with_declared(RawDecoder(), declared)
     return decoder.learn(located.findings, 0)
 
 
-def _with_declared(decoder: Decoder, declared: Declared) -> Decoder:
+def with_declared(decoder: Decoder, declared: Declared) -> Decoder:
     if not declared.fields and not declared.complete:
         return decoder
     from tfr_arrow.payloads.retyped import with_declared_types  # pyarrow.compute is slow to load.

@@ -1,0 +1,1 @@
+"""TensorBoard event logs: a row for each summary value."""

@@ -1,0 +1,117 @@
+"""The decoder for `payload="event"`."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfr_arrow.payloads.arrays import array_of_numbers, batch_of
+from tfr_arrow.payloads.decoder import Columns, Decoder, Located, narrowed
+from tfr_arrow.payloads.events.messages import parser_of
+from tfr_arrow.payloads.events.values import AUDIO, HISTOGRAM, IMAGE, Values
+from tfr_arrow.payloads.nested import array_of_values, lengths_of, list_parts, picked, validity_of, values_of
+from tfr_arrow.tfrecord.records import Records, Rows
+
+RUN = "run"
+SCHEMA = pa.schema(
+    {
+        RUN: pa.string(),
+        "tag": pa.string(),
+        "step": pa.int64(),
+        "wall_time": pa.float64(),
+        "kind": pa.string(),
+        "value": pa.float64(),
+        "text": pa.string(),
+        "histogram": HISTOGRAM,
+        "image": IMAGE,
+        "audio": AUDIO,
+        "tensor": pa.binary(),
+        "plugin_content": pa.binary(),
+    }
+)
+# Given a run and some tags, the plugins that the run first names for at least those tags, where it names any.
+FindPlugins = Callable[[str, Collection[str]], Mapping[str, str]]
+
+
+class Events:
+    """A chunk's events, and their summary values end to end."""
+
+    def __init__(self, records: Records, max_depth: int) -> None:
+        self.batch, self.records, self.problems = parser_of("Event", max_depth).records(records)
+        offsets, self.values = list_parts(self.batch["summary"].field("value"))
+        self.event_of_value = np.repeat(np.arange(len(self.batch)), np.diff(offsets))
+        self.plugins = self.values.field("metadata").field("plugin").field("name")
+
+    @cached_property
+    def tags(self) -> pa.Array:
+        """Old tensor summaries have the name of a graph's node in place of a tag."""
+        tags, node_names = self.values.field("tag"), self.values.field("node_name")
+        untagged = lengths_of(tags) == 0
+        return pc.if_else(array_of_values(untagged), node_names, tags) if untagged.any() else tags
+
+    def first_plugins(self) -> dict[str, str]:
+        """The plugin that is first named for each tag."""
+        rows = np.flatnonzero(lengths_of(self.plugins))
+        rows = np.sort(rows[np.unique(_numbered(picked(self.tags, rows))[0], return_index=True)[1]])
+        return dict(zip(picked(self.tags, rows).to_pylist(), picked(self.plugins, rows).to_pylist(), strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class EventDecoder(Decoder):
+    """The `run` column is left null, to be filled from each file's partition."""
+
+    find_plugins: FindPlugins
+    max_depth: int
+
+    payload = "event"
+    one_row_per_record = False
+
+    def schema(self, columns: Columns = None) -> pa.Schema:
+        return narrowed(SCHEMA, columns)
+
+    def locate(self, rows: Rows, columns: Columns) -> Located:
+        assert isinstance(rows, Records)
+        events = Events(rows, self.max_depth)
+        return Located(events.records, events.problems, work=events, record_of_row=events.event_of_value)
+
+    def build(self, located: Located, columns: Columns) -> pa.RecordBatch:
+        events: Events = located.work
+        schema, count = self.schema(columns), len(events.values)
+        arrays, values = [], None
+        for name in schema.names:
+            if name == RUN:
+                arrays.append(pa.nulls(count, pa.string()))
+            elif name == "tag":
+                arrays.append(events.tags)
+            elif name in ("step", "wall_time"):
+                arrays.append(array_of_numbers(values_of(events.batch[name])[events.event_of_value]))
+            else:
+                values = values or Values(events.values, *self._plugins(events), self.max_depth)
+                arrays.append(getattr(values, name)())
+        return batch_of(arrays, schema, count)
+
+    def _plugins(self, events: Events) -> tuple[np.ndarray, list[str]]:
+        """Each value's plugin, as an index into names. Some writers name it on a tag's first value only."""
+        is_named = lengths_of(events.plugins) > 0
+        plugins, names = _numbered(events.plugins) if is_named.any() else (np.zeros(len(is_named), np.int64), [""])
+        rows = np.flatnonzero(validity_of(events.values.field("tensor")) & ~is_named)
+        if not len(rows):
+            return plugins, names
+        numbers = {name: number for number, name in enumerate(names)}
+        file_numbers = events.records.file_numbers[events.event_of_value[rows]]
+        for file_number in np.unique(file_numbers).tolist():
+            in_file = rows[file_numbers == file_number]
+            tag_numbers, tags = _numbered(picked(events.tags, in_file))
+            found = self.find_plugins(events.records.files[file_number].partition[RUN], tags)
+            plugins[in_file] = np.array([numbers.setdefault(found.get(tag, ""), len(numbers)) for tag in tags])[
+                tag_numbers
+            ]
+        return plugins, list(numbers)
+
+
+def _numbered(strings: pa.Array) -> tuple[np.ndarray, list[str]]:
+    encoded = strings.dictionary_encode()
+    return values_of(encoded.indices).astype(np.int64), encoded.dictionary.to_pylist()
