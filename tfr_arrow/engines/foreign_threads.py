@@ -40,7 +40,7 @@ class _Visits:
     def end(self) -> None:
         with self.changed:
             self.exiting = True
-            self.changed.wait_for(lambda: not self.in_flight, timeout=10)
+            self.changed.wait_for(lambda: self.in_flight <= 0, timeout=10)
         seen = time.monotonic() - 1
         for _ in range(40):
             if self.last_foreign <= seen:

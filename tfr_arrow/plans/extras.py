@@ -87,6 +87,10 @@ def renumbered(batch: pa.RecordBatch, row_index_name: str | None, first_row: int
 def _for_each_row(per_file: pa.Array, rows: Rows) -> pa.Array:
     positions = {number: position for position, number in enumerate(rows.files)}
     bounds = np.flatnonzero(np.diff(rows.file_numbers, prepend=-1, append=-1)).tolist()
+    if len(bounds) > len(positions) + 1:  # The rows were shuffled. Otherwise do without pyarrow.compute.
+        numbers = np.array(list(positions))
+        order = np.argsort(numbers)
+        return per_file.take(array_of_numbers(order[np.searchsorted(numbers[order], rows.file_numbers)]))
     runs = [pa.repeat(per_file[positions[rows.file_numbers[start]]], stop - start) for start, stop in pairwise(bounds)]
     return runs[0] if len(runs) == 1 else pa.concat_arrays([per_file.slice(0, 0), *runs])
 
