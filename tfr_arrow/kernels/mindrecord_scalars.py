@@ -25,6 +25,12 @@ def float64_from_bits(context: Any, builder: Any, bits: Any) -> Any:
     return builder.bitcast(bits, ir.DoubleType())
 
 
+@operation(types.int64)
+def float32_bits(context: Any, builder: Any, value: Any) -> Any:
+    """The bits of the float32 nearest to a float64."""
+    return builder.zext(builder.bitcast(builder.fptrunc(value, ir.FloatType()), ir.IntType(32)), ir.IntType(64))
+
+
 @inlined
 def _read_value(data: Bytes, position: int) -> tuple[int, int, int]:
     """A value's type (INT64, FLOAT64, STRING or OTHER), its bits or its text's start, and its end."""

@@ -22,14 +22,14 @@ TYPE_CODES = {
 WIDER = {"int32": "int64", "float32": "float64"}
 
 
-class Scalars:
+class ScalarTable:
     """`values[slots[name]]` has a wanted field's integers, float64 bits or strings' starts; the next row their ends.
 
-    `faults` has the reason for each row, by its place in `picks`, whose values cannot be used.
+    The strings are in `data`, and `described` is the fields as kernels take them.
     """
 
-    def __init__(self, fields: Sequence[Field], wanted: Collection[str], stretch: Stretch, picks: np.ndarray) -> None:
-        self.data = stretch.data
+    def __init__(self, fields: Sequence[Field], wanted: Collection[str], rows: int, data: np.ndarray) -> None:
+        self.data = data
         self.slots: dict[str, int] = {}
         table, names, slots = [], bytearray(), 0
         for field in fields:
@@ -39,12 +39,18 @@ class Scalars:
             if field.name in wanted:
                 self.slots[field.name] = slots
                 slots += 2 if field.type == "string" else 1
-        self.values = allocate(slots * len(picks), np.int64).reshape(slots, len(picks))
+        self.values = allocate(slots * rows, np.int64).reshape(slots, rows)
+        self.described = np.frombuffer(names + bytes(PAD), np.uint8), np.array(table, np.int64).reshape(-1, 4)
+
+
+class Scalars(ScalarTable):
+    """Parsed rows. `faults` has the reason for each, by its place in `picks`, whose values cannot be used."""
+
+    def __init__(self, fields: Sequence[Field], wanted: Collection[str], stretch: Stretch, picks: np.ndarray) -> None:
+        super().__init__(fields, wanted, len(picks), stretch.data)
         self.faults: dict[int, str] = {}
-        codes = allocate(len(picks), np.int64)
-        described = np.frombuffer(names + bytes(PAD), np.uint8), np.array(table, np.int64).reshape(-1, 4)
-        last_seen = np.full(len(fields), -1, np.int64)
-        if kernels.parse_scalars(self.values, codes, last_seen, self.data, *stretch.payloads(picks), *described):
+        codes, last_seen = allocate(len(picks), np.int64), np.full(len(fields), -1, np.int64)
+        if kernels.parse_scalars(self.values, codes, last_seen, self.data, *stretch.payloads(picks), *self.described):
             self.faults = {row: _reason(fields, int(codes[row])) for row in np.flatnonzero(codes).tolist()}
             self.values[:, list(self.faults)] = 0
         self._strings = {field.name: self._text(field) for field in fields if field.name in wanted and field.varies}

@@ -55,7 +55,7 @@ def _decoder(shards: Sequence[Shard], options: ReadOptions) -> Decoder:
             here, there = ({field.name: field for field in each.fields}.get(name) for each in (header, first.header))
             reason = f"field {name!r} is {here or 'absent'} here, but {there or 'absent'} in {first.file.path}"
             raise SchemaError(reason, file.path)
-    layout = (_noted_layout(shards) if options.scalars else None) or Layout.as_stored(first.header.fields)
+    layout = (noted_layout(shards) if options.scalars else None) or Layout.as_stored(first.header.fields)
     declared = Declared.of(options)
     if not declared.fields and not declared.complete:
         return MindRecordDecoder(layout)
@@ -65,7 +65,7 @@ def _decoder(shards: Sequence[Shard], options: ReadOptions) -> Decoder:
     return with_declared_types(MindRecordDecoder(replace(layout, columns=columns)), declared)
 
 
-def _noted_layout(shards: Sequence[Shard]) -> Layout | None:
+def noted_layout(shards: Sequence[Shard]) -> Layout | None:
     """The layout of all the notes. A shard without one has the same fields, and is taken to mean the same by them."""
     distinct = {shard.header.desc: shard for shard in reversed(shards)}
     noted = [
