@@ -1,4 +1,4 @@
-"""Arrow batches to pieces in NumPy form, pieces to a window of shuffled rows, and windows to batches.
+"""Arrow batches to pieces in NumPy form, pieces shuffled together, and pieces cut into batches.
 
 Scalar columns of one form travel as a single array with a column on each line, so wide rows cost little Python.
 """
@@ -52,25 +52,25 @@ class Arranger:
                 checked(name, leaf.form.cells, [arrays[name]], place)
             raise
 
-    def batches(self, windows: Iterable[Piece], size: int, drop_last: bool) -> Generator[Batch, None, None]:
+    def batches(self, pieces: Iterable[Piece], size: int, drop_last: bool) -> Generator[Batch, None, None]:
         held: list[Batch] = []
         room = size
-        for window in windows:
+        for piece in pieces:
             start = 0
-            while start < window.rows:
-                stop = min(start + room, window.rows)
-                held.append(self._batch(window, slice(start, stop)))
+            while start < piece.rows:
+                stop = min(start + room, piece.rows)
+                held.append(self._batch(piece, slice(start, stop)))
                 start, room = stop, room - (stop - start)
                 if not room:
                     yield _concatenated(held)
                     held, room = [], size
-            del window
+            del piece
         if held and not drop_last:
             yield _concatenated(held)
 
-    def _batch(self, window: Piece, rows: slice) -> Batch:
+    def _batch(self, piece: Piece, rows: slice) -> Batch:
         batch: dict[str, Any] = dict.fromkeys(self.leaves)
-        for names, (values, mask, objects) in zip(self.groups, window.groups, strict=True):
+        for names, (values, mask, objects) in zip(self.groups, piece.groups, strict=True):
             lines = values[:, rows] if objects is None else objects[values[:, rows]]
             arrays = lines if mask is None else map(np.ma.MaskedArray, lines, mask[:, rows])
             batch.update(zip(names, arrays, strict=False))
@@ -83,8 +83,8 @@ class Arranger:
         return Cells(values.reshape(shape), None if mask is None else mask.reshape(shape), objects)
 
 
-def window_of(pieces: Sequence[Piece], order: np.ndarray | None) -> Piece:
-    """All the pieces' rows, in new arrays. Row `i` is the pieces' `order[i]`."""
+def shuffled(pieces: list[Piece], order: np.ndarray) -> Piece:
+    """The pieces as one, whose row `i` is their `order[i]`. The list is emptied, to free them."""
     groups = []
     for group in zip(*(piece.groups for piece in pieces), strict=True):
         values, masks, tables = zip(*group, strict=True)
@@ -94,17 +94,17 @@ def window_of(pieces: Sequence[Piece], order: np.ndarray | None) -> Piece:
             first_codes = dict(zip(distinct, accumulate(map(len, distinct.values()), initial=0), strict=False))
             values = tuple(codes + first_codes[id(table)] for codes, table in zip(values, tables, strict=True))
         groups.append(Cells(_joined(values, order), None if masks[0] is None else _joined(masks, order), objects))
-    return Piece(sum(piece.rows for piece in pieces), groups)
+    pieces.clear()
+    return Piece(len(order), groups)
 
 
-def _joined(parts: Sequence[np.ndarray], order: np.ndarray | None) -> np.ndarray:
+def _joined(parts: Sequence[np.ndarray], order: np.ndarray) -> np.ndarray:
     bounds = [0, *accumulate(part.shape[1] for part in parts)]
     shape, dtype = (len(parts[0]), bounds[-1], *parts[0].shape[2:]), parts[0].dtype
     joined = allocate(prod(shape), dtype).reshape(shape)
-    if order is None:
-        return np.concatenate(parts, 1, joined)
     if prod(shape[2:]) * dtype.itemsize < WIDE_ROW_BYTES:
-        return _joined(parts, None).take(order, 1, joined, "wrap")  # The default mode copies once more.
+        in_order = np.concatenate(parts, 1, allocate(joined.size, dtype).reshape(shape))
+        return in_order.take(order, 1, joined, "wrap")  # The default mode copies once more.
     places = np.empty_like(order)
     places[order] = np.arange(len(order))
     for part, (start, stop) in zip(parts, pairwise(bounds), strict=True):

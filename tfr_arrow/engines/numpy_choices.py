@@ -25,7 +25,10 @@ class Leaf:
     form: Form | Replacing
 
 
-def chosen_leaves(source: Source, schema: pa.Schema, defaults: Mapping[str, Any], pad_to: PadTo) -> dict[str, Leaf]:
+def chosen_leaves(
+    source: Source, schema: pa.Schema, defaults: Mapping[str, Any], pad_to: PadTo
+) -> tuple[dict[str, Leaf], float]:
+    """The leaves by name, and how many times larger than its records the sample's lists and numbers were."""
     kinds: dict[str, tuple[str, pa.DataType]] = {}
     for column in schema:
         for name, leaf in leaves(column.name, pa.nulls(0, column.type)):
@@ -43,11 +46,12 @@ def chosen_leaves(source: Source, schema: pa.Schema, defaults: Mapping[str, Any]
         for name, (column, kind) in kinds.items()
         if _item_type(kind) is not None or (defaults.get(name) is None and _dtype(kind).kind != "O")
     ]
-    shapes = sampled_shapes(source, tuple(dict.fromkeys(sampled)))
-    return {
+    shapes, growth = sampled_shapes(source, tuple(dict.fromkeys(sampled)))
+    chosen = {
         name: Leaf(column, kind, _Choice(name, kind, shapes.get(name, ())).form(defaults.get(name), pad_to.get(name)))
         for name, (column, kind) in kinds.items()
     }
+    return chosen, growth
 
 
 class _Choice:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,7 +45,7 @@ class Numbers:
 
     def cells(self, array: pa.Array) -> Cells:
         values = pa.Array.from_buffers(array.type, len(array), [None, array.buffers()[1]], 0, array.offset)
-        values = values.to_numpy(zero_copy_only=False)
+        values = _writable(values.to_numpy(zero_copy_only=False))
         if not array.null_count:
             return Cells(values, np.zeros(len(values), bool) if self.masked else None)
         missing, values = _missing(array), values.copy()
@@ -139,9 +140,10 @@ class Ragged(_Coded):
     fills: bool
 
     def cells(self, array: pa.Array) -> Cells:
-        # The items end in one that is missing, if there is a default to take its place.
-        flat = pa.concat_arrays([array.flatten(), pa.nulls(self.fills, array.type.value_type)])
-        items = np.require(self.items.cells(flat).finished(), requirements="W")
+        # With `fills`, one more item is added, which is missing and so becomes the default.
+        flat = array.flatten()
+        flat = pa.concat_arrays([flat, pa.nulls(1, flat.type)]) if self.fills else flat
+        items = self.items.cells(flat).finished()
         lengths, missing = _lengths(array), _missing(array)
         ends = np.cumsum(lengths)
         lists = map(items.__getitem__, map(slice, (ends - lengths).tolist(), ends.tolist()))
@@ -163,6 +165,14 @@ class Replacing:
 
 
 Form = Numbers | Objects | Dense | Ragged
+
+
+def _writable(values: np.ndarray) -> np.ndarray:
+    """Arrow calls its buffers read-only, but nobody else holds these, and PyTorch warns of arrays it cannot change."""
+    interface = values.__array_interface__
+    return np.asarray(
+        SimpleNamespace(__array_interface__=interface | {"data": (interface["data"][0], False)}, of=values)
+    )
 
 
 def _missing(array: pa.Array) -> np.ndarray:

@@ -71,10 +71,10 @@ def lists_of(array: pa.Array) -> pa.Array:
     return array.storage if isinstance(array.type, pa.FixedShapeTensorType) else array
 
 
-def sampled_shapes(source: Source, columns: tuple[str, ...]) -> Shapes:
-    """All shards look at the same sample, and so agree on the forms."""
+def sampled_shapes(source: Source, columns: tuple[str, ...]) -> tuple[Shapes, float]:
+    """The shapes, and the columns' size over their records'. All shards see the same sample, and so agree."""
     if not columns:
-        return {}
+        return {}, 0
     size = source.options.infer_schema_bytes
     inference = Inference(replace(source, decoder=_Measuring(source)), columns)
     if size is not None and sum(file.size for file in source.files) > size:
@@ -83,7 +83,8 @@ def sampled_shapes(source: Source, columns: tuple[str, ...]) -> Shapes:
         inference.sample(size)
     else:  # Its container need not be able to spread a sample out.
         inference.head(size)
-    return inference.source.decoder.findings
+    shapes, decoded_bytes = inference.source.decoder.findings
+    return shapes, decoded_bytes / max(inference.stream_bytes, 1)
 
 
 @dataclass(frozen=True)
@@ -92,12 +93,13 @@ class _Measuring(Decoder):
 
     source: Source
     shapes: Shapes = field(default_factory=dict)
+    decoded_bytes: int = 0
 
     infers = True
 
     @property
-    def findings(self) -> Shapes:
-        return self.shapes
+    def findings(self) -> tuple[Shapes, int]:
+        return self.shapes, self.decoded_bytes
 
     def schema(self, columns: Columns = None) -> pa.Schema:
         return self.source.decoder.schema(columns)
@@ -111,11 +113,13 @@ class _Measuring(Decoder):
         located = self.source.decoder.locate(rows, columns)
         batch = self.build(located, columns)
         columns_leaves = starmap(leaves, zip(batch.schema.names, batch.columns, strict=True))
-        return replace(located, findings={name: tuple(_levels(leaf)) for some in columns_leaves for name, leaf in some})
+        shapes = {name: tuple(_levels(leaf)) for some in columns_leaves for name, leaf in some}
+        return replace(located, findings=(shapes, batch.get_total_buffer_size()))
 
     def learn(self, findings: Any, first_record: int | None = None) -> "_Measuring":
-        merged = {name: tuple(map(Level.merged, new, self.shapes.get(name, new))) for name, new in findings.items()}
-        return replace(self, shapes={**self.shapes, **merged})
+        shapes, decoded_bytes = findings
+        merged = {name: tuple(map(Level.merged, new, self.shapes.get(name, new))) for name, new in shapes.items()}
+        return replace(self, shapes={**self.shapes, **merged}, decoded_bytes=self.decoded_bytes + decoded_bytes)
 
 
 def _levels(array: pa.Array) -> Iterator[Level]:

@@ -5,19 +5,20 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import count
-
-import pyarrow as pa
+from typing import TypeVar
 
 from tfr_arrow.errors import TFRecordError
-from tfr_arrow.payloads.decoder import Columns
-from tfr_arrow.plans.progress import reporting
+from tfr_arrow.plans.progress import Reporter, reporting
 from tfr_arrow.plans.scan import ScanPlan
 from tfr_arrow.plans.shares import Share, plan_of
+
+Item = TypeVar("Item")
+Lanes = Sequence[Sequence[Share]]
 
 LANES = 4
 
 
-def lanes_of(shares: Sequence[Share]) -> list[list[Share]]:
+def lanes_of(shares: Sequence[Share]) -> Lanes:
     """Deal the shares into lanes that end at about the same time."""
     lanes: list[list[Share]] = [[] for _ in shares[:LANES]]
     sizes = [0] * len(lanes)
@@ -28,19 +29,9 @@ def lanes_of(shares: Sequence[Share]) -> list[list[Share]]:
     return lanes
 
 
-def interleaved(
-    plan: ScanPlan, lanes: Sequence[Sequence[Share]], columns: Columns
-) -> Generator[pa.RecordBatch, None, None]:
-    options = plan.source.options
-    threads = options.threads if len(lanes) < 2 else min(options.workers, max(2, options.workers // len(lanes)))
-    total = sum(share.split.stop - share.split.start for lane in lanes for share in lane)
-    done: dict[int, int] = {}
-    problems = count(1)
-
-    # Each lane has a pass of its own, but the user has one bar and one allowance of problems.
-    def on_progress(report: Callable[[int, int], object], run: int, run_done: int, run_total: int) -> None:
-        done[run] = run_done
-        report(sum(done.values()), total)
+def with_one_allowance(plan: ScanPlan) -> ScanPlan:
+    """A plan whose passes all count towards the same `max_errors`."""
+    options, problems = plan.source.options, count(1)
 
     def on_problem(problem: TFRecordError) -> None:
         if options.max_errors is not None and next(problems) > options.max_errors:
@@ -48,17 +39,32 @@ def interleaved(
             raise problem
         options.on_problem(problem)
 
-    def batches(lane: Sequence[Share], report: Callable[[int, int], object]) -> Generator[pa.RecordBatch, None, None]:
+    return plan.with_options(on_problem=on_problem)
+
+
+def interleaved(
+    plan: ScanPlan, lanes: Lanes, read: Callable[[ScanPlan], Generator[Item, None, None]]
+) -> Generator[Item, None, None]:
+    """An item of `read(a lane's plan)` from each lane in turn."""
+    options = plan.source.options
+    threads = options.threads if len(lanes) < 2 else min(options.workers, max(2, options.workers // len(lanes)))
+    total = sum(share.split.stop - share.split.start for lane in lanes for share in lane)
+    done: dict[int, int] = {}
+
+    def on_progress(report: Reporter, run: int, run_done: int, run_total: int) -> None:
+        done[run] = run_done
+        report(sum(done.values()), total)
+
+    def items(lane: Sequence[Share], report: Reporter) -> Generator[Item, None, None]:
         # A pass numbers its rows on from its first, which holds only within a share.
         for run in [lane] if options.row_index_name is None else [[share] for share in lane]:
             progress = options.progress and partial(on_progress, report, run[0].split.file.number)
-            own = plan.with_options(threads=threads, progress=progress, on_problem=on_problem)
-            yield from plan_of(own, run).batches(columns)
+            yield from read(plan_of(plan.with_options(threads=threads, progress=progress), run))
 
     with reporting(options.progress) as report, ExitStack() as stack:
-        turns = deque(stack.enter_context(closing(batches(lane, report))) for lane in lanes if lane)
+        turns = deque(stack.enter_context(closing(items(lane, report))) for lane in lanes if lane)
         while turns:
             lane = turns.popleft()
-            if (batch := next(lane, None)) is not None:
+            if (item := next(lane, None)) is not None:
                 turns.append(lane)
-                yield batch
+                yield item

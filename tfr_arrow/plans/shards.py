@@ -143,6 +143,9 @@ class Sharding:
         row = self._first_rows[place]
         if row == wanted:
             return Cut(place, 0, row)
+        # MindRecord knows where each row is.
+        if hasattr(container := self.source.container, "split_of") and self._can_split(self.files[place]):
+            return Cut(place, container.split_of(self.files[place], wanted - row).start, wanted)
         with closing(self._offsets(Split.whole(self.files[place]), of_rows=True)) as chunks:
             for offsets in chunks:
                 if wanted - row < len(offsets):

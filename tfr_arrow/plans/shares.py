@@ -98,10 +98,10 @@ def _sifted(streams: Iterable[Iterator[Read]], sieve: Stretch | Dealt) -> Iterat
             chunk.skipped = [loss for loss in chunk.skipped if sieve.reports(loss.offset or 0)]
             chunk.reread = None
             first_record, end = first_record + chunk.counts[-1][1], chunk.end
-            yield partial(_as_it_is, chunk)
+            yield partial(as_read, chunk)
             if chunk.error or (isinstance(sieve, Stretch) and len(rows) and rows.offsets[-1] >= sieve.stop):
                 return
 
 
-def _as_it_is(chunk: Chunk) -> Chunk:
+def as_read(chunk: Chunk) -> Chunk:
     return chunk
