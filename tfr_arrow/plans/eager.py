@@ -38,7 +38,9 @@ def read_whole(source: Source, columns: Columns, expression: Any, n_rows: int | 
 
 
 def _read_widening(plan: ScanPlan, columns: Columns, row_filter: RowFilter | None, n_rows: int | None) -> pa.Table:
-    scan_pass = replace(plan.scan_pass(columns, row_filter, n_rows), keeps_all=n_rows is None)
+    scan_pass = plan.scan_pass(columns, row_filter, n_rows)
+    if n_rows is None:
+        scan_pass = replace(scan_pass, keeps_all=True, chunk_bytes=plan.source.largest_chunk)
     decoding = Decoding(plan.source, columns, row_filter, widen=True)
     pieces: list[Decoded] = []
     rows = 0

@@ -30,15 +30,12 @@ class Inference:
     def chunk_bytes(self) -> int:
         """How much to read at a time. Small integers and sparse features come out many times as large as they go in."""
         batch = max(BATCH_BYTES, BATCH_BYTES_A_COLUMN * len(self.source.decoder.schema(self.columns)))
-        return (
-            min(CHUNK_BYTES, max(batch * self.stream_bytes // self.batch_bytes, 4096))
-            if self.batch_bytes
-            else CHUNK_BYTES
-        )
+        fitting = batch * self.stream_bytes // self.batch_bytes if self.batch_bytes else CHUNK_BYTES
+        return min(max(fitting, 4096), self.source.largest_chunk)
 
     def read_all(self, scan_pass: Pass | None = None) -> "Inference":
         if not self.exact:
-            scan_pass = scan_pass or Pass(self.source, keeps_all=True)
+            scan_pass = scan_pass or Pass(self.source, keeps_all=True, chunk_bytes=self.source.largest_chunk)
             self.exact = self._learn(scan_pass.run(self._locate)) and scan_pass.limit is None
         return self
 

@@ -9,7 +9,7 @@ from tfr_arrow.payloads.decoder import Decoder
 from tfr_arrow.plans.partitions import Partitions
 from tfr_arrow.storage.files import DataFile
 from tfr_arrow.storage.listing import CountClaim
-from tfr_arrow.tfrecord.records import Read, Split
+from tfr_arrow.tfrecord.records import CHUNK_BYTES, Read, Split
 
 
 class Container(Protocol):
@@ -38,3 +38,9 @@ class Source:
     @property
     def splits(self) -> list[Split]:
         return [Split.whole(file) for file in self.files]
+
+    @property
+    def largest_chunk(self) -> int:
+        """Python's share of the time falls as chunks grow, until too few are left to keep the threads even."""
+        local_bytes = sum(file.size for file in self.files if file.is_local)
+        return min(max(local_bytes // (8 * self.options.workers), CHUNK_BYTES), 4 * CHUNK_BYTES)
