@@ -1,23 +1,35 @@
 """`convert`: from one format to another, streaming, with an exact schema."""
 
 import os
-import posixpath
 import re
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
-from tfr_arrow.engines.columnar import PART_BYTES, ROW_GROUP_BYTES, SUFFIXES, row_groups, write_columnar
+from tfr_arrow.engines.columnar_sources import ColumnarSource, columnar_format
+from tfr_arrow.engines.targets import Target, scanned
 from tfr_arrow.options import ReadOptions
-from tfr_arrow.plans.exact import consume_exactly
-from tfr_arrow.plans.opening import open_source
+from tfr_arrow.payloads.decoder import Columns
+from tfr_arrow.plans.copying import keeps_records
+from tfr_arrow.plans.exact import with_exact_plan
+from tfr_arrow.plans.opening import list_files, open_source
+from tfr_arrow.plans.scan import ScanPlan
+from tfr_arrow.plans.write_options import WriteOptions
+from tfr_arrow.plans.writing import Sink
 from tfr_arrow.reading import as_columns
 from tfr_arrow.storage.outputs import OutputSet, WriteResult
 from tfr_arrow.storage.stores import store_for
 
-FORMAT_BY_NAME = {r"\.(parquet|pq)/?$": "parquet", r"\.(arrow|ipc|feather)/?$": "ipc", r"/$": "parquet"}
+FORMAT_BY_NAME = {
+    "parquet": r"\.(parquet|pq)/?$",
+    "ipc": r"\.(arrow|ipc|feather)/?$",
+    "mindrecord": r"\.(mindrecord|mr)/?$",
+    "tfrecord": r"\.(tfrecords?|tfrec|tfr|records?)([-.][^/]*)?/?$",
+}
+MINDRECORD_OPTIONS = ("index_fields", "page_size", "header_size", "description", "statistics", "fill_null", "append")
 
 
 def convert(
@@ -27,36 +39,127 @@ def convert(
     to: str | None = None,
     columns: Sequence[str] | None = None,
     filter: Any = None,
+    shuffle: int | None = None,
     compression: str | None = None,
     compression_level: int | None = None,
+    shards: int | None = None,
+    max_rows_per_file: int | None = None,
+    max_bytes_per_file: int | None = None,
+    partition_by: str | Sequence[str] | None = None,
+    feature_lists: str | Sequence[str] | None = None,
+    plain: bool = False,
     source_compression: str = "auto",
     overwrite: bool = False,
+    resume: bool = False,
+    engine: str = "threads",
     **options: Any,
 ) -> WriteResult:
     """Convert a source in bounded memory, with a schema that fits every row. The output appears whole or not at all.
 
-    `dest` is a file, or if it ends in `/` a folder of parts. `to` is "parquet" or "ipc", by default from its name.
-    `compression` is the output's. `options` are the fields of `ReadOptions`.
+    The source is TFRecord, MindRecord, Parquet or Arrow IPC. `dest` is a file, or if it ends in `/` a folder of parts.
+    `to` is "parquet", "ipc", "tfrecord" or "mindrecord", by default from its name. `shuffle` is the seed of a full
+    shuffle. `compression` is the output's; it and the keywords after it are those of `write_tfrecord`. `options` are
+    the fields of `ReadOptions`, and the keywords of `write_mindrecord`.
     """
-    read_options = ReadOptions(compression=source_compression, **options)
-    store, path = store_for(dest, read_options.filesystem)
-    to = to or next((to for pattern, to in FORMAT_BY_NAME.items() if re.search(pattern, path, re.IGNORECASE)), None)
-    if to not in SUFFIXES:
-        raise ValueError(f"cannot tell what to write to {path!r}: pass to= (--to), one of {', '.join(SUFFIXES)}")
-    folder, name = posixpath.split(path)
-    members = re.escape(name) if name else rf"part-[0-9]+\{SUFFIXES[to]}"
-    with OutputSet(store, folder, members, overwrite=overwrite) as outputs:
+    mindrecord = {name: value for name in MINDRECORD_OPTIONS if (value := options.pop(name, None)) not in (None, False)}
+    reading = ReadOptions(compression=source_compression, **options)
+    writing = WriteOptions(
+        compression=compression,
+        compression_level=compression_level,
+        shards=shards,
+        max_rows_per_file=max_rows_per_file,
+        max_bytes_per_file=max_bytes_per_file,
+        partition_by=partition_by,
+        feature_lists=feature_lists,
+        plain=plain,
+        shuffle=shuffle,
+    )
+    store, path = store_for(dest, reading.filesystem)
+    to, wanted, in_parts = _format_of(to, path), as_columns(columns), resume or engine != "threads"
+    source = source if _is_single(source) else list(source)
+    if in_parts and (shuffle is not None or shards or to == "mindrecord"):
+        raise ValueError("resume and engine cannot be combined with shuffle, shards or writing MindRecord")
+    if to == "mindrecord":
+        writing.refuse_all_but(("shards",), to)
+        return _to_mindrecord(
+            source, dest, wanted, filter, reading, {**mindrecord, "shards": shards, "overwrite": overwrite}
+        )
+    for name in mindrecord:
+        raise ValueError(f"{name} does not apply to writing {to}")
+    target = Target.of(
+        to, path, replace(writing, payload="raw") if to == "tfrecord" and reading.payload == "raw" else writing
+    )
+    if in_parts:
+        from tfr_arrow.bulk import convert_in_parts
 
-        def write(schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> WriteResult:
-            outputs.discard()
-            groups = row_groups(batches, schema)
-            files: dict[str, str] = {}
-            rows = 0
-            for first in groups:
-                part = chain([first], groups if name else islice(groups, PART_BYTES // ROW_GROUP_BYTES - 1))
-                del first
-                temporary = files[name or f"part-{len(files):05d}{SUFFIXES[to]}"] = outputs.temporary()
-                rows += write_columnar(store, temporary, to, part, compression, compression_level)
-            return WriteResult(outputs.publish(files), rows)
+        return convert_in_parts(
+            source, reading, store, path, target, wanted, filter, resume=resume, engine=engine, overwrite=overwrite
+        )
+    # This comes first because it finishes an interrupted write, whose files may be the source too.
+    with target.outputs(store, overwrite) as outputs:
+        return _to_target(source, target, outputs, wanted, filter, reading)
 
-        return consume_exactly(open_source(source, read_options), as_columns(columns), filter, write)
+
+def _format_of(to: str | None, path: str) -> str:
+    named = (to for to, pattern in FORMAT_BY_NAME.items() if re.search(pattern, path, re.IGNORECASE))
+    to = next(named, "parquet" if path.endswith("/") else None) if to is None else to.lower()
+    if to is None or to not in FORMAT_BY_NAME:
+        raise ValueError(f"cannot tell what to write to {path!r}: pass to= (--to), one of {', '.join(FORMAT_BY_NAME)}")
+    return to
+
+
+def _is_single(source: Any) -> bool:
+    return isinstance(source, str | bytes) or hasattr(source, "read") or not isinstance(source, Iterable)
+
+
+def _columnar(source: Any, options: ReadOptions) -> ColumnarSource | None:
+    """Parquet and Arrow IPC are read from paths only: looking into a pipe would use it up."""
+    for item in [source] if _is_single(source) else source:
+        store, path = store_for(item, options.filesystem) if isinstance(item, str | bytes | os.PathLike) else (None, "")
+        if store is None or (
+            store.is_local and (entry := store.entry(path)) and not entry.is_folder and entry.size is None
+        ):
+            return None
+    listing = list_files(source, options)
+    if not columnar_format(listing.files[0]):
+        return None
+    if listing.gaps:
+        raise listing.gaps[0]
+    return ColumnarSource.open(listing.files, options)
+
+
+def _to_target(
+    source: Any, target: Target, outputs: OutputSet, columns: Columns, expression: Any, options: ReadOptions
+) -> WriteResult:
+    sink = Sink(outputs.store, outputs.temporary, options.workers)
+    if tables := _columnar(source, options):
+        with closing(tables.batches(columns, expression)) as batches:
+            rows = tables.rows if expression is None else None
+            return target.publish(outputs, target.write(tables.schema_of(columns), batches, sink, rows))
+
+    def write(plan: ScanPlan) -> WriteResult:
+        outputs.discard()
+        return target.publish(outputs, target.write_scan(plan, columns, expression, sink))
+
+    opened = open_source(source, options)
+    copies = target.to == "tfrecord" and keeps_records(opened, columns, expression, target.options)
+    return with_exact_plan(opened, target.options.partition_by if copies else columns, expression, write)
+
+
+def _to_mindrecord(
+    source: Any, dest: Any, columns: Columns, expression: Any, options: ReadOptions, keywords: Mapping[str, Any]
+) -> WriteResult:
+    from tfr_arrow.mindrecord_writing import write_mindrecord_batches
+
+    def write(schema: pa.Schema, batches: Any) -> WriteResult:
+        with closing(batches):
+            return write_mindrecord_batches(
+                schema, batches, dest, filesystem=options.filesystem, threads=options.threads, **keywords
+            )
+
+    if tables := _columnar(source, options):
+        return write(tables.schema_of(columns), tables.batches(columns, expression))
+    opened = open_source(source, options)
+    return with_exact_plan(
+        opened, columns, expression, lambda plan: write(plan.schema_of(columns), scanned(plan, columns, expression))
+    )

@@ -1,6 +1,7 @@
 """The convert command."""
 
 import dataclasses
+import json
 from typing import Annotated, Any
 
 import typer
@@ -10,35 +11,87 @@ from tfr_arrow.cli.options import AsJson, ColumnNames, Overwrite, Sources, names
 from tfr_arrow.cli.output import print_json
 from tfr_arrow.errors import printable
 
+WHERE = 'Keep the rows that meet a SQL condition, such as "label = 1 and price > 3".'
+RESUME = "Keep finished parts, so that running it again after a failure does only what is left. DEST must be a folder."
+
+
+def _writing(help: str, metavar: str | None = None) -> Any:
+    return typer.Option(help=help, metavar=metavar, rich_help_panel="Writing options")
+
+
+def _mindrecord(help: str, metavar: str | None = None) -> Any:
+    return typer.Option(help=help, metavar=metavar, rich_help_panel="Options for writing MindRecord")
+
 
 @reads("source_compression")
 def convert(
     sources: Sources,
     dest: Annotated[str, typer.Argument(metavar="DEST", help="A file, or with a final / a folder of parts.")],
-    to: Annotated[str | None, typer.Option(help="parquet or ipc. By default, from DEST's name.")] = None,
+    to: Annotated[
+        str | None, typer.Option(help="parquet, ipc, tfrecord or mindrecord. By default, from DEST's name.")
+    ] = None,
     columns: ColumnNames = None,
-    compression: Annotated[str | None, typer.Option(help="The output's compression.")] = None,
-    compression_level: Annotated[int | None, typer.Option(help="Its level.")] = None,
+    where: Annotated[str | None, typer.Option(help=WHERE, metavar="SQL")] = None,
+    shuffle: Annotated[int | None, _writing("Shuffle all rows, through the disk.", "SEED")] = None,
+    compression: Annotated[str | None, _writing("The output's. For TFRecord, by default from DEST's name.")] = None,
+    compression_level: Annotated[int | None, _writing("Its level.")] = None,
+    shards: Annotated[int | None, _writing("Write this many files, of even length.")] = None,
+    max_rows_per_file: Annotated[int | None, _writing("Start a new file after this many rows.")] = None,
+    max_bytes_per_file: Annotated[int | None, _writing("The same, in bytes before compression.")] = None,
+    partition_by: Annotated[list[str] | None, _writing("Write key=value folders for these columns.", "A,B")] = None,
+    feature_lists: Annotated[list[str] | None, _writing("Store these lists a value a step.", "A,B")] = None,
+    plain: Annotated[bool, _writing("Write no annex: types are not kept, and float64 is rounded.")] = False,
+    index_fields: Annotated[list[str] | None, _mindrecord("The fields to index.", "A,B")] = None,
+    page_size: Annotated[int | None, _mindrecord("The size of a page.", "BYTES")] = None,
+    header_size: Annotated[int | None, _mindrecord("The room for the header.", "BYTES")] = None,
+    description: Annotated[str | None, _mindrecord("The schema's description.")] = None,
+    statistics: Annotated[str | None, _mindrecord("Statistics to keep in the header.", "JSON")] = None,
+    fill_null: Annotated[list[str] | None, _mindrecord("What to write for a column's nulls.", "NAME=VALUE")] = None,
+    append: Annotated[bool, _mindrecord("Add to an existing set.")] = False,
     overwrite: Overwrite = False,
+    resume: Annotated[bool, typer.Option("--resume", help=RESUME)] = False,
+    engine: Annotated[str, typer.Option(help="threads, or ray to run on a Ray cluster.")] = "threads",
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Convert to Parquet or Arrow IPC, with a schema that fits every record."""
+    """Convert between TFRecord, MindRecord, Parquet and Arrow IPC, with a schema that fits every record."""
+    if where is not None:
+        from tfr_arrow.engines.where import Where  # It loads Polars.
+
+        options["filter"] = Where(where)
+    if bad := [pair for pair in fill_null or () if "=" not in pair]:
+        raise ValueError(f"expected NAME=VALUE, not {bad[0]!r}")
     result = tfr.convert(
         source_of(sources),
         dest,
         to=to,
         columns=names_in(columns),
+        shuffle=shuffle,
         compression=compression,
         compression_level=compression_level,
+        shards=shards,
+        max_rows_per_file=max_rows_per_file,
+        max_bytes_per_file=max_bytes_per_file,
+        partition_by=names_in(partition_by),
+        feature_lists=names_in(feature_lists),
+        plain=plain,
+        index_fields=names_in(index_fields),
+        page_size=page_size,
+        header_size=header_size,
+        description=description,
+        statistics=None if statistics is None else json.loads(statistics),
+        fill_null=dict(pair.split("=", 1) for pair in fill_null) if fill_null else None,
+        append=append,
         overwrite=overwrite,
+        resume=resume,
+        engine=engine,
         **options,
     )
     if as_json:
         print_json(dataclasses.asdict(result))
     else:
-        where = result.files[0] if len(result.files) == 1 else f"{len(result.files)} files"
-        print(f"wrote {result.rows:,} rows to {printable(where)}")
+        written = result.files[0] if len(result.files) == 1 else f"{len(result.files)} files"
+        print(f"wrote {result.rows:,} rows to {printable(written)}")
 
 
 COMMANDS = [convert]

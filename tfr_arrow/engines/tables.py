@@ -27,7 +27,7 @@ def as_reader(data: Any) -> pa.RecordBatchReader:
     if _is(data, "pandas", "DataFrame"):
         # An unnamed index of integers only numbers the rows; any other is data.
         is_data = data.index.names != [None] or data.index.dtype.kind not in "iu"
-        return pa.Table.from_pandas(data, preserve_index=is_data and len(data.index) > 0).to_reader()
+        return pa.Table.from_pandas(data, preserve_index=is_data).to_reader()
     if _is(data, "pyarrow.dataset", "Dataset"):
         return data.scanner(batch_readahead=1, fragment_readahead=1).to_reader()
     if _is(data, "pyarrow.dataset", "Scanner"):

@@ -1,46 +1,54 @@
 """Give decoded values another type, or refuse: nothing is wrapped, rounded or cut."""
 
-import bisect
 import math
-from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from tfr_arrow.errors import Place, SchemaError
 from tfr_arrow.payloads.arrays import array_of_numbers, numbers_of
+from tfr_arrow.payloads.layouts import plain_layout
+from tfr_arrow.payloads.misfit import Misfit as Misfit
+from tfr_arrow.payloads.misfit import checked as checked
 
-
-class Misfit(Exception):
-    """Some value does not fit. Its text follows the column's name: "should be int8, found 300"."""
-
-
-def checked(
-    name: str, convert: Callable[..., pa.Array], arrays: Sequence[pa.Array], place: Callable[[int], Place]
-) -> pa.Array:
-    """`convert(*arrays)`, with a `Misfit` turned into a `SchemaError` at the first row that causes one."""
-
-    def misfit_in(rows: int) -> Misfit | None:
-        try:
-            convert(*(array.slice(0, rows) for array in arrays))
-        except Misfit as misfit:
-            return misfit
-        return None
-
-    try:
-        return convert(*arrays)
-    except Misfit:
-        row = bisect.bisect_left(range(1, len(arrays[0]) + 1), True, key=lambda rows: misfit_in(rows) is not None)
-        raise SchemaError(f"feature {name!r} {misfit_in(row + 1)}", *place(row)) from None
+POLARS_ENUM = b"_PL_ENUM_VALUES2"
 
 
 def conform_field(array: pa.Array, field: pa.Field) -> pa.Array:
-    result = conform(array, field.type)
+    result = _conform_child(array, field)
     if result.null_count and not field.nullable:
         raise Misfit("should never be null, but has no value here")
     return result
+
+
+def _conform_child(array: pa.Array, field: pa.Field) -> pa.Array:
+    listed = (field.metadata or {}).get(POLARS_ENUM)
+    if listed is None or not types.is_dictionary(field.type):
+        return conform(array, field.type)
+    # Polars lists an Enum's categories as a size, a semicolon and the text of each.
+    categories = []
+    while listed:
+        size, _, listed = listed.partition(b";")
+        categories.append(listed[: int(size)])
+        listed = listed[int(size) :]
+    return with_categories(array, field.type, pa.array(categories, field.type.value_type))
+
+
+def with_categories(array: pa.Array, target: pa.DataType, categories: pa.Array) -> pa.Array:
+    """Encode with a dictionary that begins with `categories`, and if it is ordered has no others."""
+    categories = plain_layout(categories)
+    values = conform(array, categories.type)
+    indices = pc.index_in(values, categories)
+    if indices.null_count > values.null_count:
+        if target.ordered:
+            raise Misfit(f"should be one of its {len(categories)} categories, found {str(values[-1])[:80]!r}")
+        categories = pa.concat_arrays([categories, values.filter(indices.is_null()).drop_null().unique()])
+        indices = pc.index_in(values, categories)
+    indices = _cast(indices, target.index_type, "too many different values")
+    return pa.DictionaryArray.from_arrays(
+        indices, categories.cast(target.value_type), ordered=target.ordered, safe=False
+    )
 
 
 def conform(array: pa.Array, target: pa.DataType) -> pa.Array:
@@ -52,9 +60,11 @@ def conform(array: pa.Array, target: pa.DataType) -> pa.Array:
     if isinstance(source, pa.BaseExtensionType):
         return conform(array.storage, target)
     if types.is_dictionary(source):
-        return conform(array.dictionary_decode(), target)
+        return conform(plain_layout(array.dictionary).take(array.indices), target)
     if isinstance(target, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(target, conform(array, target.storage_type))
+    if types.is_map(source) or types.is_map(target):
+        return _cast(array, target, str(source))
     if is_list(target):
         return _to_list(array if is_list(source) else _each_in_a_list(array), target)
     if is_list(source):
@@ -62,7 +72,7 @@ def conform(array: pa.Array, target: pa.DataType) -> pa.Array:
     if types.is_dictionary(target):
         return _cast(conform(array, target.value_type).dictionary_encode(), target, "too many different values")
     if types.is_struct(source) and types.is_struct(target) and source.names == target.names:
-        children = [conform(child, field.type) for child, field in zip(array.flatten(), target, strict=True)]
+        children = [_conform_child(child, field) for child, field in zip(array.flatten(), target, strict=True)]
         return pa.StructArray.from_arrays(children, fields=list(target), mask=array.is_null())
     return _to_scalar(array, target)
 
@@ -122,7 +132,7 @@ def _to_list(array: pa.Array, target: pa.DataType) -> pa.Array:
         for size in reversed(sizes):
             values = pa.FixedSizeListArray.from_arrays(values, size)
         lengths = lengths // group
-    values = conform(values, target.value_type)
+    values = _conform_child(values, target.value_field)
     if types.is_fixed_size_list(target) and not array.null_count and target.list_size:
         return pa.FixedSizeListArray.from_arrays(values, type=target)
     return _cast(_lists(lengths, values, array.is_null()), target)
@@ -149,6 +159,8 @@ def _to_scalar(array: pa.Array, target: pa.DataType) -> pa.Array:
         return _cast(array, target, "bytes that are not UTF-8" if is_text(target) else "bytes of another length")
     if is_bytes(target) or types.is_nested(target) or types.is_null(target):
         raise Misfit(f"should be {target}, found {'float' if types.is_floating(source) else source}")
+    if types.is_temporal(source) and not types.is_temporal(target):
+        return conform(array.view(pa.int32() if source.bit_width == 32 else pa.int64()), target)
     if types.is_temporal(target) and not types.is_temporal(source) and not types.is_interval(target):
         result = conform(array, pa.int32() if target.bit_width == 32 else pa.int64()).view(target)
         try:
@@ -158,10 +170,13 @@ def _to_scalar(array: pa.Array, target: pa.DataType) -> pa.Array:
         return result
     if types.is_integer(source) and types.is_decimal(target):
         return _cast(array.cast(pa.decimal128(20, 0)), target)
-    if types.is_floating(target) or types.is_boolean(target) or types.is_decimal(target):
+    if types.is_floating(target) or types.is_boolean(target) or types.is_decimal(target) or types.is_temporal(target):
         # Arrow's own check lets these round, so see whether they come back.
         result = _cast(array, target, safe=False)
-        same = pc.equal(_wide(_cast(result, source, safe=types.is_integer(source))), _wide(array))
+        try:
+            same = pc.equal(_wide(result.cast(source, safe=types.is_integer(source))), _wide(array))
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            raise Misfit(f"should be {target}, found {array[-1]}") from None
         if types.is_floating(source) and types.is_floating(target):
             same = pc.or_(same, pc.is_nan(_wide(array)))
         if not pc.all(same).as_py():

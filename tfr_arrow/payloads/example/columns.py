@@ -1,7 +1,7 @@
-"""The schema rules: from what a survey says of the features, and what was declared, to columns."""
+"""The schema rules: from what a survey says of the features, what the annex says and what was declared, to columns."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -29,9 +29,12 @@ from tfr_arrow.kernels.example_tape import (
 )
 from tfr_arrow.payloads.declared import Declared
 from tfr_arrow.payloads.decoder import Columns
-from tfr_arrow.payloads.example.survey import Key, Survey
+from tfr_arrow.payloads.example.assemble import assemble
+from tfr_arrow.payloads.example.hints import Hint, Hints
+from tfr_arrow.payloads.example.leaves import STEPS_SUFFIX, Key, Leaf, as_feature_list, leaves_of, struct_notes
+from tfr_arrow.payloads.example.notes import Notes
+from tfr_arrow.payloads.example.survey import ANNEX_EXTRAS, Survey
 
-STEPS_SUFFIX = "_steps"
 KIND_NAMES = {HAS_BYTES: "bytes", HAS_FLOAT: "float", HAS_INT: "int64"}
 ANY_KIND = HAS_BYTES | HAS_FLOAT | HAS_INT
 
@@ -46,73 +49,214 @@ class Wire(NamedTuple):
 
 
 class Column(NamedTuple):
-    """`finish` makes the column of its wires' arrays, and may raise `Misfit`. Without it the one wire is the column."""
+    """`finish(*arrays, notes=)` makes the column of its wires' arrays, and may raise `Misfit`.
+
+    Without it the one wire is the column. `notes` are the keys that it looks up. A `doubtful` column has the type that
+    a stored schema gives it, which only the values can confirm.
+    """
 
     field: pa.Field
     wires: tuple[Wire, ...]
     finish: Callable[..., pa.Array] | None = None
+    notes: tuple[int, ...] = ()
+    doubtful: bool = False
 
 
-def keys_for(names: Iterable[str]) -> Iterator[Key]:
+class Naming(NamedTuple):
+    """The columns that stored schemas describe and the features bear out, and each other feature by its column's name.
+
+    A feature list is given by its STEPS key.
+    """
+
+    hinted: dict[str, Hint]
+    features: dict[str, Key]
+
+    @classmethod
+    def of(cls, survey: Survey, feature_lists: bool) -> "Naming":
+        seen = [key for key, flags in zip(survey.keys.slots, survey.flags.tolist(), strict=True) if flags & SEEN]
+        context = {name for section, name in seen if section == CONTEXT}
+        hinted = {
+            name: hint
+            for name, hint in survey.hints.columns.items()
+            if name not in survey.hints.refuted
+            and name not in survey.hints.clashes
+            and all(_bears_out(survey, leaf) and (feature_lists or leaf.key[0] != STEPS) for leaf in hint.leaves)
+        }
+        taken = {leaf.key for hint in hinted.values() for leaf in hint.leaves}
+        # A feature that has a struct's name needs that name. Its leaves then need theirs, which other structs may have.
+        while displaced := [name for name in hinted if name in context and (CONTEXT, name) not in taken]:
+            taken -= {leaf.key for name in displaced for leaf in hinted.pop(name).leaves}
+        features = {name: (CONTEXT, name) for name in context if (CONTEXT, name) not in taken}
+        lists = sorted(name for section, name in seen if section == FEATURE_LIST and (STEPS, name) not in taken)
+        for name in sorted(lists, key=features.__contains__):
+            column = name
+            while column in features or column in hinted:
+                column += STEPS_SUFFIX
+            features[column] = (STEPS, name)
+        return cls(hinted, features)
+
+
+def keys_for(names: Iterable[str], hints: Hints, declared: Declared) -> Iterator[Key]:
     """The keys that could turn out to be these columns, or decide their names."""
-    for name in names:
-        while True:
-            yield from [(CONTEXT, name), (FEATURE_LIST, name), (STEPS, name)]
-            if not name.endswith(STEPS_SUFFIX):
-                break
-            name = name.removesuffix(STEPS_SUFFIX)
+    for column in names:
+        described = [hints.columns.get(column), _declared_hint(declared.fields.get(column))]
+        for name in [column, *(leaf.key[1] for hint in described if hint for leaf in hint.leaves)]:
+            while True:
+                yield from [(CONTEXT, name), (FEATURE_LIST, name), (STEPS, name)]
+                if not name.endswith(STEPS_SUFFIX):
+                    break
+                name = name.removesuffix(STEPS_SUFFIX)
 
 
-def named_features(survey: Survey) -> dict[str, Key]:
-    """Each seen feature by its column's name. A feature list is given by its STEPS key."""
-    seen = [key for key, flags in zip(survey.keys.slots, survey.flags.tolist(), strict=True) if flags & SEEN]
-    features = {name: (section, name) for section, name in seen if section == CONTEXT}
-    lists = sorted(name for section, name in seen if section == FEATURE_LIST)
-    for name in sorted(lists, key=features.__contains__):
-        column = name
-        while column in features:
-            column += STEPS_SUFFIX
-        features[column] = (STEPS, name)
-    return features
-
-
-def plan_columns(survey: Survey, declared: Declared, scalars: bool, wanted: Columns) -> list[Column]:
-    features = named_features(survey)
-    names = list(declared.fields) if declared.complete else sorted(features.keys() | declared.fields.keys())
+def plan_columns(survey: Survey, naming: Naming, declared: Declared, scalars: bool, wanted: Columns) -> list[Column]:
+    hinted, features = naming
+    hints = survey.hints
+    stored = [name for name in hints.columns if name in hinted or name in features or name in hints.clashes]
+    others = sorted((features.keys() | declared.fields.keys()) - set(stored))
+    names = list(declared.fields) if declared.complete else stored + others
     if wanted is not None:
+        for name in set(wanted) & hints.refuted.keys() - set(names):
+            raise _copy_of(hints.refuted[name])
         names = list(filter(set(wanted).__contains__, names))
-    return [
-        declared_column(survey, features.get(name, (CONTEXT, name)), declared.fields[name])
-        if name in declared.fields
-        else inferred_column(survey, features[name], name, scalars)
-        for name in names
-    ]
+    written = {leaf.key: leaf.type for hint in hints.columns.values() for leaf in hint.leaves}
+
+    def column(name: str) -> Column:
+        field = declared.fields.get(name)
+        if name in hints.clashes and (field is None or pa.types.is_temporal(innermost(field.type)[0])):
+            raise _copy_of(hints.clashes[name])
+        if name in hinted:
+            return _retyped(hinted_column(survey, hinted[name]), field)
+        key = features.get(name, (CONTEXT, name))
+        if field is None:
+            return inferred_column(survey, key, name, scalars, written.get(key))
+        if name not in features and (hint := _declared_hint(field)):
+            if not all(_bears_out(survey, leaf) for leaf in hint.leaves):
+                raise SchemaError(f"the features named '{name}/...' do not fit {field.type}")
+            return _assembled(survey, hint)
+        return declared_column(survey, key, field, written.get(key))
+
+    return list(map(column, names))
 
 
-def inferred_column(survey: Survey, key: Key, name: str, scalars: bool) -> Column:
+def hinted_column(survey: Survey, hint: Hint) -> Column:
+    section, feature = hint.leaves[0].key
+    # Joined files may lack a column that the schema says is never null.
+    flags = survey.flags_of((FEATURE_LIST if section == STEPS else CONTEXT, feature))
+    if flags & (SEEN | MISSING) != SEEN and not pa.types.is_struct(hint.field.type):
+        hint = hint._replace(field=hint.field.with_nullable(True))
+    column = _assembled(survey, hint)
+    is_sure = len(hint.leaves) == 1 and not any(hint.leaves[0].sizes) and _always_fits(hint.leaves[0], column.wires[0])
+    return column._replace(doubtful=column.finish is not None and not (is_sure and hint.field.nullable))
+
+
+def inferred_column(survey: Survey, key: Key, name: str, scalars: bool, written: pa.DataType | None) -> Column:
     flags = survey.flags_of(key)
     # A scalar's null cannot stand for both an empty list and a missing feature.
     single = flags & (VALUES | MANY) == VALUES and flags & (EMPTY | MISSING) != EMPTY | MISSING
     wire = plan_wire(survey, key, scalar=scalars and single and key[0] == CONTEXT, text=scalars)
-    return Column(pa.field(name, wire.type), (wire,))
+    column = _wire_column(survey, wire, name, written)
+    if key[0] == STEPS and (name != key[1] or wire.shape == NULLS):  # Nothing else would tell a writer what it was.
+        return column._replace(field=as_feature_list(column.field, key[1]))
+    return column
 
 
-def declared_column(survey: Survey, key: Key, field: pa.Field) -> Column:
-    from tfr_arrow.payloads.conform import (
-        conform_field,
-        is_list,
-        is_text,
-        unwrapped,
-    )  # pyarrow.compute is slow to load.
+def declared_column(survey: Survey, key: Key, field: pa.Field, written: pa.DataType | None) -> Column:
+    from tfr_arrow.payloads.conform import is_text  # pyarrow.compute is slow to load.
 
-    levels = [unwrapped(field.type)]
-    while is_list(levels[-1]):
-        levels.append(unwrapped(levels[-1].value_type))
-    scalar = len(levels) <= (2 if key[0] == STEPS else 1) and not survey.flags_of(key) & MANY
-    whole = not pa.types.is_floating(levels[-1])
-    wire = plan_wire(survey, key, scalar=scalar, text=is_text(levels[-1]), whole=whole)
-    as_it_is = wire.type == field.type and field.nullable
-    return Column(field, (wire,), None if as_it_is else partial(conform_field, field=field))
+    item, depth = innermost(field.type)
+    scalar = depth <= (key[0] == STEPS) and not survey.flags_of(key) & MANY
+    wire = plan_wire(survey, key, scalar=scalar, text=is_text(item), whole=not pa.types.is_floating(item))
+    # Notes need no schema to be understood, and a shuffled file has them long before it.
+    if survey.flags_of(ANNEX_EXTRAS) & SEEN and item in (pa.float64(), pa.uint64()):
+        written = item
+    return _retyped(_wire_column(survey, wire, field.name, written), field)
+
+
+def innermost(kind: pa.DataType) -> tuple[pa.DataType, int]:
+    """What a type's lists hold, and how many they are."""
+    from tfr_arrow.payloads.conform import is_list, unwrapped
+
+    kind, depth = unwrapped(kind), 0
+    while is_list(kind):
+        kind, depth = unwrapped(kind.value_type), depth + 1
+    return kind, depth
+
+
+def _declared_hint(field: pa.Field | None) -> Hint | None:
+    """A declared struct or map is read from the features that it would be written to."""
+    try:
+        leaves = [] if field is None else leaves_of(field)
+    except SchemaError:
+        return None
+    return (
+        Hint(field, leaves, [None] * len(leaves))
+        if field is not None and leaves[0].key[1].startswith(f"{field.name}/")
+        else None
+    )
+
+
+def _bears_out(survey: Survey, leaf: Leaf) -> bool:
+    flags = survey.flags_of(leaf.key)
+    allowed = 1 << leaf.kind | (HAS_INT if pa.types.is_float64(leaf.type) and not flags & INEXACT else 0)
+    if pa.types.is_null(leaf.type) and flags & VALUES:
+        return False
+    return not flags & ANY_KIND & ~allowed and (bool(leaf.cell_sizes) or not flags & MANY)
+
+
+def _always_fits(leaf: Leaf, wire: Wire) -> bool:
+    if leaf.dictionary is not None:
+        return False
+    if leaf.type in (pa.large_string(), pa.string_view()):
+        return "string" in str(wire.type)
+    is_wide = pa.types.is_timestamp(leaf.type) or pa.types.is_duration(leaf.type)
+    return is_wide or leaf.type in (pa.int64(), pa.uint64(), pa.float32(), pa.float64(), pa.large_binary())
+
+
+def _assembled(survey: Survey, hint: Hint) -> Column:
+    wires = []
+    for leaf in hint.leaves:
+        flags, depth = survey.flags_of(leaf.key), bool(leaf.cell_sizes) + (leaf.key[0] == STEPS)
+        kind = DOUBLE if leaf.kind == FLOAT and flags & HAS_INT else leaf.kind
+        text = not flags & NOT_TEXT and leaf.type in (pa.string(), pa.large_string(), pa.string_view())
+        wires.append(Wire(leaf.key, LIST if leaf.cell_sizes else SCALAR, kind, _wire_type(kind, text, depth)))
+    notes = [leaf.note for leaf in hint.leaves if leaf.note is not None]
+    if wires[0].type == hint.field.type and not notes:
+        return Column(hint.field, (wires[0]._replace(type=hint.field.type),))
+    notes += struct_notes(hint.field.name, hint.field.type)
+    return Column(hint.field, tuple(wires), partial(assemble, hint), tuple(notes))
+
+
+def _wire_column(survey: Survey, wire: Wire, name: str, written: pa.DataType | None) -> Column:
+    """In the wire's own type, unless that would misread the float64s or uint64s that were written."""
+    if written is None or (written, wire.kind) not in [
+        (pa.float64(), FLOAT),
+        (pa.float64(), DOUBLE),
+        (pa.uint64(), INT),
+    ]:
+        return Column(pa.field(name, wire.type), (wire,))
+    sizes = (None,) * ((wire.shape == LIST) + (wire.key[0] == STEPS))
+    leaf = Leaf(wire.key, written, INT if wire.kind == INT else FLOAT, sizes)
+    field = pa.field(name, reduce(lambda kind, _: pa.list_(kind), sizes, written))
+    assert leaf.note is not None
+    return Column(field, (wire,), partial(assemble, Hint(field, [leaf], [None])), (leaf.note,))
+
+
+def _retyped(column: Column, field: pa.Field | None) -> Column:
+    if field is None:
+        return column
+    if column.field.type == field.type and field.nullable and not field.metadata:
+        return column._replace(field=field)
+    from tfr_arrow.payloads.conform import conform_field
+
+    def finish(*arrays: pa.Array, notes: Notes | None) -> pa.Array:
+        return conform_field(column.finish(*arrays, notes=notes) if column.finish else arrays[0], field)
+
+    return column._replace(field=field, finish=finish)
+
+
+def _copy_of(error: SchemaError) -> SchemaError:
+    """Whoever catches an error may renumber its record."""
+    return SchemaError(error.reason, error.path, None, error.offset)
 
 
 def plan_wire(survey: Survey, key: Key, *, scalar: bool, text: bool, whole: bool = False) -> Wire:

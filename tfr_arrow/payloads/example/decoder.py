@@ -1,14 +1,14 @@
 """Examples and SequenceExamples to columns, in two passes: locate each wanted feature, then fill each column."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from tfr_arrow.errors import SchemaError
-from tfr_arrow.kernels.example_fill import STEP_LIST, TARGET, fill_targets, lay_out
+from tfr_arrow.errors import Place, SchemaError
 from tfr_arrow.kernels.example_tape import (
     CONTEXT,
     EMPTY,
@@ -18,17 +18,17 @@ from tfr_arrow.kernels.example_tape import (
     HAS_INT,
     MANY,
     MISSING,
-    NO_KIND,
     NOT_TEXT,
     SEEN,
     STEPS,
     VALUES,
 )
-from tfr_arrow.payloads.arrays import BatchBlock, batch_of
 from tfr_arrow.payloads.declared import Declared
 from tfr_arrow.payloads.decoder import Columns, Decoder, Located
-from tfr_arrow.payloads.example.columns import Column, keys_for, named_features, plan_columns
-from tfr_arrow.payloads.example.survey import Key, Keys, Survey
+from tfr_arrow.payloads.example.columns import Naming, innermost, keys_for, plan_columns
+from tfr_arrow.payloads.example.hints import NO_HINTS, Hints
+from tfr_arrow.payloads.example.layout import Layout
+from tfr_arrow.payloads.example.survey import ANNEX_SCHEMA, Key, Keys, Survey
 from tfr_arrow.payloads.example.tape import Locator, Tape, too_many_columns
 from tfr_arrow.tfrecord.records import Records, Rows
 
@@ -42,45 +42,35 @@ _NEWS = {
     MISSING: "no value",
     VALUES: "a value",
 }
+_BELYING = (HAS_BYTES, HAS_FLOAT, HAS_INT, MANY)
 
 
-class Layout:
-    """What to fill for some columns, worked out once for each decoder."""
+@dataclass(slots=True)
+class Work:
+    """A tape, and the batch that `layout` has already made of it, if any."""
 
-    def __init__(self, columns: list[Column]) -> None:
-        self.columns = columns
-        self.schema = pa.schema([column.field for column in columns])
-        self.needs_finish = any(column.finish for column in columns)
-        wires = [wire for column in columns for wire in column.wires]
-        self.wire_schema = pa.schema([("", wire.type) for wire in wires]) if self.needs_finish else self.schema
-        targets: list[tuple[Key, int, int]] = []
-        for key, shape, kind, _ in wires:
-            if key[0] == STEPS:
-                targets.append(((FEATURE_LIST, key[1]), STEP_LIST, NO_KIND))
-            targets.append((key, shape, kind))
-        self.keys = [key for key, _, _ in targets]
-        self.targets = np.zeros(len(targets), TARGET)
-        self.targets["shape"] = [shape for _, shape, _ in targets]
-        self.targets["kind"] = [kind for _, _, kind in targets]
+    tape: Tape
+    layout: Layout | None = None
+    batch: pa.RecordBatch | None = None
 
-    def fill(self, tape: Tape) -> pa.RecordBatch:
-        """A batch with an array for each wire."""
-        rows, slot_of = len(tape.records), tape.survey.keys.slots
-        # A feature that this chunk never met gets a slot with no entries: a context one, or the STEPS one after it.
-        slots = np.zeros(len(tape.slots) + 2, tape.slots.dtype)
-        slots[:-2] = tape.slots
-        slots["label"][-1] = STEPS
-        targets = self.targets.copy()
-        targets["slot"] = [slot_of.get(key, len(tape.slots) + (key[0] == STEPS)) for key in self.keys]
-        nodes, buffers = np.empty((2 * len(targets), 2), np.int64), np.empty((5 * len(targets) + 1, 2), np.int64)
-        node_count, buffer_count, size = lay_out(targets, rows, slots, nodes, buffers)
-        block = BatchBlock(rows, nodes[:node_count], buffers[:buffer_count], size)
-        records = tape.records
-        target, row = fill_targets(block.body, targets, records.data, records.starts, records.ends, slots, tape.entries)
-        if target >= 0:
-            reason = f"feature {self.keys[target][1]!r} should be an integer, found a float that is not whole"
-            raise SchemaError(reason, *records.place(row))
-        return block.finish(self.wire_schema)
+    @property
+    def rewritten(self) -> int:
+        return self.tape.rewritten
+
+
+def stored_schemas(tape: Tape) -> Iterator[tuple[int, bytes]]:
+    """Each row that carries a schema, and its bytes."""
+    slot = tape.slots[tape.survey.keys.slots[ANNEX_SCHEMA]]
+    for row, start, end, _ in tape.entries[slot["first"] : slot["next"]].tolist():
+        yield row, tape.records.data[start:end].tobytes()
+
+
+def stored_hints(tape: Tape) -> Hints:
+    hints, last = NO_HINTS, b""
+    for row, stored in stored_schemas(tape):
+        if stored != last:
+            hints, last = hints.merged(Hints.parse(stored, tape.records.place(row))), stored
+    return hints
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +87,13 @@ class ExampleDecoder(Decoder):
 
     @property
     def payload(self) -> str:  # type: ignore[override]
-        return "sequence_example" if any(section == STEPS for section, _ in self._features.values()) else "example"
+        keys = [*self._features.values(), *(leaf.key for hint in self._naming.hinted.values() for leaf in hint.leaves)]
+        return "sequence_example" if any(section == STEPS for section, _ in keys) else "example"
+
+    @property
+    def describes_itself(self) -> bool:
+        """Whether stored schemas give the type of every feature so far."""
+        return bool(self._naming.hinted) and not self._features
 
     @property
     def findings(self) -> Survey:
@@ -109,35 +105,65 @@ class ExampleDecoder(Decoder):
     def locate(self, rows: Rows, columns: Columns) -> Located:
         assert isinstance(rows, Records)
         tape = self._locator(columns).tape(rows)
-        return Located(tape.records, tape.problems, tape.survey, tape)
+        survey, work = tape.survey, Work(tape)
+        if self.scalars and (hints := stored_hints(tape)) is not NO_HINTS:
+            merged = self.survey.hints.merged(hints)
+            if merged is not self.survey.hints:  # It may name features that were not looked for.
+                return replace(self, survey=replace(self.survey, hints=merged))._relocated(rows, columns, hints)
+        if self.survey.hints.columns:
+            survey = self._tried(work, columns)
+        return Located(tape.records, tape.problems, survey, work, batch_bytes=tape.batch_bytes)
+
+    def _relocated(self, rows: Rows, columns: Columns, hints: Hints) -> Located:
+        located = self.locate(rows, columns)
+        located.findings = replace(located.findings, hints=hints.merged(located.findings.hints))
+        return located
+
+    def _tried(self, work: Work, columns: Columns) -> Survey:
+        """The tape's survey, with the stored types that its values belie. The batch that shows this is kept."""
+        tape = work.tape
+        refuted: dict[str, SchemaError] = {}
+        with suppress(SchemaError):  # Building will raise it, if these rows are wanted.
+            layout = self.learn(tape.survey)._layout(columns)
+            if layout.is_doubtful and (batch := layout.build(tape, refuted)) is not None:
+                work.layout, work.batch = layout, batch
+        return replace(tape.survey, hints=Hints(refuted=refuted)) if refuted else tape.survey
 
     def learn(self, findings: Survey, first_record: int | None = None) -> "ExampleDecoder":
         survey = self.survey.merged(findings, first_record)
         if survey is self.survey:
             return self
         wider = replace(self, survey=survey)
-        if findings.lacks_others is not None and len(survey.keys) > self.max_columns < len(wider._features):
+        if findings.lacks_others is not None and len(survey.keys) + len(survey.hints.columns) > self.max_columns < sum(
+            map(len, wider._naming)
+        ):
             raise too_many_columns(self.max_columns, next(iter(findings.paths.values()), None))
+        if self.survey.paths and survey.hints is not self.survey.hints:
+            self._refuse_late_units(survey.hints)
         return wider
 
-    def build(self, located: Located, columns: Columns) -> pa.RecordBatch:
-        layout = self._layout(columns)
-        batch = layout.fill(located.work)
-        if not layout.needs_finish:
-            return batch
-        from tfr_arrow.payloads.conform import checked  # pyarrow.compute is slow to load.
+    def _refuse_late_units(self, hints: Hints) -> None:
+        """The records so far were taken to be in the declared unit, which a schema that comes now may deny."""
+        for name in hints.columns.keys() & self.declared.fields.keys() - self.survey.hints.columns.keys():
+            hint, declared = hints.columns[name], self.declared.fields[name].type
+            if (
+                hint.field.type != declared
+                and any(pa.types.is_temporal(leaf.type) for leaf in hint.leaves)
+                and pa.types.is_temporal(innermost(declared)[0])
+            ):
+                reason = (
+                    f"column {name!r} was written as {hint.field.type}, but the records before this one do not say so"
+                )
+                raise SchemaError(f"{reason}; read it as that type, and cast it to {declared}", *hint.place)
 
-        wires = iter(batch.columns)
-        arrays = [
-            checked(column.field.name, column.finish, [next(wires) for _ in column.wires], located.rows.place)
-            if column.finish
-            else next(wires)
-            for column in layout.columns
-        ]
-        return batch_of(arrays, layout.schema, len(batch))
+    def build(self, located: Located, columns: Columns) -> pa.RecordBatch:
+        layout, work = self._layout(columns), located.work
+        return work.batch if work.layout is layout else layout.build(work.tape)
 
     def misfit(self, wider: Decoder, name: str) -> SchemaError:
         assert isinstance(wider, ExampleDecoder)
+        if error := self._hint_misfit(wider, name):
+            return error
         section, feature = key = wider._features[name]
         if self._features.get(name) != key:
             [(_, place)] = wider.survey.places((FEATURE_LIST if section == STEPS else CONTEXT, feature), SEEN)
@@ -152,15 +178,44 @@ class ExampleDecoder(Decoder):
                 return SchemaError(f"feature {feature!r} was {was} in the sample, but has {_NEWS[flag]} here", *place)
         return super().misfit(wider, name)
 
+    def _hint_misfit(self, wider: "ExampleDecoder", name: str) -> SchemaError | None:
+        """The error for a change that has to do with a stored schema."""
+        before, after = self.survey.hints, wider.survey.hints
+        for column in after.refuted.keys() - before.refuted.keys():
+            return after.refuted[column]
+        if (hint := after.columns.get(name)) and hint is not before.columns.get(name):
+            return SchemaError(f"the schema stored here, with column {name!r}, was not in the sample", *hint.place)
+        for column, hint in self._naming.hinted.items():
+            if column == name or wider._features.get(name) in [leaf.key for leaf in hint.leaves]:
+                keys = [
+                    key
+                    for _, feature in (leaf.key for leaf in hint.leaves)
+                    for key in keys_for([feature], NO_HINTS, self.declared)
+                ]
+                news = [
+                    found for key in keys for found in wider.survey.places(key, sum(_NEWS) & ~self.survey.flags_of(key))
+                ]
+                flag, place = min(
+                    news, key=lambda found: (found[0] not in _BELYING, found[1].offset), default=(VALUES, Place())
+                )
+                return SchemaError(
+                    f"column {column!r} was written as {hint.field.type}, but has {_NEWS[flag]} here", *place
+                )
+        return None if name in wider._features else super().misfit(wider, name)
+
     def has_seen(self, name: str) -> bool:
-        return name in self._features
+        return name in self._features or name in self._naming.hinted
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     @cached_property
+    def _naming(self) -> Naming:
+        return Naming.of(self.survey, self.feature_lists)
+
+    @property
     def _features(self) -> dict[str, Key]:
-        return named_features(self.survey)
+        return self._naming.features
 
     @cached_property
     def _layouts(self) -> dict[Columns, Layout]:
@@ -172,13 +227,14 @@ class ExampleDecoder(Decoder):
 
     def _layout(self, columns: Columns) -> Layout:
         if columns not in self._layouts:
-            self._layouts[columns] = Layout(plan_columns(self.survey, self.declared, self.scalars, columns))
+            planned = plan_columns(self.survey, self._naming, self.declared, self.scalars, columns)
+            self._layouts[columns] = Layout(planned, self.survey.hints.metadata)
         return self._layouts[columns]
 
     def _locator(self, columns: Columns) -> Locator:
         if columns not in self._locators:
             names = tuple(self.declared.fields) if columns is None and self.declared.complete else columns
-            keys = self.survey.keys if names is None else Keys(keys_for(names))
+            keys = self.survey.keys if names is None else Keys(keys_for(names, self.survey.hints, self.declared))
             flags = self.survey.flags_for(keys)
             self._locators[columns] = Locator(keys, flags, names is None, self.feature_lists, self.max_columns)
         return self._locators[columns]

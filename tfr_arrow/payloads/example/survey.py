@@ -1,7 +1,7 @@
 """What features have been seen to do, and where each first did it. Surveys of chunks merge into that of a source."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,9 +9,9 @@ import numpy as np
 from tfr_arrow.errors import Place
 from tfr_arrow.kernels.example_tape import ANNEX, FLAG_COUNT, MISSING, STEPS
 from tfr_arrow.kernels.jit import PAD
+from tfr_arrow.payloads.example.hints import NO_HINTS, Hints
+from tfr_arrow.payloads.example.leaves import Key as Key
 
-# A section and a name.
-Key = tuple[int, str]
 ANNEX_SCHEMA, ANNEX_EXTRAS = (ANNEX, "schema"), (ANNEX, "extras")
 FILE, RECORD, OFFSET = range(3)
 UNKNOWN = -(2**62)
@@ -50,6 +50,7 @@ class Survey:
     witnesses: np.ndarray
     paths: Mapping[int, str]
     lacks_others: np.ndarray | None
+    hints: Hints = NO_HINTS
 
     @classmethod
     def blank(cls) -> "Survey":
@@ -75,7 +76,13 @@ class Survey:
 
     def merged(self, later: "Survey", first_record: int | None) -> "Survey":
         """Both surveys as one: this very one if `later`, whose records count from `first_record`, adds nothing."""
+        survey, hints = self._with_flags_of(later, first_record), self.hints.merged(later.hints, first_record)
+        return survey if hints is survey.hints else replace(survey, hints=hints)
+
+    def _with_flags_of(self, later: "Survey", first_record: int | None) -> "Survey":
         if later.keys is self.keys and self.lacks_others is not None and np.array_equal(later.flags, self.flags):
+            return self
+        if later.lacks_others is None and not (later.flags & ~self.flags_for(later.keys)).any():
             return self
         shift = np.array([0, UNKNOWN if first_record is None else first_record, 0])
         keys = self.keys
@@ -93,7 +100,7 @@ class Survey:
             lacks_others = later.lacks_others + shift
         cited = set(witnesses[..., FILE].ravel().tolist()) | {-1 if lacks_others is None else int(lacks_others[FILE])}
         paths = {number: path for number, path in {**later.paths, **self.paths}.items() if number in cited}
-        return Survey(keys, own_flags | later_flags, witnesses, paths, lacks_others)
+        return Survey(keys, own_flags | later_flags, witnesses, paths, lacks_others, self.hints)
 
     def _spread_over(self, keys: Keys) -> tuple[np.ndarray, np.ndarray]:
         """Flags and witnesses for a superset of the keys."""

@@ -1,0 +1,61 @@
+"""Whole records, framing included, on their way to a file."""
+
+import struct
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from tfr_arrow.kernels.framing import FOOTER, HEADER, OVERHEAD
+from tfr_arrow.kernels.jit import PAD
+from tfr_arrow.kernels.sealing import copy_spans
+from tfr_arrow.storage.memory import allocate
+from tfr_arrow.tfrecord.identify import masked_crc
+
+
+def bounds_of(sizes: np.ndarray) -> np.ndarray:
+    bounds = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=bounds[1:])
+    return bounds
+
+
+@dataclass(slots=True)
+class Framed:
+    """Record `i` is `data[bounds[i]:bounds[i + 1]]`. `groups` numbers each record's folder, when partitioning."""
+
+    data: np.ndarray
+    bounds: np.ndarray
+    groups: np.ndarray | None = None
+
+    @classmethod
+    def of_spans(cls, data: np.ndarray, starts: np.ndarray, ends: np.ndarray, *, frame: bool) -> Self:
+        """The spans are payloads with `frame`, and otherwise whole records."""
+        bounds = bounds_of(ends - starts + OVERHEAD * frame)
+        out = allocate(int(bounds[-1]) + PAD)
+        copy_spans(out, data, starts, ends, frame)
+        return cls(out, bounds)
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    @property
+    def content(self) -> memoryview:
+        return self.data.data[self.bounds[0] : self.bounds[-1]]
+
+    def slice(self, start: int, stop: int) -> "Framed":
+        return Framed(
+            self.data, self.bounds[start : stop + 1], None if self.groups is None else self.groups[start:stop]
+        )
+
+    def take(self, rows: np.ndarray) -> "Framed":
+        taken = Framed.of_spans(self.data, self.bounds[:-1][rows], self.bounds[1:][rows], frame=False)
+        taken.groups = None if self.groups is None else self.groups[rows]
+        return taken
+
+    def first_with(self, suffix: bytes) -> bytes:
+        """The first record, with more bytes at the end of its payload."""
+        payload = self.data[self.bounds[0] + HEADER : self.bounds[1] - FOOTER].tobytes() + suffix
+        length = struct.pack("<Q", len(payload))
+        return b"".join(
+            [length, struct.pack("<I", masked_crc(length)), payload, struct.pack("<I", masked_crc(payload))]
+        )

@@ -1,0 +1,64 @@
+"""`write_tfrecord`: any table as TFRecord files that TensorFlow reads and that come back exactly."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from tfr_arrow.engines.tables import as_reader, known_rows
+from tfr_arrow.engines.targets import Target
+from tfr_arrow.options import require_at_least, usable_cores
+from tfr_arrow.plans.write_options import WriteOptions
+from tfr_arrow.plans.writing import Sink
+from tfr_arrow.storage.outputs import WriteResult
+from tfr_arrow.storage.stores import store_for
+
+
+def write_tfrecord(
+    data: Any,
+    dest: str | os.PathLike[str],
+    *,
+    compression: str | None = None,
+    compression_level: int | None = None,
+    shards: int | None = None,
+    max_rows_per_file: int | None = None,
+    max_bytes_per_file: int | None = None,
+    partition_by: str | Sequence[str] | None = None,
+    feature_lists: str | Sequence[str] | None = None,
+    payload: str = "auto",
+    plain: bool = False,
+    shuffle: int | None = None,
+    overwrite: bool = False,
+    filesystem: Any = None,
+    threads: int | None = None,
+) -> WriteResult:
+    """Write a record for each row. The output appears whole or not at all.
+
+    `data` is a pyarrow Table, RecordBatch, reader or Dataset, a Polars DataFrame or LazyFrame, a pandas DataFrame, or
+    anything with `__arrow_c_stream__`. `dest` is a file, or if it ends in `/` a folder of parts.
+
+    `compression` is "gzip", "zlib", "zstd" or "none", by default from the name. `shards` makes that many files of even
+    length; `max_rows_per_file` and `max_bytes_per_file` (before compression) make as many as it takes. `partition_by`
+    names columns for `key=value` folders, and `shuffle` is the seed of a full shuffle.
+
+    `feature_lists` names list columns to store a value a step. `payload="raw"` frames a `record` column unchanged.
+    `plain=True` leaves out the annex, so that types are not kept and float64 is rounded.
+    """
+    require_at_least(1, "threads", threads)
+    options = WriteOptions(
+        compression=compression,
+        compression_level=compression_level,
+        shards=shards,
+        max_rows_per_file=max_rows_per_file,
+        max_bytes_per_file=max_bytes_per_file,
+        partition_by=partition_by,
+        feature_lists=feature_lists,
+        payload=payload,
+        plain=plain,
+        shuffle=shuffle,
+    )
+    store, path = store_for(dest, filesystem)
+    target = Target.of("tfrecord", path, options)
+    reader = as_reader(data)
+    with target.outputs(store, overwrite) as outputs:
+        sink = Sink(store, outputs.temporary, threads or usable_cores())
+        return target.publish(outputs, target.write(reader.schema, reader, sink, known_rows(data)))
