@@ -2,20 +2,20 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
-from tfr_arrow.engines.columnar_sources import ColumnarSource, columnar_format
+from tfr_arrow.engines.columnar_sources import columnar_source, is_single
 from tfr_arrow.engines.targets import Target, scanned
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.payloads.decoder import Columns
 from tfr_arrow.plans.copying import keeps_records
 from tfr_arrow.plans.exact import with_exact_plan
-from tfr_arrow.plans.opening import list_files, open_source
+from tfr_arrow.plans.opening import open_source
 from tfr_arrow.plans.scan import ScanPlan
 from tfr_arrow.plans.write_options import WriteOptions
 from tfr_arrow.plans.writing import Sink
@@ -76,7 +76,7 @@ def convert(
     )
     store, path = store_for(dest, reading.filesystem)
     to, wanted, in_parts = _format_of(to, path), as_columns(columns), resume or engine != "threads"
-    source = source if _is_single(source) else list(source)
+    source = source if is_single(source) else list(source)
     if in_parts and (shuffle is not None or shards or to == "mindrecord"):
         raise ValueError("resume and engine cannot be combined with shuffle, shards or writing MindRecord")
     if to == "mindrecord":
@@ -93,7 +93,7 @@ def convert(
         from tfr_arrow.bulk import convert_in_parts
 
         return convert_in_parts(
-            source, reading, store, path, target, wanted, filter, resume=resume, engine=engine, overwrite=overwrite
+            source, reading, store, target, wanted, filter, resume=resume, engine=engine, overwrite=overwrite
         )
     # This comes first because it finishes an interrupted write, whose files may be the source too.
     with target.outputs(store, overwrite) as outputs:
@@ -108,31 +108,11 @@ def _format_of(to: str | None, path: str) -> str:
     return to
 
 
-def _is_single(source: Any) -> bool:
-    return isinstance(source, str | bytes) or hasattr(source, "read") or not isinstance(source, Iterable)
-
-
-def _columnar(source: Any, options: ReadOptions) -> ColumnarSource | None:
-    """Parquet and Arrow IPC are read from paths only: looking into a pipe would use it up."""
-    for item in [source] if _is_single(source) else source:
-        store, path = store_for(item, options.filesystem) if isinstance(item, str | bytes | os.PathLike) else (None, "")
-        if store is None or (
-            store.is_local and (entry := store.entry(path)) and not entry.is_folder and entry.size is None
-        ):
-            return None
-    listing = list_files(source, options)
-    if not columnar_format(listing.files[0]):
-        return None
-    if listing.gaps:
-        raise listing.gaps[0]
-    return ColumnarSource.open(listing.files, options)
-
-
 def _to_target(
     source: Any, target: Target, outputs: OutputSet, columns: Columns, expression: Any, options: ReadOptions
 ) -> WriteResult:
     sink = Sink(outputs.store, outputs.temporary, options.workers)
-    if tables := _columnar(source, options):
+    if tables := columnar_source(source, options):
         with closing(tables.batches(columns, expression)) as batches:
             rows = tables.rows if expression is None else None
             return target.publish(outputs, target.write(tables.schema_of(columns), batches, sink, rows))
@@ -157,7 +137,7 @@ def _to_mindrecord(
                 schema, batches, dest, filesystem=options.filesystem, threads=options.threads, **keywords
             )
 
-    if tables := _columnar(source, options):
+    if tables := columnar_source(source, options):
         return write(tables.schema_of(columns), tables.batches(columns, expression))
     opened = open_source(source, options)
     return with_exact_plan(

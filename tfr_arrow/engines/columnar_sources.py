@@ -1,6 +1,7 @@
 """Parquet and Arrow IPC files as the source of a conversion, streamed in bounded memory."""
 
-from collections.abc import Generator, Iterator
+import os
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from typing import Any
@@ -13,9 +14,11 @@ from tfr_arrow.payloads.arrays import array_of_numbers, batch_of
 from tfr_arrow.payloads.declared import Declared
 from tfr_arrow.payloads.decoder import Columns
 from tfr_arrow.plans.filters import bound_filter
+from tfr_arrow.plans.opening import list_files
 from tfr_arrow.plans.partitions import Partitions, parsed
 from tfr_arrow.plans.progress import reporting
 from tfr_arrow.storage.files import Borrowed, DataFile
+from tfr_arrow.storage.stores import store_for
 from tfr_arrow.tfrecord.identify import header_length
 
 BATCH_BYTES = 8 << 20
@@ -89,6 +92,26 @@ class ColumnarSource:
                         report(done + (file.size * row // rows if rows else 0), total)
                 done += file.size
                 report(done, total)
+
+
+def is_single(source: Any) -> bool:
+    return isinstance(source, str | bytes) or hasattr(source, "read") or not isinstance(source, Iterable)
+
+
+def columnar_source(source: Any, options: ReadOptions) -> ColumnarSource | None:
+    """None if the source is of another format. It must be named by paths: looking into a pipe would use it up."""
+    for item in [source] if is_single(source) else source:
+        if not isinstance(item, str | bytes | os.PathLike):
+            return None
+        store, path = store_for(os.fsdecode(item), options.filesystem)
+        if store.is_local and (entry := store.entry(path)) and not entry.is_folder and entry.size is None:
+            return None
+    listing = list_files(source, options)
+    if not columnar_format(listing.files[0]):
+        return None
+    if listing.gaps:
+        raise listing.gaps[0]
+    return ColumnarSource.open(listing.files, options)
 
 
 def _fitted(batch: pa.RecordBatch, schema: pa.Schema, file: DataFile, first_row: int) -> pa.RecordBatch:

@@ -85,7 +85,8 @@ def _items(array: pa.Array) -> tuple[np.ndarray, pa.Array]:
         return offsets - offsets[0], array.values.slice(offsets[0], offsets[-1] - offsets[0])
     import pyarrow.compute as pc  # It is slow to load.
 
-    return bounds_of(numbers_of(pc.list_value_length(array).fill_null(0))), pc.list_flatten(array)
+    offsets = bounds_of(numbers_of(pc.list_value_length(array).fill_null(0)))
+    return offsets, pc.list_flatten(array) if offsets[-1] else array.values.slice(0, 0)
 
 
 def decoded(array: pa.Array) -> pa.Array:
