@@ -81,18 +81,23 @@ def test_the_golden_file_reads_as_it_was_written():
     assert tfr.read_table(GOLDEN).equals(typed_table(), check_metadata=True)
 
 
-def test_a_note_is_refused_if_newer_and_ignored_if_it_does_not_fit(tmp_path):
+def test_a_note_is_refused_if_newer_or_damaged_and_ignored_if_it_does_not_fit(tmp_path):
     path = shutil.copy(GOLDEN, tmp_path / "x")
     header = header_of(path)
     desc = header["schema"][0]["desc"]
-    header["schema"][0]["desc"] = desc.replace('"version":1', '"version":2')
-    set_header(path, header)
-    with pytest.raises(tfr.SchemaError, match="a newer tfr_arrow wrote this"):
-        tfr.read_table(path)
-    for wrong in (desc.replace('"user_id"', '"other"'), desc.replace('"schema":"////', '"schema":"AAAA'), desc[:-9]):
-        header["schema"][0]["desc"] = wrong
+    for changed, message in (
+        (desc.replace(":1:", ":2:"), "a newer tfr_arrow"),
+        (desc.replace("AAB", "AAC"), "damaged"),
+    ):
+        header["schema"][0]["desc"] = changed
         set_header(path, header)
-        assert tfr.read_table(path) == tfr.read_table(GOLDEN, scalars=False)
+        with pytest.raises(tfr.TFRecordError, match=f"{message}.*scalars=False"):
+            tfr.read_table(path)
+        assert tfr.read_table(path, scalars=False) == tfr.read_table(GOLDEN, scalars=False)
+    header["schema"][0]["desc"] = desc
+    header["schema"][0]["schema"]["day"]["type"] = "int64"
+    set_header(path, header)
+    assert tfr.read_table(path)["day"].to_pylist() == [-364, 22040]
 
 
 def test_frames_come_back(tmp_path):
@@ -162,6 +167,7 @@ def test_integers_with_usable_names_are_indexed_by_default(tmp_path):
         ([None], {}, "column 'x' has a null in row 0"),
         ([1, None], {"fill_null": {"x": 1.5}}, "fill_null has 1.5 for column 'x', which is no int64"),
         ([1], {"fill_null": {"y": 0}}, "no column 'y'"),
+        (pa.array([], pa.decimal128(9, 99)), {}, "column 'x': MindRecord cannot hold the type decimal128"),
         ([["a"]], {}, "column 'x': MindRecord cannot hold lists of string"),
         ([[[1]]], {}, "column 'x': MindRecord cannot hold lists of lists"),
         (pa.array([[(1, 2)]], pa.map_(pa.int8(), pa.int8())), {}, "column 'x': MindRecord cannot hold the type map"),

@@ -1,5 +1,6 @@
 """Arrow columns as MindRecord fields: one field for each leaf of a column, whose lists become its shape."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -45,7 +46,10 @@ def stored_type(kind: pa.DataType) -> str | None:
         return "int32"
     if types.is_integer(kind) or (types.is_temporal(kind) and not types.is_interval(kind)):
         return "int64" if kind.bit_width == 64 or types.is_uint32(kind) else "int32"
-    if kind in (pa.string(), pa.large_string(), pa.string_view()) or types.is_decimal(kind):
+    if types.is_decimal(kind):
+        # Arrow crashes on parsing one whose scale is beyond the digits that its width can have.
+        return "string" if abs(kind.scale) <= int((kind.bit_width - 1) * math.log10(2)) else None
+    if kind in (pa.string(), pa.large_string(), pa.string_view()):
         return "string"
     if kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or types.is_fixed_size_binary(kind):
         return "bytes"

@@ -69,6 +69,10 @@ class MindRecordContainer:
     def can_split(self, file: DataFile) -> bool:
         return True
 
+    def narrowed(self, files: Sequence[DataFile]) -> Self:
+        """The container of just some files, which is smaller to pickle."""
+        return replace(self, shards={file.number: self.shards[file.number] for file in files})
+
     def split_of(self, file: DataFile, first_row: int, stop_row: int | None = None) -> Split:
         """The split of just these rows; by default, to the last."""
         rows = max(self.shards[file.number].header.rows, 1)

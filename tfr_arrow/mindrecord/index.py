@@ -1,4 +1,4 @@
-"""The SQLite index beside a shard: where each row is, and a copy of its index fields. MindSpore cannot do without it."""
+"""The SQLite index beside a shard: where each row is, and a copy of its index fields. MindSpore needs it."""
 
 import re
 import sqlite3

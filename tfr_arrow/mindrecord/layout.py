@@ -7,6 +7,7 @@ format, described in docs/mindrecord.md: any change to it, or to what `columns.l
 import base64
 import json
 import re
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,14 +15,15 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from tfr_arrow.errors import SchemaError
+from tfr_arrow.errors import CorruptRecordError, SchemaError
 from tfr_arrow.mindrecord.columns import Column, leaves
 from tfr_arrow.mindrecord.fields import TYPES, Field, in_stored_order
 from tfr_arrow.mindrecord.header import Shard
 from tfr_arrow.payloads.arrays import batch_of
 
 VERSION = 1
-MARK = "\ntfr_arrow:"
+NOTE = re.compile(r"\ntfr_arrow:(?P<version>[0-9]{1,9}):(?P<checked>[^\n]*)\Z")
+WAY_OUT = "pass scalars=False for the fields as they are stored"
 FORBIDDEN = re.compile(r"[^A-Za-z0-9_]|^$")
 MALFORMED = ValueError, TypeError, LookupError, AttributeError, StopIteration, RecursionError, EOFError, OSError
 
@@ -54,20 +56,21 @@ class Layout:
     @classmethod
     def noted(cls, shard: Shard) -> Self | None:
         """The layout in a shard's note. One that does not describe just the shard's fields is no guide to them."""
-        _, mark, text = shard.header.desc.rpartition(MARK)
-        version = re.match(r'\{"version":([0-9]{1,9}),', text)
-        if not mark or not version:
+        found = NOTE.search(shard.header.desc)
+        if not found:
             return None
-        if int(version[1]) > VERSION:
-            reason = "a newer tfr_arrow wrote this file; upgrade, or pass scalars=False for its fields as stored"
-            raise SchemaError(reason, shard.file.path)
+        if int(found["version"]) > VERSION:
+            raise SchemaError(f"a newer tfr_arrow wrote this file; upgrade, or {WAY_OUT}", shard.file.path)
         try:
+            text = found["checked"].partition(":")[2]
+            if _with_check(text) != found["checked"]:
+                raise ValueError("the check fails")
             note = json.loads(text)
             layout = cls.of(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(note["schema"]))), note["fields"])
             fields = {field.name: field for field in layout.fields}
             categories = {name: _categories(fields[name], text) for name, text in note["categories"].items()}
         except (SchemaError, pa.ArrowException, *MALFORMED):
-            return None
+            raise CorruptRecordError(f"the Arrow schema in the header is damaged; {WAY_OUT}", shard.file.path) from None
         return replace(layout, categories=categories) if layout.fields == shard.header.fields else None
 
     @cached_property
@@ -81,7 +84,6 @@ class Layout:
     def desc(self, description: str) -> str:
         """The user's description, followed by the note."""
         note: dict[str, Any] = {
-            "version": VERSION,
             "schema": base64.b64encode(self.schema.serialize()).decode(),
             "fields": [field.name for column in self.columns for field in column.fields],
             "categories": {
@@ -89,12 +91,17 @@ class Layout:
                 for name, values in self.categories.items()
             },
         }
-        return description + MARK + json.dumps(note, separators=(",", ":"))
+        return f"{description}\ntfr_arrow:{VERSION}:" + _with_check(json.dumps(note, separators=(",", ":")))
 
 
 def description_in(desc: str) -> str:
     """The user's part of a `desc`."""
-    return desc.rpartition(MARK)[0] if MARK in desc else desc
+    return NOTE.sub("", desc)
+
+
+def _with_check(text: str) -> str:
+    """One changed bit could turn milliseconds into seconds, and the header has no checksum of its own."""
+    return f"{zlib.crc32(text.encode()):08x}:{text}"
 
 
 def _categories(field: Field, text: str) -> pa.Array:

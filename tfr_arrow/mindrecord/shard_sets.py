@@ -71,7 +71,7 @@ def refuse_gaps(shards: Iterable[Shard]) -> None:
 def _named_alike(shard: Shard) -> dict[int, Shard]:
     """The shards whose names differ from this one's as their addresses differ from its address."""
     header = shard.header
-    stem = len(os.path.commonprefix(header.addresses))
+    stem = len(os.path.commonprefix(header.addresses))  # noqa: RUF071
     own_part = header.addresses[header.shard][stem:]
     before, part, after = name_of(shard.file).rpartition(own_part) if own_part else (name_of(shard.file), "", "")
     found = {header.shard: shard}
@@ -92,12 +92,10 @@ def _unmistakable(shard: Shard) -> dict[int, Shard]:
         if entry.is_folder or not entry.size or posixpath.basename(entry.path).startswith("."):
             continue
         file = DataFile.stored(store, entry)
-        if starts_with_header(file.read(0, HEAD_BYTES)):
-            other = Shard.opened(file)
-            if other.header.addresses == shard.header.addresses:
-                if found.setdefault(other.header.shard, other) is not other:
-                    reason = (
-                        "this renamed shard's folder has two copies of a shard of its set; name the set's in a list"
-                    )
-                    raise TFRecordError(reason, shard.file.path)
+        other = Shard.opened(file) if starts_with_header(file.read(0, HEAD_BYTES)) else None
+        if other is None or other.header.addresses != shard.header.addresses:
+            continue
+        if found.setdefault(other.header.shard, other) is not other:
+            reason = "this renamed shard's folder has two copies of a shard of its set; name the set's in a list"
+            raise TFRecordError(reason, shard.file.path)
     return found

@@ -11,7 +11,7 @@ from tfr_arrow.mindrecord.container import MindRecordContainer
 from tfr_arrow.mindrecord.decoder import MindRecordDecoder
 from tfr_arrow.mindrecord.fields import NUMBERS
 from tfr_arrow.mindrecord.header import Shard
-from tfr_arrow.mindrecord.layout import Layout
+from tfr_arrow.mindrecord.layout import WAY_OUT, Layout
 from tfr_arrow.mindrecord.scalars import WIDER
 from tfr_arrow.mindrecord.shard_sets import refuse_gaps, whole_set
 from tfr_arrow.options import ReadOptions
@@ -83,7 +83,7 @@ def noted_layout(shards: Sequence[Shard]) -> Layout | None:
         )
         if ours != theirs:
             reason = f"column {min(name for name, _, _ in ours ^ theirs)!r} is not the same here as in {first_path}"
-            raise SchemaError(f"{reason}; pass scalars=False for the fields as they are stored", path)
+            raise SchemaError(f"{reason}; {WAY_OUT}", path)
         for name, values in layout.categories.items():
             from tfr_arrow.mindrecord.leaf_types import with_categories
 
