@@ -1,12 +1,29 @@
-"""The commands that show what a source holds: head, schema and count."""
+"""The commands that show what a source holds."""
 
 from typing import Annotated, Any
 
 import typer
 
 import tfr_arrow as tfr
+from tfr_arrow.cli.get import get
 from tfr_arrow.cli.options import AsJson, ColumnNames, Sources, names_in, reads, source_of
-from tfr_arrow.cli.output import print_grid, print_json, print_table
+from tfr_arrow.cli.output import print_grid, print_json, print_table, print_text
+
+
+@reads()
+def inspect(
+    sources: Sources,
+    rows: Annotated[int | None, typer.Option("--rows", "-n", min=0, help="Read only this many rows.")] = None,
+    columns: ColumnNames = None,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Say what is in a source: its format, and each feature's type, presence, lengths, values and share of the bytes."""
+    report = tfr.inspect(source_of(sources), columns=names_in(columns), n_rows=rows, **options)
+    if as_json:
+        print_json(report.to_dict())
+    else:
+        print_text(str(report))
 
 
 @reads()
@@ -14,22 +31,39 @@ def head(
     sources: Sources,
     rows: Annotated[int, typer.Option("--rows", "-n", min=0, help="How many rows.")] = 5,
     columns: ColumnNames = None,
+    where: Annotated[
+        str | None,
+        typer.Option(metavar="SQL", help='Keep the rows that meet a condition, such as "label = 1 and price > 3".'),
+    ] = None,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
     """Show the first rows. With --json, one object a line: bytes as base64, NaN and infinities as strings."""
-    options["progress"] = False
+    if where is None:
+        options["progress"] = False
+    else:
+        from tfr_arrow.engines.where import Where  # It loads Polars.
+
+        options["filter"] = Where(where)
     print_table(tfr.read_table(source_of(sources), columns=names_in(columns), n_rows=rows, **options), as_json)
 
 
 @reads()
-def schema(sources: Sources, as_json: AsJson = False, **options: Any) -> None:
+def schema(
+    sources: Sources,
+    tensorflow: Annotated[bool, typer.Option("--tensorflow", help="Print TensorFlow's parse spec.")] = False,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
     """Show each column's type, inferred from every record."""
-    fields = [(field.name, str(field.type)) for field in tfr.infer_schema(source_of(sources), **options)]
-    if as_json:
-        print_json(dict(fields))
-    else:
-        print_grid(fields)
+    from tfr_arrow.showing.values import type_name
+
+    if tensorflow:
+        spec = tfr.feature_spec(source_of(sources), **options)
+        print_json({"feature_spec": spec}) if as_json else print_text(spec.rstrip("\n"))
+        return
+    fields = [(field.name, type_name(field.type)) for field in tfr.infer_schema(source_of(sources), **options)]
+    print_json(dict(fields)) if as_json else print_grid(fields)
 
 
 @reads()
@@ -39,4 +73,4 @@ def count(sources: Sources, as_json: AsJson = False, **options: Any) -> None:
     print_json({"rows": rows} if as_json else rows)
 
 
-COMMANDS = [head, schema, count]
+COMMANDS = [inspect, head, schema, count, get]

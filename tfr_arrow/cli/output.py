@@ -1,82 +1,86 @@
-"""Values as JSON, and as text that is safe on a terminal."""
+"""Print values as JSON, and as text that is safe on a terminal.
 
-import base64
+pyarrow is imported only when there is something to print, so that help comes at once.
+"""
+
 import json
-import math
-import shutil
-import struct
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len
 
-from tfr_arrow.errors import printable
+from tfr_arrow.showing.grids import GAP, clipped, grid, screen_width
 
 CELL_WIDTH = 40
-LIST_ITEMS_SHOWN = 20
+NARROWEST_CELL_WIDTH = 20
+ROWS_CONVERTED_AT_ONCE = 256
+IN_ASCII = str.maketrans(dict.fromkeys("█▉▊▋▌", "#") | dict.fromkeys("▍▎▏", "|") | {"…": "~"})
+
+
+def print_text(text: str) -> None:
+    """What the output's encoding lacks is escaped."""
+    encoding = sys.stdout.encoding or "utf-8"
+    if not encoding.lower().startswith("utf"):
+        text = text.translate(IN_ASCII)
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+def json_line(value: Any) -> str:
+    from tfr_arrow.showing.values import jsonable
+
+    return json.dumps(jsonable(value))
 
 
 def print_json(value: Any) -> None:
     """One line. Bytes become base64, and NaN and the infinities strings."""
-    print(json.dumps(_jsonable(value), default=str))
-
-
-def _jsonable(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _jsonable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_jsonable(item) for item in value]
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if isinstance(value, float) and not math.isfinite(value):
-        return json.dumps(value)
-    return value
-
-
-def brief(value: Any) -> str:
-    """A value in a few words."""
-    if isinstance(value, list | tuple):
-        items = ", ".join(map(brief, value[:LIST_ITEMS_SHOWN]))
-        return (
-            f"[{items}]" if len(value) <= LIST_ITEMS_SHOWN and len(items) <= CELL_WIDTH else f"({len(value)}) [{items}…"
-        )
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {brief(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, bytes):
-        return repr(value) if len(value) <= 12 else f"({len(value):,} B) {value[:24]!r}…"
-    if isinstance(value, float) and abs(value) < 3e38 and struct.unpack("f", struct.pack("f", value))[0] == value:
-        import numpy as np
-
-        return str(np.float32(value))
-    return "null" if value is None else str(value)[: 4 * CELL_WIDTH]
+    print(json_line(value), flush=True)
 
 
 def print_grid(rows: Iterable[Sequence[str]], widest: int | None = None) -> None:
-    """Aligned columns. Cells are users' text, so they are escaped, and never taken for markup."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [min(max(map(cell_len, column)), widest or sys.maxsize) for column in zip(*cells, strict=True)]
-    for row in cells:
-        fitted = [
-            set_cell_size(cell, width) if cell_len(cell) <= width else set_cell_size(cell, width - 1) + "…"
-            for cell, width in zip(row, widths, strict=True)
-        ]
-        print("  ".join(fitted).rstrip())
+    if lines := grid(rows, widest):
+        print_text("\n".join(lines))
 
 
 def print_table(table: Any, as_json: bool = False) -> None:
     """An Arrow table or batch as JSON lines, as a grid, or, if it is too wide for that, a row at a time."""
+    import pyarrow as pa
+
+    from tfr_arrow.showing.values import brief
+
     if as_json:
-        for row in table.to_pylist():
-            print_json(row)
+        _print_json_lines(table)
         return
-    names = table.schema.names
-    columns = [[name, *map(brief, values.to_pylist())] for name, values in zip(names, table.columns, strict=True)]
-    width = sum(min(max(map(cell_len, column)), CELL_WIDTH) + 2 for column in columns)
-    screen = shutil.get_terminal_size((160, 24)).columns
-    if width <= screen or not len(table):
-        print_grid(zip(*columns, strict=True), CELL_WIDTH)
-        return
+    names = [name or '""' for name in table.schema.names]
+    screen = screen_width()
+    numbers = [
+        number
+        for number, kind in enumerate(table.schema.types)
+        if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+    ]
+    roomy = max(screen // max(len(names), 1) - len(GAP), CELL_WIDTH)
+    for width in (roomy, NARROWEST_CELL_WIDTH) if len(names) <= screen // len(GAP) else ():
+        # Only nested values, text and bytes are shortened, so that no number or time ever is.
+        rows = zip(*([brief(value, width - 10) for value in column] for column in table.columns), strict=True)
+        lines = grid([names, *rows], right=numbers)
+        if all(cell_len(line) <= screen for line in lines):
+            print_text("\n".join(lines))
+            return
+    if not len(table):
+        print_grid([name] for name in names)
+    room = max(screen - max(map(cell_len, names)) - len(GAP), CELL_WIDTH)
     for row in range(len(table)):
-        print(f"-- row {row} --")
-        print_grid([(column[0], column[row + 1]) for column in columns], max(screen // 2, CELL_WIDTH))
+        cells = [clipped(brief(column[row], room - 12), room) for column in table.columns]
+        print_text("\n" * bool(row) + f"row {row}")
+        print_grid(zip(names, cells, strict=True))
+
+
+def _print_json_lines(table: Any) -> None:
+    from tfr_arrow.showing.values import plain_values
+
+    names = table.schema.names
+    for start in range(0, len(table), ROWS_CONVERTED_AT_ONCE):
+        part = table.slice(start, min(ROWS_CONVERTED_AT_ONCE, len(table) - start))
+        columns = [plain_values(column) for column in part.columns]
+        rows = ({name: column[row] for name, column in zip(names, columns, strict=True)} for row in range(len(part)))
+        print("\n".join(map(json_line, rows)), flush=True)

@@ -1,0 +1,90 @@
+"""`inspect`: what is in this file?"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from tfr_arrow.errors import TFRecordError
+from tfr_arrow.inspecting.report import Feature, Report
+from tfr_arrow.inspecting.tallies import tally_for
+from tfr_arrow.options import ReadOptions, require_at_least
+from tfr_arrow.payloads.decoder import RawDecoder
+from tfr_arrow.plans.exact import consume_exactly
+from tfr_arrow.plans.opening import open_source
+from tfr_arrow.plans.passes import REMOTE_THREADS
+from tfr_arrow.plans.pool import ordered_map
+from tfr_arrow.plans.scan import ScanPlan, first_rows
+from tfr_arrow.plans.source import Source
+from tfr_arrow.reading import as_columns
+from tfr_arrow.storage.files import DataFile
+from tfr_arrow.tfrecord.identify import HEAD_BYTES, compression_of
+
+__all__ = ["Feature", "Report", "inspect"]
+
+
+def inspect(source: Any, *, columns: Sequence[str] | None = None, n_rows: int | None = None, **options: Any) -> Report:
+    """Describe a source and each of its features, in bounded memory. Print the report, or read its fields.
+
+    Every row is read, or with `n_rows` only the first. `options` are the fields of `ReadOptions`.
+    """
+    require_at_least(0, "n_rows", n_rows)
+    given = ReadOptions(**options)
+    skipped = 0
+
+    def note(problem: TFRecordError) -> None:
+        nonlocal skipped
+        skipped += 1
+        given.on_problem(problem)
+
+    def tallied(schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> tuple[int, list[Feature]]:
+        tallies = [tally_for(field.type) for field in schema]
+        rows = 0
+        for batch in first_rows(batches, n_rows):
+            rows += len(batch)
+            for tally, values in zip(tallies, batch.columns, strict=True):
+                tally.add(values)
+        return rows, [item for tally, name in zip(tallies, schema.names, strict=True) for item in tally.features(name)]
+
+    opened = open_source(source, replace(given, on_problem=note))
+    rows, features = consume_exactly(opened, as_columns(columns), None, tallied)
+    complete = rows != n_rows
+    all_bytes = max(sum(feature.bytes for feature in features), 1)
+    header = _mindrecord_header(opened)
+    return Report(
+        container="mindrecord" if header else "tfrecord",
+        payload=opened.decoder.payload,
+        compression={"none": len(opened.files)} if header else _compressions(opened),
+        files=len(opened.files),
+        stored_bytes=sum(file.size for file in opened.files),
+        records=None if not complete else rows if opened.decoder.one_row_per_record else _count_records(opened),
+        rows=rows,
+        complete=complete,
+        skipped=skipped,
+        features=[replace(feature, share=feature.bytes / all_bytes) for feature in features],
+        mindrecord=header,
+    )
+
+
+def _mindrecord_header(source: Source) -> dict[str, Any] | None:
+    if source.decoder.payload != "mindrecord":
+        return None
+    from tfr_arrow.mindrecord.details import header_details
+
+    return header_details(source.container)
+
+
+def _compressions(source: Source) -> dict[str, int]:
+    def compression(file: DataFile) -> str:
+        return compression_of(file.read(0, HEAD_BYTES), source.options.compression)
+
+    threads = 1 if all(file.is_local for file in source.files) else REMOTE_THREADS
+    return dict(Counter(ordered_map(compression, ([file] for file in source.files), threads)).most_common())
+
+
+def _count_records(source: Source) -> int:
+    # The problems have been reported once already.
+    options = replace(source.options, on_problem=lambda problem: None)
+    return ScanPlan(replace(source, decoder=RawDecoder(), options=options), exact=False).count()

@@ -1,0 +1,1 @@
+"""Values, types and tables as text for people."""

@@ -1,0 +1,42 @@
+"""Aligned columns. Cells are users' text, so they are escaped, and never taken for markup."""
+
+import shutil
+import sys
+from collections.abc import Collection, Iterable, Sequence
+
+from rich.cells import cell_len, set_cell_size
+
+from tfr_arrow.errors import printable
+
+GAP = "  "
+
+
+def screen_width() -> int:
+    return shutil.get_terminal_size((160, 24)).columns
+
+
+def clipped(text: str, width: int) -> str:
+    return text if cell_len(text) <= width else set_cell_size(text, width - 1) + "…"
+
+
+def grid(rows: Iterable[Sequence[str]], widest: int | None = None, right: Collection[int] = ()) -> list[str]:
+    """The lines of a table. The columns whose numbers are in `right` are aligned to the right."""
+    columns = []
+    for number, column in enumerate(zip(*rows, strict=True)):
+        cells = [clipped(printable(cell), widest or sys.maxsize) for cell in column]
+        width = max(map(cell_len, cells))
+        pads = [" " * (width - cell_len(cell)) for cell in cells]
+        columns.append([pad + cell if number in right else cell + pad for cell, pad in zip(cells, pads, strict=True)])
+    return [GAP.join(cells).rstrip() for cells in zip(*columns, strict=True)]
+
+
+def size_text(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.1f} PB"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
