@@ -78,7 +78,7 @@ class RelayServer(ThreadingHTTPServer):
 
 
 class Bucket:
-    """A new bucket. `put`, `get` and `keys` use boto3, and go round the relay."""
+    """A new bucket. `put`, `get` and `objects` use boto3, and go round the relay."""
 
     def __init__(self, relay, client):
         from pyarrow import fs
@@ -110,7 +110,7 @@ class Bucket:
     def get(self, key):
         return self.client.get_object(Bucket=self.name, Key=key)["Body"].read()
 
-    def keys(self):
+    def objects(self):
         """The objects, less the empty ones that stand for folders."""
         objects = self.client.list_objects_v2(Bucket=self.name).get("Contents", [])
         return [item["Key"] for item in objects if not item["Key"].endswith("/")]

@@ -228,8 +228,8 @@ def test_convert_between_disk_and_bucket(bucket, tmp_path):
     result = tfr.convert(local, bucket.uri("out/a.parquet", f"{KEY}:{SECRET}@"))
     assert result.files == [f"s3://{bucket.name}/out/a.parquet"]
     tfr.convert(local.as_uri(), f"{bucket.name}/parts/", filesystem=bucket.filesystem)
-    assert bucket.keys() == ["out/a.parquet", "parts/part-00000.parquet"]
-    for key in bucket.keys():
+    assert bucket.objects() == ["out/a.parquet", "parts/part-00000.parquet"]
+    for key in bucket.objects():
         assert pq.read_table(pa.BufferReader(bucket.get(key)))["id"].to_pylist() == list(range(5))
     with pytest.raises(FileExistsError, match="overwrite"):
         tfr.convert(local, bucket.uri("out/a.parquet"))
@@ -255,7 +255,7 @@ def test_a_connection_that_breaks_in_a_write_leaves_the_old_object(bucket, tmp_p
         tfr.convert(
             (tmp_path / "in").as_uri(), f"{bucket.name}/out.arrow", filesystem=bucket.filesystem, overwrite=True
         )
-    assert bucket.keys() == ["out.arrow"]
+    assert bucket.objects() == ["out.arrow"]
     assert bucket.get("out.arrow") == b"old"
 
 
@@ -263,7 +263,7 @@ def test_damaged_input_leaves_no_object(bucket, tmp_path):
     (tmp_path / "in").write_bytes((LARGE * 3)[:-1])
     with pytest.raises(tfr.TruncatedFileError):
         tfr.convert(tmp_path / "in", bucket.uri("out/a.parquet"))
-    assert bucket.keys() == []
+    assert bucket.objects() == []
 
 
 def test_an_object_too_large_for_one_copy(bucket, monkeypatch):
@@ -278,7 +278,7 @@ def test_an_object_too_large_for_one_copy(bucket, monkeypatch):
     assert bucket.get("final") == b"old"
     bucket.meddle(lambda method, path, headers: 400 if "x-amz-copy-source" in headers else None)
     store.move(folder + "draft", folder + "final")
-    assert bucket.keys() == ["final"]
+    assert bucket.objects() == ["final"]
     assert bucket.get("final") == LARGE
 
 

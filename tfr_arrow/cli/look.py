@@ -18,7 +18,7 @@ def inspect(
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Say what is in a source: its format, and each feature's type, presence, lengths, values and share of the bytes."""
+    """Say what is in a source: its format, and each feature's type, presence, lengths, values and size."""
     report = tfr.inspect(source_of(sources), columns=names_in(columns), n_rows=rows, **options)
     if as_json:
         print_json(report.to_dict())

@@ -24,7 +24,7 @@ SIGNATURES = {
     "MP3": rb"ID3[\2-\4]\0",
     "PDF": rb"%PDF-",
     "NumPy array": rb"\x93NUMPY",
-    "zip": rb"PK\3\4",
+    "zip": rb"PK\x03\x04",
     "gzip": rb"\x1f\x8b\x08",
     "zstd": rb"\x28\xb5\x2f\xfd",
 }
