@@ -154,7 +154,7 @@ def test_head_of_huge_rows_fits_the_screen(run, tmp_path, others):
 
 @pytest.mark.parametrize("command", ["inspect", "head", "schema"])
 def test_hostile_names_and_values_stay_text(run, command, tmp_path):
-    path = write_records(tmp_path / "a", [{name: "tab\tline\n\u202e" for name in HOSTILE}])
+    path = write_records(tmp_path / "a", [dict.fromkeys(HOSTILE, "tab\tline\n\u202e")])
     text = run(command, path, "--payload", "example").text
     assert all(line.isprintable() for line in text.split("\n"))
     assert all(name in text for name in ("[bold]x[/bold]", "日本語", r"\x1b[2J", r"two\nlines\r"))
@@ -201,7 +201,11 @@ def test_get_from_nested_columns_and_mindrecord(run, tmp_path):
     tfr.write_tfrecord(pa.table({"steps": [[{"image": PNG}, {"image": JPEG}]]}), tmp_path / "nested")
     assert run("get", tmp_path / "nested", "-c", "steps.image", "-i", 1).content == JPEG
     tfr.write_mindrecord(pa.table({"data": [b"\xff%d" % n for n in range(9)]}), f"{tmp_path}/m/a.mindrecord", shards=2)
-    assert [run("get", tmp_path / "m", "-r", n, "-c", "data").content for n in (0, 5, 8)] == [b"\xff0", b"\xff5", b"\xff8"]
+    assert [run("get", tmp_path / "m", "-r", n, "-c", "data").content for n in (0, 5, 8)] == [
+        b"\xff0",
+        b"\xff5",
+        b"\xff8",
+    ]
     assert "the source has 9" in run("get", tmp_path / "m", "-r", 9).status
 
 

@@ -130,8 +130,9 @@ def _values(feature: Feature) -> str:
     if feature.sizes:
         low, high = map(size_text, feature.sizes)
         kinds = " or ".join(kind for kind in feature.holds if feature.holds not in ([TEXT], [UNKNOWN]))
+        shown = feature.samples[:1] if feature.holds == [UNKNOWN] else feature.samples
         quote = '"' if feature.holds == [TEXT] else ""
-        samples = ("; " if "protobuf" in kinds else ", ").join(quote + sample + quote for sample in feature.samples)
+        samples = ("; " if "protobuf" in kinds else ", ").join(quote + sample + quote for sample in shown)
         return ", ".join(filter(None, [kinds, low if low == high else f"{low} to {high}"])) + f": {samples}" * bool(
             samples
         )

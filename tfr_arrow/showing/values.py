@@ -6,6 +6,7 @@ pyarrow's own conversion of times loads pandas, and fails beyond the year 9999, 
 import base64
 import json
 import math
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from tfr_arrow.showing.grids import size_text
 
 # A brief form stops growing at about this many characters, however large the value.
 BRIEF_CHARACTERS = 200
+LEAST_ROOM = 16
 FLOATS = {pa.float16(): np.float16, pa.float32(): np.float32, pa.float64(): np.float64}
 
 
@@ -124,21 +126,21 @@ def _brief_nested(scalar: pa.Scalar, room: int, shape: list[int] | None) -> str:
     is_struct = pa.types.is_struct(scalar.type)
     items: list[str] = []
     for number in range(len(scalar)):
-        if room <= 2:
+        if room <= 2 and items:
             break
         label = f"{scalar.type.field(number).name}: " if is_struct else ""
         item = scalar[number] if is_struct else scalar.values[number]
-        items.append(label + brief(item, room - 2, quoted=True))
+        items.append(label + brief(item, max(room - 2, LEAST_ROOM), quoted=True))
         room -= len(items[-1]) + 2
     text = ", ".join([*items, "…"] if len(items) < len(scalar) else items)
     if is_struct:
         return f"{{{text}}}"
     size = "x".join(map(str, shape)) if shape else f"{len(scalar):,}"
-    return f"({size}) [{text}]" if shape or room < 0 or len(items) < len(scalar) else f"[{text}]"
+    return f"({size}) [{text}]" if shape or len(items) < len(scalar) else f"[{text}]"
 
 
 def jsonable(value: Any) -> Any:
-    """Bytes become base64; NaN, the infinities and decimals become strings."""
+    """Bytes become base64; NaN, the infinities and decimals with a point become strings."""
     if isinstance(value, dict):
         return {key: jsonable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -147,4 +149,6 @@ def jsonable(value: Any) -> Any:
         return base64.b64encode(value).decode()
     if isinstance(value, float) and not math.isfinite(value):
         return json.dumps(value)
+    if isinstance(value, Decimal) and value.as_tuple().exponent == 0:
+        return int(value)
     return value if value is None or isinstance(value, str | int | float) else str(value)

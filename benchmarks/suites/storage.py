@@ -1,0 +1,62 @@
+"""Object storage, many files and `inspect`.
+
+The bucket is a small server on loopback that waits 30 ms before each answer, and our times include making the client
+and listing. "In turn" is one bare GET for each shard, one after another, with nothing decoded. The 100,000 files are
+hard links to 100 small ones.
+"""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.harness import Bench, Figure, Job, duration, ours
+from benchmarks.slow_bucket import serving
+
+DELAY = 0.03
+
+
+def run(bench: Bench) -> Iterator[Figure]:
+    small_files = bench.workload("small_files")
+    paths = sorted(Path(small_files).iterdir())
+    shards = {f"shards/{path.name}": path.read_bytes() for path in paths[:200]}
+    large = {name: Path(bench.workload(name)).read_bytes() for name in ("clicks", "clicks.gz")}
+    with serving(shards | large, DELAY) as port:
+        if bench.wants(name := "S3, 200 small shards against one request after another"):
+            jobs = {
+                "ours": ours("storage:read_bucket", port, "shards/"),
+                "in turn": ours("storage:requests_in_turn", port, list(shards)),
+            }
+            part, whole = (timing.seconds for timing in bench.race(jobs, patience=5).values())
+            yield Figure(name, part / whole, "of the time", f"{duration(part)} against {duration(whole)}", ceiling=0.2)
+        for key in large:
+            yield from _seconds(bench, f"S3, read_table of {key}", ours("storage:read_bucket", port, key))
+
+    yield from _seconds(bench, "head of 5,000 files", ours("storage:head", small_files), 0.5)
+    jobs = {"ours": ours("read:read_table", small_files), "bytes": ours("storage:just_the_files", small_files)}
+    yield from bench.share("read_table of 5,000 files against only opening and reading them", *jobs.values())
+    many = _many_files(bench.folder / "many_files", paths[:100])
+    yield from _seconds(bench, "planning 100,000 files", ours("storage:plan", many), 10)
+    code = f"import tfr_arrow; tfr_arrow.read_batches({many!r})"
+    yield from bench.peak_memory("peak memory of planning 100,000 files", code, 300)
+
+    for name in ("clicks", "images", "tokens"):
+        path = bench.workload(name)
+        jobs = {"inspect": ours("storage:inspect", path), "read": ours("read:read_table", path)}
+        yield from bench.share(f"inspect against read_table, {name}", *jobs.values())
+    code = f"import tfr_arrow; tfr_arrow.inspect({bench.workload('images')!r})"
+    yield from bench.peak_memory("peak memory of inspect, images", code, 500)
+
+
+def _seconds(bench: Bench, name: str, job: Job, ceiling: float | None = None) -> Iterator[Figure]:
+    if bench.wants(name):
+        yield Figure(name, bench.race({"ours": job}, rounds=2)["ours"].seconds, "s", ceiling=ceiling)
+
+
+def _many_files(folder: Path, originals: list[Path]) -> str:
+    if not folder.exists():
+        draft = folder.with_name(f".{folder.name}.draft-{os.getpid()}")
+        draft.mkdir()
+        for number in range(100_000):
+            os.link(originals[number % len(originals)], draft / f"train-{number:06d}-of-100000")
+        draft.rename(folder)
+    return str(folder)
