@@ -61,6 +61,11 @@ class Decoder(ABC):
         """All that has been learnt, in a form that another process's decoder can `learn`."""
         return None
 
+    @property
+    def describes_itself(self) -> bool:
+        """Whether the files' own stored schemas have typed every column so far."""
+        return False
+
     def misfit(self, wider: "Decoder", name: str) -> SchemaError:
         """The error, at the record to blame, for a column that `wider` has added or changed."""
         return SchemaError(f"column {name!r} has changed")

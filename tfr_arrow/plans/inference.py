@@ -58,6 +58,8 @@ class Inference:
             if self.exact or (len(files) == 1 and self.stream_bytes > size):
                 return self
         count = min(len(files), MOST_FILES_SAMPLED)
+        if self.source.decoder.describes_itself:  # Each file's first record has its schema.
+            size = min(size, count << 16)
         chosen = [files[round(index * (len(files) - 1) / max(count - 1, 1))] for index in range(count)]
         streams = (self.source.container.sample(file, max(size // count, 1), CHUNK_BYTES) for file in chosen)
         self._learn(scan_pass.sample(self._locate, streams))

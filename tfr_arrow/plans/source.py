@@ -16,6 +16,9 @@ class Container(Protocol):
     def can_split(self, file: DataFile) -> bool:
         """Whether a `Split` may cover part of this file."""
 
+    def narrowed(self, files: Sequence[DataFile]) -> "Container":
+        """One that holds nothing about other files."""
+
     def streams(self, splits: Iterable[Split], chunk_bytes: int) -> Iterator[Iterator[Read]]:
         """The reads of the splits, in order, in streams that may be drawn side by side. No I/O until one is drawn."""
 
