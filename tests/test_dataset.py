@@ -69,7 +69,8 @@ def test_it_is_a_dataset_with_the_twins_schema(ours, twins):
 @pytest.mark.parametrize("condition", FILTERS, ids=str)
 def test_scans_match(ours, parquet, condition, chunk_bytes):
     chunk_bytes(16_000)
-    assert ours.count_rows(filter=condition) == (count := parquet.count_rows(filter=condition))
+    count = parquet.count_rows(filter=condition)
+    assert ours.count_rows(filter=condition) == count
     indices = random.Random(1).choices(range(count), k=min(count, 9))
     for columns in PROJECTIONS:
         expected = parquet.to_table(columns, condition)
@@ -114,6 +115,7 @@ def test_batches_know_their_fragments(ours, twins):
         lambda data: data.to_table(filter=field("site") == 1),
         lambda data: data.to_table(filter="id = 1"),
         lambda data: data.to_table(batch_size=0),
+        lambda data: data.head(-1),
         lambda data: data.take([ROWS]),
         lambda data: data.take([600], filter=field("label") == 1),
         lambda data: data.take([0, None]),

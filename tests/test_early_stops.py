@@ -10,11 +10,14 @@ from tests.support import example, frame, run_python
 
 STOPS = {
     "pyarrow": "reader = data.scanner().to_reader(); reader.read_next_batch(); data.head(1)",
-    "pyarrow.dataset": "ds.Scanner.from_dataset(data).head(1); held = ds.Scanner.from_dataset(data).to_batches(); next(held)",
+    "pyarrow.dataset": "ds.Scanner.from_dataset(data).head(1)\n"
+    "held = ds.Scanner.from_dataset(data).to_batches(); next(held)",
     "pyarrow.acero": "ds.Scanner.from_batches(data).head(1)",
-    "polars": "polars.concat([tfr.scan_tfrecord(path), polars.scan_pyarrow_dataset(data)]).filter(id=1).head(1).collect()",
+    "polars": "for scan in polars.scan_pyarrow_dataset(data), tfr.scan_tfrecord(path):\n"
+    "    scan.filter(id=1).head(1).collect(engine='streaming')",
     "duckdb": "duckdb.from_arrow(data).filter('id = 1').limit(1).fetchall()",
-    "datafusion": "c = datafusion.SessionContext(); c.register_dataset('d', data); c.sql('select * from d limit 1').collect()",
+    "datafusion": "c = datafusion.SessionContext(); c.register_dataset('d', data)\n"
+    "c.sql('select * from d limit 1').collect()",
 }
 
 

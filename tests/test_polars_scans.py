@@ -122,7 +122,8 @@ def test_rows_without_columns_are_counted(tmp_path):
 def test_many_filtered_scans_at_once_do_not_starve_polars_threads(twins):
     code = f"""
 import polars as pl, tfr_arrow as tfr
-scans = [tfr.scan_tfrecord({str(twins[0])!r}, threads=2).filter(pl.col("id") + 1 > n, pl.col("site").str.contains("a|n") | True) for n in range(1, 7)]
+scans = [tfr.scan_tfrecord({str(twins[0])!r}, threads=2) for _ in range(6)]
+scans = [scan.filter(pl.col("id") + 1 > pl.col("label") * 0 + n) for n, scan in enumerate(scans, 1)]
 for engine in ("in-memory", "streaming"):
     print(len(pl.concat(scans).collect(engine=engine)), sum(map(len, pl.collect_all(scans, engine=engine))))
 """

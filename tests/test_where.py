@@ -62,7 +62,8 @@ def test_random_conditions_match(twins, duckdb_ids):
 
     def condition(depth):
         if depth:
-            return f"{draw.choice(['', 'not '])}({condition(depth - 1)} {draw.choice(['and', 'or'])} {condition(depth - 1)})"
+            join = draw.choice([" and ", " or "])
+            return f"{draw.choice(['', 'not '])}({condition(depth - 1)}{join}{condition(depth - 1)})"
         return draw.choice(
             [
                 f"{number()} {draw.choice(['=', '<>', '<', '>='])} {number()}",

@@ -1,5 +1,7 @@
 """The sql command."""
 
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any
 
 import typer
@@ -32,14 +34,17 @@ def sql(
     settings: dict[str, Any] = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
     if options["threads"]:
         settings["threads"] = options["threads"]
-    try:
-        with duckdb.connect(config=settings) as connection:
-            connection.register("data", data)
-            result = connection.sql(query)
+    # The query runs on another thread, so that Ctrl-C comes here and can cancel it.
+    with duckdb.connect(config=settings) as connection, ThreadPoolExecutor(1) as thread:
+        try:
+            result = thread.submit(connection.register("data", data).sql, query).result()
             if result is not None:
-                _print_result(result.to_arrow_reader(ROWS_AT_A_TIME), as_json)
-    except (duckdb.Error, OSError) as error:
-        raise _brief(error) from None
+                reader = thread.submit(result.to_arrow_reader, ROWS_AT_A_TIME).result()
+                _print_result(iter(lambda: thread.submit(next, reader, None).result(), None), reader.schema, as_json)
+        except (duckdb.Error, OSError) as error:
+            raise _brief(error) from None
+        finally:
+            connection.interrupt()
 
 
 def _require_distinct_names(names: list[str]) -> None:
@@ -51,13 +56,15 @@ def _require_distinct_names(names: list[str]) -> None:
             raise ValueError(f"SQL cannot tell the columns {other!r} and {name!r} apart; name those wanted in --schema")
 
 
-def _print_result(reader: Any, as_json: bool) -> None:
+def _print_result(batches: Iterable[Any], schema: Any, as_json: bool) -> None:
+    if as_json and len(set(schema.names)) < len(schema):
+        raise ValueError("a JSON object cannot hold two columns of one name; rename one with AS")
     is_empty = True
-    for batch in reader:
+    for batch in batches:
         print_table(batch, as_json)
         is_empty = False
     if is_empty:
-        print_table(reader.schema.empty_table(), as_json)
+        print_table(schema.empty_table(), as_json)
 
 
 def _brief(error: Exception) -> Exception:

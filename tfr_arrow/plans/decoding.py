@@ -24,22 +24,30 @@ class SampleMisled(SchemaError):
 
 @dataclass(slots=True)
 class Decoded:
-    """`batch` is None if the chunk did not fit. `basis` is the schema of all that was decoded to make it."""
+    """`batch` is None if the chunk did not fit. `basis` is the schema of all that was decoded to make it.
+
+    If asked for, `rows` says where each row of an unfiltered batch comes from, counting from `first_record`.
+    """
 
     findings: list[Any] = field(default_factory=list)
     batch: pa.RecordBatch | None = None
     basis: pa.Schema | None = None
+    rows: Rows | None = None
+    first_record: int | None = None
 
 
 class Decoding:
     """One query's decoding. With `widen` a batch takes the schema that fits so far; without, misfits are errors."""
 
-    def __init__(self, source: Source, columns: Columns, row_filter: RowFilter | None, *, widen: bool) -> None:
+    def __init__(
+        self, source: Source, columns: Columns, row_filter: RowFilter | None, *, widen: bool, places: bool = False
+    ) -> None:
         self.source = source
         self.decoder = source.decoder
         self.columns = columns
         self.filter = row_filter
         self.widen = widen
+        self.places = places
         self.in_use = columns if columns is None or not row_filter else tuple(sorted({*columns, *row_filter.columns}))
         self._extras_by_columns: dict[Columns, tuple[Decoder, Extras]] = {}
 
@@ -58,6 +66,7 @@ class Decoding:
                 self._learn(decoded, outcome.first_record)
                 if decoded.batch is not None:
                     decoded.batch = renumbered(decoded.batch, self.source.options.row_index_name, first_row)
+                    decoded.first_record = outcome.first_record
                     yield decoded
                 first_row += outcome.rows
 
@@ -107,6 +116,9 @@ class Decoding:
         first_columns = self.filter.columns if self.filter and filter_first and not self.widen else self.in_use
         located, fitted = self._located(decoder, rows, first_columns, outcome)
         outcome.rows = len(located.rows if located.record_of_row is None else located.record_of_row)
+        if self.places:
+            each = _for_each_row(located)
+            outcome.value.rows = Rows(each.files, each.file_numbers, each.numbers, each.offsets)  # Without payloads.
         if fitted is None:
             return None
         if self.filter is None:
@@ -149,8 +161,12 @@ class Decoding:
     def _built(
         self, decoder: Decoder, located: Located, columns: Columns, row_numbers: np.ndarray | None = None
     ) -> pa.RecordBatch:
-        rows = located.rows if located.record_of_row is None else located.rows.take(located.record_of_row)
-        return self._extras(decoder, columns).added_to(decoder.build(located, columns), rows, row_numbers)
+        batch = decoder.build(located, columns)
+        return self._extras(decoder, columns).added_to(batch, _for_each_row(located), row_numbers)
+
+
+def _for_each_row(located: Located) -> Rows:
+    return located.rows if located.record_of_row is None else located.rows.take(located.record_of_row)
 
 
 def rows_of(batch: pa.RecordBatch, indices: np.ndarray) -> pa.RecordBatch:

@@ -7,7 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow.payloads.arrays import array_of_numbers, numbers_of
+from tfr_arrow.payloads.arrays import numbers_of
 
 
 class RowFilter(Protocol):

@@ -92,7 +92,8 @@ class RecordScanner:
         return self._table(self._batches(keeps_all=True))
 
     def head(self, num_rows: int) -> pa.Table:
-        return self._table(self._batches(max(num_rows, 0)))
+        require_at_least(0, "num_rows", num_rows)
+        return self._table(self._batches(num_rows))
 
     def count_rows(self) -> int:
         return self._plan.count(self._filter)
