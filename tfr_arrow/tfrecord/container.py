@@ -1,6 +1,6 @@
 """Splits of TFRecord files as streams of reads: the container side of a scan."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -23,6 +23,9 @@ class TFRecordContainer:
 
     def can_split(self, file: DataFile) -> bool:
         return compression_of(file.read(0, HEAD_BYTES), self.options.compression) == "none"
+
+    def narrowed(self, files: Sequence[DataFile]) -> "TFRecordContainer":
+        return self
 
     def streams(self, splits: Iterable[Split], chunk_bytes: int) -> Iterator[Iterator[Read]]:
         small: list[DataFile] = []
