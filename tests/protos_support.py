@@ -1,10 +1,11 @@
 """Message types made on the spot, the protobuf library's view of a message, and wire bytes written by hand."""
 
 import re
+import struct
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from tests.support import comparable
+from tests.support import comparable, write_records
 
 FieldProto = descriptor_pb2.FieldDescriptorProto
 SCALARS = [
@@ -116,3 +117,28 @@ def mutated(draw, payload):
         at = draw.randrange(len(data) + 1)
         data[at : at + draw.choice([0, 1, 1, 1, 2, 1000])] = draw.randbytes(draw.choice([0, 1, 1, 1, 2]))
     return bytes(data)
+
+
+def event(step, *values, wall_time=1.5):
+    """An Event with a summary of these values."""
+    summary = delimited(5, *(delimited(1, value) for value in values))
+    return tag(1, 1) + struct.pack("<d", wall_time) + (number_field(2, step) if step else b"") + summary
+
+
+def summary_value(name, *parts, plugin=None):
+    metadata = b"" if plugin is None else delimited(9, delimited(1, delimited(1, plugin.encode())))
+    return delimited(1, name.encode()) + b"".join(parts) + metadata
+
+
+def simple_value(name, number):
+    return summary_value(name, tag(2, 5) + struct.pack("<f", number))
+
+
+def tensor_proto(dtype, shape, *fields):
+    """With a `shape` of None, the field is left out."""
+    dims = [delimited(2, number_field(1, size) if size else b"") for size in shape or ()]
+    return number_field(1, dtype) + (b"" if shape is None else delimited(2, *dims)) + b"".join(fields)
+
+
+def write_log(path, events):
+    return write_records(path, [tag(1, 1) + bytes(8) + delimited(3, b"brain.Event:2"), *events])
