@@ -19,6 +19,20 @@ def scan_polars(path, columns=None):
     return lambda: tfr.scan_tfrecord(path).select(columns or "*").collect()
 
 
+def stream(path):
+    return lambda: sum(map(len, tfr.read_batches(path)))
+
+
+def dataset_table(path):
+    return lambda: tfr.dataset(path).to_table()
+
+
+def duckdb_table(path):
+    import duckdb
+
+    return lambda: duckdb.from_arrow(tfr.dataset(path)).to_arrow_table()
+
+
 def count(path):
     return lambda: tfr.count(path)
 
