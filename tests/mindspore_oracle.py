@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from mindspore.dataset import MindDataset
-from mindspore.mindrecord import FileReader, FileWriter, MindPage
+from mindspore.mindrecord import FileReader, FileWriter, MindPage, set_enc_key
 
 
 def plain(row):
@@ -36,6 +36,12 @@ def write(path, schema, calls, shards=1, index=None):
     if index:
         writer.add_index(index)
     add_rows(writer, schema, calls)
+
+
+def write_encrypted(*arguments):
+    set_enc_key("0123456789abcdef")
+    write(*arguments)
+    set_enc_key(None)
 
 
 def append(path, schema, calls):

@@ -78,6 +78,7 @@ def run(tmp_path_factory):
         "empty shards": ("file_reader", ours("few", TABLE[:2], shards=11)),
         "awkward shard": ("file_reader", ours("awkward_shard", AWKWARD[0])),
         "awkward index": ("file_reader", ours("awkward_index", AWKWARD[1], index_fields=["text"])),
+        "write encrypted": ("write_encrypted", *theirs("secret", ["label"])[1:]),
         "write NUL": ("write", str(folder / "nul"), {"s": {"type": "string"}}, [[{"s": "a\0b"}, {"s": "a\0c"}]]),
     }
     exchange = folder / "exchange"
@@ -143,6 +144,11 @@ def test_paging_agrees(run, whose, arguments):
 def test_categories_are_whole_where_its_index_holds_a_nul(run):
     assert tfr.mindrecord.categories(run.folder / "nul", "s") == {"a\0b": 1, "a\0c": 1}
     assert len(tfr.mindrecord.page(run.folder / "nul", "s", "a\0c", 0, 5)) == 1
+
+
+def test_its_encrypted_file_is_named(run):
+    with pytest.raises(tfr.TFRecordError, match=r"is encrypted \(AES-GCM\)"):
+        tfr.read_table(run.folder / "secret")
 
 
 def test_our_note_survives_its_append(run):

@@ -248,7 +248,10 @@ def test_an_append_keeps_the_note_and_adds_categories(tmp_path):
 @pytest.mark.parametrize("version", ["2.0", "3.0"])
 def test_an_append_to_a_foreign_file_keeps_its_version(tmp_path, version):
     path = write_shard(tmp_path / "x", MIXED_FIELDS, [flat_rows(TABLE[:9])], version=version)
+    path.chmod(0o600)
+    mode = path.stat().st_mode
     tfr.write_mindrecord(TABLE[9:], path, append=True)
+    assert path.stat().st_mode == mode
     assert tfr.read_table(path) == TABLE
     assert (header_of(path)["version"], header_of(path)["schema"][0]["desc"]) == (version, "")
 

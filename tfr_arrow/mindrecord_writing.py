@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -27,7 +28,7 @@ from tfr_arrow.plans.mindrecord_write import MindRecordWrite
 from tfr_arrow.plans.source import Source
 from tfr_arrow.storage.files import Borrowed, DataFile
 from tfr_arrow.storage.outputs import OutputSet, WriteResult
-from tfr_arrow.storage.stores import Store, join, store_for
+from tfr_arrow.storage.stores import LocalStore, Store, join, store_for
 from tfr_arrow.storage.swaps import finish_swap
 from tfr_arrow.tfrecord.identify import HEAD_BYTES
 
@@ -169,16 +170,18 @@ def _append(
     if sorted(schema.names) != sorted(layout.schema.names):
         reason = f"the rows to append have the columns {schema.names}, but the set has {layout.schema.names}"
         raise SchemaError(reason, file.path)
-    outputs.members = _with_indexes([name_of(file)])
+    store, outputs.members = outputs.store, _with_indexes([name_of(file)])
     with outputs:
         write = MindRecordWrite(outputs, header, layout, description_in(header.desc) if noted else None, fills, threads)
         write.write_extended(last, name_of(file), batches)
         for temporary in write.files.values():
-            outputs.store.sync(temporary)
+            store.sync(temporary)
+            if isinstance(store, LocalStore):
+                shutil.copymode(store.absolute(file.path), store.absolute(temporary))
         file.read(0, 1)  # Raises if another writer has replaced it since.
         # No swap marker, which would make readers refuse the old rows: an index that lags can be rebuilt.
         for name, temporary in write.files.items():
-            outputs.store.move(temporary, join(outputs.folder, name))
+            store.move(temporary, join(outputs.folder, name))
     return WriteResult([file.path] if write.files else [], write.rows)
 
 

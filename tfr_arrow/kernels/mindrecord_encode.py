@@ -1,6 +1,6 @@
 """Write MindRecord's raw and blob records, byte for byte as MindSpore does."""
 
-from tfr_arrow.kernels.intrinsics import copy, float32_from_bits, float64_bits, store1, store4, store8
+from tfr_arrow.kernels.intrinsics import copy, float32_from_bits, float64_bits, load4, load8, store1, store4, store8
 from tfr_arrow.kernels.jit import Bytes, Ints, MutableBytes, MutableInts, inlined, kernel
 from tfr_arrow.kernels.mindrecord_blobs import Table, swap_bytes
 from tfr_arrow.kernels.mindrecord_scalars import (
@@ -92,24 +92,25 @@ def encode_scalars(
 
 
 @kernel
-def pack_integers(out: MutableBytes, bounds: MutableInts, items: Ints, counts: Ints) -> None:
+def pack_integers(out: MutableBytes, bounds: MutableInts, items: Bytes, item_bytes: int, counts: Ints) -> None:
     """Write each row's items as a count, a map of their widths, and each at its width."""
-    at = bounds[0] = first = 0
+    at = bounds[0] = position = 0
     for row in range(len(counts)):
         count = counts[row]
         store4(out, at, swap_bytes(count << 32))
         codes_at = at + 4
         at = codes_at + ((count + 3) >> 2)
         codes = 0
-        for index, item in enumerate(items[first : first + count]):
+        for index in range(count):
+            item = load8(items, position) if item_bytes == 8 else load4(items, position) << 32 >> 32
             code = _width_code(item)
             store8(out, at, item)
             at += 1 << code
+            position += item_bytes
             codes = codes << 2 & 255 | code
             store1(out, codes_at + (index >> 2), codes)
         if count & 3:
             store1(out, codes_at + (count >> 2), codes << 8 - 2 * (count & 3))
-        first += count
         bounds[row + 1] = at
 
 

@@ -11,11 +11,12 @@ from numba import types
 from tfr_arrow.kernels.intrinsics import float32_from_bits, float64_bits, load1, load8, low_bits, operation
 from tfr_arrow.kernels.jit import Bytes, Ints, MutableInts, helper, inlined, kernel
 from tfr_arrow.kernels.mindrecord_blobs import MutableTable, Table, load_big_endian
+from tfr_arrow.kernels.utf8 import is_utf8
 
 INT32, INT64, FLOAT32, FLOAT64, STRING, OTHER = range(6)
 # The columns of a table that describes scalar fields. SLOT is the field's row in the output, or -1 to pass it over.
 NAME_START, NAME_LENGTH, TYPE, SLOT = range(4)
-MALFORMED, MISSING, REPEATED, WRONG_TYPE, OUT_OF_RANGE = range(1, 6)
+MALFORMED, MISSING, REPEATED, WRONG_TYPE, OUT_OF_RANGE, NOT_UTF8 = range(1, 7)
 # From here on a float64 rounds to an infinite float32.
 FLOAT32_LIMIT = 2.0**128 - 2.0**103
 
@@ -134,8 +135,9 @@ def parse_scalars(
                 fault = REPEATED
             elif slot >= 0:
                 values[slot, row], fault = _converted(fields[field, TYPE], kind, value)
-                if fields[field, TYPE] == STRING:
+                if kind == STRING and not fault:
                     values[slot + 1, row] = position
+                    fault = 0 if is_utf8(data, value, position) else NOT_UTF8
             if fault:
                 fault += 8 * field
                 break

@@ -11,6 +11,7 @@ from pyarrow import types
 from tfr_arrow.errors import SchemaError
 from tfr_arrow.mindrecord.fields import NUMBERS, Field, is_shape
 from tfr_arrow.payloads.arrays import array_of_numbers
+from tfr_arrow.payloads.misfit import Misfit
 
 VARIABLE_LISTS = pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType
 
@@ -134,8 +135,6 @@ def _assembled(kind: pa.DataType, parts: Sequence[Leaf], length: int) -> pa.Arra
 def _lists(kind: pa.DataType, parts: Sequence[Leaf], length: int) -> pa.Array:
     lengths, *others = (part.values.counts // part.unit for part in parts if part.values.counts is not None)
     if not all(np.array_equal(lengths, other) for other in others):
-        from tfr_arrow.payloads.conform import Misfit
-
         raise Misfit("should be a list of structs, but its fields differ in length")
     offsets = np.zeros(
         length + 1, np.int64 if types.is_large_list(kind) or types.is_large_list_view(kind) else np.int32

@@ -17,6 +17,7 @@ from tfr_arrow.mindrecord.runs import Stretch
 from tfr_arrow.mindrecord.scalars import Scalars
 from tfr_arrow.payloads.arrays import batch_of
 from tfr_arrow.payloads.decoder import Columns, Decoder, Located, narrowed
+from tfr_arrow.payloads.misfit import checked
 from tfr_arrow.tfrecord.records import Rows
 
 
@@ -87,9 +88,6 @@ class MindRecordDecoder(Decoder):
     def _column(self, column: Column, located: Located) -> pa.Array:
         rows = len(located.rows)
         values = [located.work.values(field) for field in column.fields]
-        if column.arrow.type == column.fields[0].arrow_type:
-            return assembled(column, values, {}, rows)
-        from tfr_arrow.payloads.conform import checked  # Needs pyarrow.compute, which is slow to import.
 
         def first_rows(placeholders: pa.Array) -> pa.Array:
             count = len(placeholders)

@@ -35,7 +35,7 @@ class Encoded(NamedTuple):
 def encoded(header: Header, values: Mapping[str, Values], rows: int, first_row: int) -> Encoded:
     fields = [field for field in header.fields if not field.is_blob]
     for field in fields:
-        if field.name in header.index_fields:
+        if field.name in header.index_fields and not field.type.startswith("int"):
             _check_indexed(field, values[field.name].items, first_row)
     arrays = {field: values[field.name].items for field in fields}
     scalars = _table(arrays or {NO_SCALARS: array_of_numbers(np.zeros(rows, np.int32))}, rows)
@@ -96,7 +96,7 @@ def _blob(field: Field, values: Values, packs_integers: bool) -> Stretch:
         np.cumsum(counts * field.item_bytes, out=bounds[1:])
         return Stretch(numbers_of(items).view(np.uint8), bounds)
     out = allocate(5 * len(counts) + len(items) * field.item_bytes + len(items) // 4 + PAD)
-    kernels.pack_integers(out, bounds, numbers_of(items.cast(pa.int64())), counts)
+    kernels.pack_integers(out, bounds, numbers_of(items).view(np.uint8), field.item_bytes, counts)
     return Stretch(out, bounds)
 
 

@@ -15,6 +15,7 @@ from tfr_arrow.mindrecord.columns import VARIABLE_LISTS, Column, Values
 from tfr_arrow.mindrecord.fields import TYPES, Field
 from tfr_arrow.mindrecord.leaf_types import stored
 from tfr_arrow.payloads.arrays import numbers_of
+from tfr_arrow.payloads.layouts import plain_layout
 
 
 def parsed_fill(value: Any) -> Any:
@@ -57,14 +58,14 @@ class Flattened:
             self._descend(name, array.flatten(), lengths.sum(axis=1), fields)
         else:
             leaf = next(fields)
+            if types.is_time(kind) or types.is_date64(kind):
+                array.validate(full=True)  # A value out of range could not be read back.
             if types.is_dictionary(kind):
-                dictionary = _without_views(array.dictionary)
+                dictionary = plain_layout(array.dictionary)
                 if kind.ordered:
                     self.categories[leaf.name] = stored(dictionary.drop_null(), leaf.type).cast(TYPES[leaf.type])
                 array = dictionary.take(array.indices)
-            self.values[leaf.name] = Values(
-                stored(self._filled(name, _without_views(array), counts), leaf.type), counts
-            )
+            self.values[leaf.name] = Values(stored(self._filled(name, plain_layout(array), counts), leaf.type), counts)
 
     def _filled(self, name: str, array: pa.Array, counts: np.ndarray) -> pa.Array:
         if not array.null_count:
@@ -85,10 +86,3 @@ class Flattened:
             return array.fill_null(scalar)
         except (pa.ArrowException, OverflowError):
             raise SchemaError(f"fill_null has {given!r} for column {name!r}, which is no {kind}") from None
-
-
-def _without_views(array: pa.Array) -> pa.Array:
-    """Few of Arrow's functions take them."""
-    if types.is_string_view(array.type):
-        return array.cast(pa.large_string())
-    return array.cast(pa.large_binary()) if types.is_binary_view(array.type) else array

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from tfr_arrow.errors import CorruptRecordError, SchemaError, TFRecordError, TruncatedFileError
 from tfr_arrow.mindrecord.fields import Field, in_stored_order
-from tfr_arrow.mindrecord.identify import is_mindrecord
+from tfr_arrow.mindrecord.identify import is_mindrecord, starts_with_header
 from tfr_arrow.options import LARGEST_RECORD_LIMIT
 from tfr_arrow.storage.files import DataFile
+from tfr_arrow.tfrecord.identify import HEAD_BYTES
 
 PREFIX_BYTES = 8
 
@@ -126,9 +127,10 @@ class Shard(NamedTuple):
 
     @classmethod
     def opened(cls, file: DataFile) -> "Shard":
-        if not is_mindrecord(file):
+        head = file.read(0, HEAD_BYTES)
+        if not starts_with_header(head) and not is_mindrecord(file):
             raise CorruptRecordError("this is not a MindRecord file, as the rest of the source is", file.path)
-        length = int.from_bytes(file.read(0, PREFIX_BYTES), "little")
+        length = int.from_bytes(head[:PREFIX_BYTES], "little")
         if PREFIX_BYTES + length > file.size:
             raise TruncatedFileError("the file is cut short, inside its MindRecord header", file.path, None, file.size)
         try:

@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from tfr_arrow.mindrecord.fields import TYPES
-from tfr_arrow.payloads.conform import Misfit, conform
+from tfr_arrow.payloads.conform import conform, with_categories
 
 
 def stored(array: pa.Array, type_name: str) -> pa.Array:
@@ -14,7 +14,8 @@ def stored(array: pa.Array, type_name: str) -> pa.Array:
         return array.view(TYPES[type_name])
     if types.is_decimal(array.type):
         array = array.cast(pa.string())
-    return array.cast({"string": pa.large_string(), "bytes": pa.large_binary()}.get(type_name, TYPES[type_name]))
+    target = {"string": pa.large_string(), "bytes": pa.large_binary()}.get(type_name, TYPES[type_name])
+    return array if array.type == target else array.cast(target)
 
 
 def restored(items: pa.Array, kind: pa.DataType, categories: pa.Array | None) -> pa.Array:
@@ -22,14 +23,12 @@ def restored(items: pa.Array, kind: pa.DataType, categories: pa.Array | None) ->
         return items.view(kind)
     if not types.is_dictionary(kind):
         return conform(items, kind)
-    known = with_categories(categories, items)
-    try:
-        indices = pc.index_in(items, known).cast(kind.index_type)
-    except pa.ArrowInvalid:
-        raise Misfit(f"should be {kind}, found too many different values") from None
-    return pa.DictionaryArray.from_arrays(indices, restored(known, kind.value_type, None), ordered=kind.ordered)
+    # Another program's append may have brought values that are not among the categories.
+    return with_categories(
+        restored(items, kind.value_type, None), kind, restored(united(categories, items), kind.value_type, None)
+    )
 
 
-def with_categories(categories: pa.Array | None, more: pa.Array) -> pa.Array:
+def united(categories: pa.Array | None, more: pa.Array) -> pa.Array:
     """The categories, followed by those of `more` that are new."""
     return pc.unique(more if categories is None else pa.chunked_array([categories, more.cast(categories.type)]))

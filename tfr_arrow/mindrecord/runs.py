@@ -5,7 +5,7 @@ Only a record's length says where the next one starts, so a piece can be read on
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,10 +14,10 @@ from tfr_arrow.kernels.mindrecord_blobs import walk_records
 from tfr_arrow.mindrecord.header import PREFIX_BYTES
 from tfr_arrow.storage.files import DataFile
 from tfr_arrow.storage.memory import allocate, enlarged
+from tfr_arrow.storage.stores import ReadInto
 
 # Past this size of an average record, seeking over an unwanted field is cheaper than reading through it.
 SEEK_BYTES_LOCAL, SEEK_BYTES_REMOTE = 32 << 10, 2 << 20
-ReadInto = Callable[[int, Any], None]
 
 
 class Stretch(NamedTuple):

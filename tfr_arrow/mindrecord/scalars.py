@@ -52,28 +52,15 @@ class Scalars(ScalarTable):
         codes, last_seen = allocate(len(picks), np.int64), np.full(len(fields), -1, np.int64)
         if kernels.parse_scalars(self.values, codes, last_seen, self.data, *stretch.payloads(picks), *self.described):
             self.faults = {row: _reason(fields, int(codes[row])) for row in np.flatnonzero(codes).tolist()}
-            self.values[:, list(self.faults)] = 0
-        self._strings = {field.name: self._text(field) for field in fields if field.name in wanted and field.varies}
 
     def array(self, field: Field) -> pa.Array:
+        slot = self.slots[field.name]
+        values = self.values[slot]
         if field.type == "string":
-            return self._strings[field.name]
-        values = self.values[self.slots[field.name]]
+            return array_of_spans(self.data, values, self.values[slot + 1]).view(pa.string())
         out = allocate(len(values), field.type)
         out[:] = values.view(np.float64) if field.type.startswith("float") else values
         return array_of_numbers(out)
-
-    def _text(self, field: Field) -> pa.Array:
-        slot = self.slots[field.name]
-        binary = array_of_spans(self.data, self.values[slot], self.values[slot + 1])
-        text = binary.view(pa.string())
-        try:
-            text.validate(full=True)
-        except pa.ArrowInvalid:
-            for row, value in enumerate(binary.to_pylist()):
-                if value.decode(errors="ignore").encode() != value:
-                    self.faults[row] = f"field {field.name!r} is not valid UTF-8"
-        return text
 
 
 def _reason(fields: Sequence[Field], code: int) -> str:
@@ -83,5 +70,5 @@ def _reason(fields: Sequence[Field], code: int) -> str:
     field = fields[number]
     if kind == kernels.OUT_OF_RANGE:
         return f"field {field.name!r} is too large for {field.type}; make it {WIDER[field.type]} in schema_overrides"
-    found = {kernels.MISSING: "is missing", kernels.REPEATED: "occurs twice"}
+    found = {kernels.MISSING: "is missing", kernels.REPEATED: "occurs twice", kernels.NOT_UTF8: "is not valid UTF-8"}
     return f"field {field.name!r} {found.get(kind, f'should be {field.type}, found a value of another type')}"

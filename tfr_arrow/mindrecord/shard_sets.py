@@ -29,7 +29,9 @@ def beside(file: DataFile, name: str) -> DataFile | None:
         return None
     store, own = file.origin
     entry = store.entry(join(posixpath.dirname(own.path), name))
-    return DataFile.stored(store, entry) if entry and not entry.is_folder and entry.size is not None else None
+    if entry is None or entry.is_folder or entry.size is None:
+        return None
+    return DataFile.stored(store, store.pinned([entry])[0])
 
 
 def index_of(file: DataFile) -> DataFile | None:
@@ -74,13 +76,17 @@ def _named_alike(shard: Shard) -> dict[int, Shard]:
     stem = len(os.path.commonprefix(header.addresses))  # noqa: RUF071
     own_part = header.addresses[header.shard][stem:]
     before, part, after = name_of(shard.file).rpartition(own_part) if own_part else (name_of(shard.file), "", "")
-    found = {header.shard: shard}
-    for number, address in enumerate(header.addresses if part == own_part else ()):
-        if number != header.shard and (file := beside(shard.file, before + address[stem:] + after)):
-            other = Shard.opened(file)
-            if (other.header.addresses, other.header.shard) == (header.addresses, number):
-                found[number] = other
-    return found
+
+    def member(number: int) -> Shard | None:
+        if number == header.shard:
+            return shard
+        file = beside(shard.file, before + header.addresses[number][stem:] + after) if part == own_part else None
+        other = file and Shard.opened(file)
+        return other if other and (other.header.addresses, other.header.shard) == (header.addresses, number) else None
+
+    assert not isinstance(shard.file.origin, Borrowed)
+    members = shard.file.origin[0].each(member, range(len(header.addresses)))
+    return {number: found for number, found in enumerate(members) if found}
 
 
 def _unmistakable(shard: Shard) -> dict[int, Shard]:

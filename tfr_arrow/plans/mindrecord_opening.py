@@ -85,9 +85,9 @@ def noted_layout(shards: Sequence[Shard]) -> Layout | None:
             reason = f"column {min(name for name, _, _ in ours ^ theirs)!r} is not the same here as in {first_path}"
             raise SchemaError(f"{reason}; {WAY_OUT}", path)
         for name, values in layout.categories.items():
-            from tfr_arrow.mindrecord.leaf_types import with_categories
+            from tfr_arrow.mindrecord.leaf_types import united
 
-            categories = {**merged.categories, name: with_categories(merged.categories.get(name), values)}
+            categories = {**merged.categories, name: united(merged.categories.get(name), values)}
             merged = replace(merged, categories=categories)
     return merged
 

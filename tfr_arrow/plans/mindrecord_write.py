@@ -15,11 +15,12 @@ from tfr_arrow.mindrecord.flattening import Flattened
 from tfr_arrow.mindrecord.header import Header, Shard
 from tfr_arrow.mindrecord.index import IndexWriter
 from tfr_arrow.mindrecord.layout import Layout
-from tfr_arrow.mindrecord.leaf_types import with_categories
+from tfr_arrow.mindrecord.leaf_types import united
 from tfr_arrow.mindrecord.patched_file import patched_file
 from tfr_arrow.mindrecord.shard_writer import ShardWriter, stored_rows
-from tfr_arrow.payloads.conform import checked, conform
-from tfr_arrow.plans.pool import ordered_map
+from tfr_arrow.payloads.conform import conform
+from tfr_arrow.payloads.misfit import checked
+from tfr_arrow.plans.pool import map_ahead
 from tfr_arrow.storage.outputs import OutputSet
 from tfr_arrow.tfrecord.records import CHUNK_BYTES
 
@@ -93,11 +94,11 @@ class MindRecordWrite:
         writer.add(done.rows, done.first_row)
         self.rows += done.rows.raw.records
         known = self.layout.categories
-        if grown := {name: with_categories(known.get(name), values) for name, values in done.categories.items()}:
+        if grown := {name: united(known.get(name), values) for name, values in done.categories.items()}:
             self.layout = replace(self.layout, categories={**known, **grown})
 
     def _encoded(self, batches: Iterable[pa.RecordBatch], cuts: Sequence[int]) -> Generator[_Done, None, None]:
-        return ordered_map(self._encode, [_jobs(batches, cuts)], self.threads)
+        return map_ahead(self._encode, _jobs(batches, cuts), self.threads)
 
     def _encode(self, job: _Job) -> _Done:
         batch = job.batches[0] if len(job.batches) == 1 else pa.concat_batches(job.batches)
