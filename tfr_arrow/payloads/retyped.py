@@ -10,9 +10,10 @@ import pyarrow as pa
 
 from tfr_arrow.errors import Place, SchemaError
 from tfr_arrow.payloads.arrays import batch_of
-from tfr_arrow.payloads.conform import checked, conform_field
+from tfr_arrow.payloads.conform import conform_field
 from tfr_arrow.payloads.declared import Declared
 from tfr_arrow.payloads.decoder import Columns, Decoder, Located, narrowed
+from tfr_arrow.payloads.misfit import checked
 from tfr_arrow.tfrecord.records import Rows
 
 

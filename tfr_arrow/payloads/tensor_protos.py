@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow.payloads.arrays import array_of_numbers
-from tfr_arrow.payloads.conform import Misfit
 from tfr_arrow.payloads.message.parser import Parser
 from tfr_arrow.payloads.message.tables import Unfolding
 from tfr_arrow.payloads.message.types import Field, Types
+from tfr_arrow.payloads.misfit import Misfit
 from tfr_arrow.payloads.nested import (
     bytes_parts,
     lengths_of,

@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow.errors import SchemaError, unknown_column
-from tfr_arrow.payloads.conform import Misfit, conform, is_bytes, is_list
+from tfr_arrow.payloads.conform import conform, is_bytes, is_list
 from tfr_arrow.payloads.decoder import Columns
+from tfr_arrow.payloads.misfit import Misfit
 from tfr_arrow.payloads.nested import (
     array_of_values,
     bytes_parts,

@@ -23,8 +23,12 @@ def open_with_tensors(open_with: Callable[[ReadOptions], Source], options: ReadO
     targets = {name: Target.of(name, field.type) for name, field in given.items()}
     touched = {*targets, *(re.split(r"[./]", name)[0] for name in targets)}
     declared = Declared.of(options)
+    stored = {
+        name: field.with_type(_as_stored(field.type, targets[name].type)) if name in targets else field
+        for name, field in declared.fields.items()
+    }
+    before = [field for name, field in stored.items() if name not in touched or is_bytes(innermost(field.type))]
     after = {name: to for name, to in declared.fields.items() if name in touched and not is_bytes(innermost(to.type))}
-    before = [field for name, field in declared.fields.items() if name not in after]
     source, paths = _with_paths(open_with(replace(options, schema=None, schema_overrides=before)), list(targets))
     decoder = WithTensors(source.decoder, dict(zip(paths, targets.values(), strict=True)))
     # Naming a column that holds no bytes is an error now, not at the first batch.
@@ -32,6 +36,12 @@ def open_with_tensors(open_with: Callable[[ReadOptions], Source], options: ReadO
     if declared.complete:
         after = {name: after.get(name) or schema.field(name) for name in declared.fields}
     return replace(source, decoder=with_declared_types(decoder, Declared(after, declared.complete)), options=options)
+
+
+def _as_stored(kind: pa.DataType, tensor: pa.DataType) -> pa.DataType:
+    if kind == tensor:
+        return pa.binary()
+    return pa.list_(_as_stored(kind.value_type, tensor)) if pa.types.is_list(kind) else kind
 
 
 def _with_paths(source: Source, names: list[str]) -> tuple[Source, list[Path]]:

@@ -13,7 +13,8 @@ import pyarrow as pa
 from isal import isal_zlib
 
 from tfr_arrow.payloads.arrays import array_of_numbers
-from tfr_arrow.payloads.conform import Misfit, conform
+from tfr_arrow.payloads.conform import conform
+from tfr_arrow.payloads.misfit import Misfit
 from tfr_arrow.payloads.nested import (
     array_of_values,
     bytes_parts,
