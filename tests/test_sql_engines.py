@@ -87,17 +87,19 @@ class TestCommand:
             {"day": 2, "n": 400},
             {"day": 3, "n": 100},
         ]
-        assert run_command("sql", "select count(*) as n from data", twins[0]).stdout.split() == ["n", str(ROWS)]
+        done = run_command("sql", "select count(*) as n from data union all select count(*) from data", twins[0])
+        assert done.stdout.split() == ["n", str(ROWS), str(ROWS)]
 
     @pytest.mark.parametrize(
         ("query", "records", "message"),
         [
             ("select idd from data", [{"id": 1}], "idd"),
             ("select sum(id) from data", [{"id": 1}, b"\xff\xff"], "record 1"),
+            ("select id, -id as id from data", [{"id": 1}], "two columns of one name"),
             ("select a from data", [{"A": 1, "a": 2}], "cannot tell the columns 'A' and 'a' apart"),
         ],
     )
     def test_a_failure_is_one_line(self, tmp_path, query, records, message):
-        done = run_command("sql", query, write_records(tmp_path / "a", records), check=False)
+        done = run_command("sql", query, write_records(tmp_path / "a", records), "--json", check=False)
         assert done.returncode == 1 and message in done.stderr
         assert len(done.stderr.splitlines()) == 1 and "Traceback" not in done.stderr and ".py" not in done.stderr

@@ -57,10 +57,12 @@ def _require_distinct_names(names: list[str]) -> None:
 
 
 def _print_result(batches: Iterable[Any], schema: Any, as_json: bool) -> None:
+    from tfr_arrow.reading import rebatched
+
     if as_json and len(set(schema.names)) < len(schema):
         raise ValueError("a JSON object cannot hold two columns of one name; rename one with AS")
     is_empty = True
-    for batch in batches:
+    for batch in rebatched(batches, ROWS_AT_A_TIME):
         print_table(batch, as_json)
         is_empty = False
     if is_empty:

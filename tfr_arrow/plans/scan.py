@@ -65,6 +65,7 @@ class ScanPlan:
         source = replace(
             source,
             files=list(files.values()),
+            container=source.container.narrowed(list(files.values())),
             partitions=source.partitions.narrowed(self.folder_types, list(files.values())),
             claims=(),
             known_counts={number: source.known_counts[number] for number in files if number in source.known_counts},
