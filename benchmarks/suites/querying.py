@@ -40,7 +40,7 @@ def _group_bys(bench: Bench, clicks: str) -> Iterator[Figure]:
         jobs = {
             job: ours(f"query:{job}", clicks, engine) for job in ("group_by", "open_and_group_by", "read_then_group_by")
         }
-        query, opened, read = (timing.seconds for timing in bench.race(jobs).values())
+        query, opened, read = (timing.seconds for timing in bench.race(jobs, rounds=2).values())
         name = f"group-by through {engine}"
         detail = f"{duration(query)}, with opening {duration(opened)}, TensorFlow {duration(theirs)}"
         yield Figure(name, theirs / query, "x", detail, floor=12)
