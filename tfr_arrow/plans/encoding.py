@@ -11,14 +11,14 @@ from tfr_arrow.payloads.example.flatten import Values, flatten
 from tfr_arrow.payloads.example.leaves import unstorable
 from tfr_arrow.payloads.raw_encoder import RawEncoder
 from tfr_arrow.plans.folders import check_keys, folders_of
-from tfr_arrow.plans.pool import map_ahead
+from tfr_arrow.plans.sharing import map_shared
 from tfr_arrow.plans.write_options import WriteOptions
 from tfr_arrow.plans.writing import Feed
 from tfr_arrow.tfrecord.framed import Framed
 
-CHUNK_BYTES = 8 << 20
+CHUNK_BYTES = 4 << 20
 # Python works once a column for each chunk, so a wide table's chunks are larger.
-CHUNK_BYTES_A_COLUMN, LARGEST_CHUNK = 64 << 10, 64 << 20
+CHUNK_BYTES_A_COLUMN, LARGEST_CHUNK = 256 << 10, 32 << 20
 
 
 def encoded(
@@ -45,15 +45,9 @@ def encoded(
             folders, records.groups = folders_of(batch, options.partition_by)
         return records, folders
 
-    def chunks() -> Generator[tuple[Framed, list[str]], None, None]:
-        rest = chain((head.pop() for _ in range(len(head))), filled)
-        sized = _sized(rest, encoder.row_bytes, with_dictionaries, len(schema))
-        first = list(islice(sized, 2))  # Starting threads takes longer than encoding a small table.
-        alone = threads == 1 or len(first) < 2
-        sized = chain((first.pop(0) for _ in range(len(first))), sized)
-        yield from map(encode, sized) if alone else map_ahead(encode, sized, threads)
-
-    return Feed(chunks(), encoder.opening, rows)
+    rest = chain((head.pop() for _ in range(len(head))), filled)
+    sized = _sized(rest, encoder.row_bytes, with_dictionaries, len(schema))
+    return Feed(map_shared(encode, sized, threads), encoder.opening, rows)
 
 
 def _as_promised(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfr_arrow.errors import TFRecordError
-from tfr_arrow.plans.pool import map_ahead
+from tfr_arrow.plans.sharing import map_shared
 from tfr_arrow.plans.write_options import WriteOptions
 from tfr_arrow.storage.compress import Compressor, in_blocks
 from tfr_arrow.storage.listing import natural_key
@@ -70,7 +70,7 @@ def write_records(feed: Feed, options: WriteOptions, sink: Sink) -> list[Part]:
         files: Iterator[tuple[Part, Iterable[Any]]] = _by_part(pieces)
         if compressor.compression != "none":
             blocks = ((part, block) for part, content in files for block in in_blocks(content))
-            packed = map_ahead(lambda item: (item[0], compressor.block(item[1])), blocks, sink.threads)
+            packed = map_shared(lambda item: (item[0], compressor.block(item[1])), blocks, sink.threads)
             files = (
                 (part, compressor.stream(blocks)) for part, blocks in _by_part(stack.enter_context(closing(packed)))
             )

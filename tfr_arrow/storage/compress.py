@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from isal import isal_zlib
+from zlib_ng import zlib_ng
 
 from tfr_arrow.storage.decompress import zstd  # type: ignore[attr-defined]
 
@@ -47,7 +48,7 @@ def in_blocks(pieces: Iterable[Any]) -> Iterator[list[memoryview]]:
 
 @dataclass(frozen=True)
 class Compressor:
-    """Without a level, deflate is ISA-L's, which is many times faster than zlib's."""
+    """Without a level, deflate is ISA-L's, the fastest. zlib-ng has zlib's levels, at about twice its speed."""
 
     compression: str
     level: int | None
@@ -68,7 +69,7 @@ class Compressor:
                 zstd.CompressionParameter.compression_level: self.level or 0,
             }
             return Block([zstd.compress(data, options=options)], len(data), 0)  # type: ignore[arg-type]
-        library: Any = isal_zlib if self.level is None else zlib
+        library: Any = isal_zlib if self.level is None else zlib_ng
         deflater = library.compressobj(FAST_LEVEL if self.level is None else self.level, zlib.DEFLATED, -15, 9)
         checksum = isal_zlib.crc32(data) if self.compression == "gzip" else isal_zlib.adler32(data)
         return Block([deflater.compress(data), deflater.flush(zlib.Z_SYNC_FLUSH)], len(data), checksum)

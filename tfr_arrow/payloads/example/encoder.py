@@ -134,14 +134,17 @@ class _Feeds:
         self._alive.append(values)
         buffers, offset, length = values.buffers(), values.offset, len(values)
         if not length:
+            size = 0
             held: tuple[int, ...] = (0, 0, 0, 0, 0)
         elif leaf.kind == BYTES:
             width = 8 if values.type.id in _WIDE else 4
             data = (0, 0) if buffers[2] is None else (buffers[2].address, buffers[2].size)
             held = (*data, buffers[1].address + offset * width, (length + 1) * width, width == 8)
+            bounds = memoryview(buffers[1])[: (offset + length + 1) * width].cast("q" if width == 8 else "i")
+            size = bounds[-1] - bounds[offset] + 2 * length
         else:
             width = values.type.byte_width
-            held = (buffers[1].address + offset * width, length * width, 0, 0, 0)
+            held, size = (buffers[1].address + offset * width, length * width, 0, 0, 0), length * width
         none = (0, 0, 0, 0, 0)
         if not levels:
             shape = (*self._validity(arrays[0]), 0, 0, *none)
@@ -151,7 +154,7 @@ class _Feeds:
         # Sorting by the key's start keeps the columns' order within each part.
         self.rows.append((IN_LISTS if in_steps else IN_CONTEXT, *key, leaf.kind, self.cells, *held, *shape))
         self.cells += len(arrays[in_steps]) if levels else 0
-        self.size += present * (key[1] + 8) + values.nbytes + (8 * len(arrays[1]) if in_steps else 0)
+        self.size += present * (key[1] + 8) + size + (8 * len(arrays[1]) if in_steps else 0)
 
     def add_marks(self, note: int, rows: np.ndarray) -> None:
         """A note with no body, for these rows."""

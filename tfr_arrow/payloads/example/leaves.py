@@ -114,6 +114,9 @@ def _leaves(column: str, name: str, kind: pa.DataType, sizes: tuple[int | None, 
 
 
 def _wire_kind(column: str, kind: pa.DataType) -> int:
+    # Arrow's casts crash on a scale beyond the digits that the type has room for.
+    if types.is_decimal(kind) and abs(kind.scale) > {32: 9, 64: 18, 128: 38, 256: 76}[kind.bit_width]:
+        raise unstorable(column, f"the scale of {kind} is out of range")
     if types.is_floating(kind):
         return FLOAT
     if types.is_integer(kind) or types.is_boolean(kind) or (types.is_temporal(kind) and not types.is_interval(kind)):

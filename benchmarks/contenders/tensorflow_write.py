@@ -1,0 +1,42 @@
+"""tfx-bsl's encoder feeding TensorFlow's writer. The encoder takes only lists, so columns are made lists beforehand."""
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+from tfx_bsl.coders import example_coder
+
+BATCH_BYTES = 4 << 20
+
+
+def _as_lists(name, array):
+    """Each feature of a column, as a list of int64, float32 or bytes."""
+    if pa.types.is_struct(array.type):
+        for field, child in zip(array.type, array.flatten(), strict=True):
+            yield from _as_lists(f"{name}/{field.name}", child)
+        return
+    if not pa.types.is_list(array.type):
+        offsets = np.concatenate([[0], np.cumsum(array.is_valid().to_numpy(zero_copy_only=False))])
+        array = pa.ListArray.from_arrays(offsets, array.drop_null(), mask=array.is_null())
+    item = array.type.value_type
+    if pa.types.is_struct(item):
+        for field, child in zip(item, array.values.flatten(), strict=True):
+            yield from _as_lists(f"{name}/{field.name}", pa.ListArray.from_arrays(array.offsets, child))
+        return
+    wire = pa.float32() if pa.types.is_floating(item) else pa.int64() if pa.types.is_integer(item) else pa.large_binary()
+    yield name, array.cast(pa.large_list(wire))
+
+
+def tfx_write(table_path, scratch, options):
+    table = pa.ipc.open_file(pa.OSFile(table_path)).read_all().combine_chunks()
+    columns = dict(pair for name in table.schema.names for pair in _as_lists(name, table[name].chunk(0)))
+    batches = pa.table(columns).to_batches(max(1, len(table) * BATCH_BYTES // table.nbytes))
+    encoder = example_coder.RecordBatchToExamplesEncoder()
+    compression = tf.io.TFRecordOptions(options.get("compression", "").upper(), compression_level=options.get("compression_level"))
+
+    def write():
+        with tf.io.TFRecordWriter(f"{scratch}/out", compression) as writer:
+            for batch in batches:
+                for record in encoder.encode(batch):
+                    writer.write(record)
+
+    return write
