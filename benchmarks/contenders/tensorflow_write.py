@@ -22,7 +22,9 @@ def _as_lists(name, array):
         for field, child in zip(item, array.values.flatten(), strict=True):
             yield from _as_lists(f"{name}/{field.name}", pa.ListArray.from_arrays(array.offsets, child))
         return
-    wire = pa.float32() if pa.types.is_floating(item) else pa.int64() if pa.types.is_integer(item) else pa.large_binary()
+    wire = (
+        pa.float32() if pa.types.is_floating(item) else pa.int64() if pa.types.is_integer(item) else pa.large_binary()
+    )
     yield name, array.cast(pa.large_list(wire))
 
 
@@ -31,7 +33,9 @@ def tfx_write(table_path, scratch, options):
     columns = dict(pair for name in table.schema.names for pair in _as_lists(name, table[name].chunk(0)))
     batches = pa.table(columns).to_batches(max(1, len(table) * BATCH_BYTES // table.nbytes))
     encoder = example_coder.RecordBatchToExamplesEncoder()
-    compression = tf.io.TFRecordOptions(options.get("compression", "").upper(), compression_level=options.get("compression_level"))
+    compression = tf.io.TFRecordOptions(
+        options.get("compression", "").upper(), compression_level=options.get("compression_level")
+    )
 
     def write():
         with tf.io.TFRecordWriter(f"{scratch}/out", compression) as writer:

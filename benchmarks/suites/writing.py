@@ -14,7 +14,16 @@ import pyarrow.parquet as pq
 import tfr_arrow as tfr
 from benchmarks.harness import Bench, Figure, duration, ours, peer
 
-FLOORS = {"clicks": 20, "tiny": 20, "tokens": 6, "embeddings": 6, "images": 2.5, "doubles": 2, "nested": 2, "one_kilobyte": 2}
+FLOORS = {
+    "clicks": 20,
+    "tiny": 20,
+    "tokens": 6,
+    "embeddings": 6,
+    "images": 2.5,
+    "doubles": 2,
+    "nested": 2,
+    "one_kilobyte": 2,
+}
 # A workload, a level, the floor for speed and the ceiling for size.
 GZIP = [("clicks", None, 10, 1.3), ("tokens", None, 8, 1.3), ("clicks", 6, 2, 1.02)]
 
@@ -62,7 +71,10 @@ def large_parquet(bench: Bench) -> str:
 def run(bench: Bench) -> Iterator[Figure]:
     def jobs(path: str, **options: object) -> dict:
         arguments = path, bench.scratch, options
-        return {"ours": ours("write:write_tfrecord", *arguments), "tfx-bsl and TensorFlow": peer("tensorflow_write:tfx_write", *arguments)}
+        return {
+            "ours": ours("write:write_tfrecord", *arguments),
+            "tfx-bsl and TensorFlow": peer("tensorflow_write:tfx_write", *arguments),
+        }
 
     def figures(name: str, timings: dict, floor: float, ceiling: float | None = None) -> Iterator[Figure]:
         own, other = timings.values()
@@ -70,7 +82,9 @@ def run(bench: Bench) -> Iterator[Figure]:
         yield Figure(name, other.seconds / own.seconds, "x", detail, floor=floor)
         if ceiling:
             detail = f"{own.bytes_written / 1e6:.1f} MB against {other.bytes_written / 1e6:.1f} MB"
-            yield Figure(f"{name}, size", own.bytes_written / other.bytes_written, "of the size", detail, ceiling=ceiling)
+            yield Figure(
+                f"{name}, size", own.bytes_written / other.bytes_written, "of the size", detail, ceiling=ceiling
+            )
 
     for workload, floor in FLOORS.items():
         if bench.wants(name := f"write_tfrecord, {workload}"):
@@ -80,11 +94,14 @@ def run(bench: Bench) -> Iterator[Figure]:
             racing = jobs(table_file(bench, workload, 3), compression="gzip", compression_level=level)
             yield from figures(name, bench.race(racing, rounds=2, patience=2), floor, ceiling)
 
-    calls = {"a 2 GB Parquet file": "tfr.convert(source", "a 2 GB LazyFrame": "import polars; tfr.write_tfrecord(polars.scan_parquet(source)"}
+    calls = {
+        "a 2 GB Parquet file": "tfr.convert(source",
+        "a 2 GB LazyFrame": "import polars; tfr.write_tfrecord(polars.scan_parquet(source)",
+    }
     for what, call in calls.items():
         for seed in (None, 1):
             if bench.wants(name := f"peak memory writing {what}{', shuffled' * bool(seed)}"):
                 dest = bench.scratch / "out.tfrecord"
                 dest.unlink(missing_ok=True)
-                code = f"import tfr_arrow as tfr; source = {large_parquet(bench)!r}; {call}, {str(dest)!r}, shuffle={seed})"
-                yield from bench.peak_memory(name, code, 600)
+                setup = f"import tfr_arrow as tfr; source, dest = {large_parquet(bench)!r}, {str(dest)!r}"
+                yield from bench.peak_memory(name, f"{setup}; {call}, dest, shuffle={seed})", 600)

@@ -18,13 +18,12 @@ from tfr_arrow.plans.filters import bound_filter
 from tfr_arrow.plans.scan import ScanPlan
 from tfr_arrow.plans.write_options import WriteOptions
 from tfr_arrow.plans.writing import Part, Sink, write_records
-from tfr_arrow.storage.compress import SUFFIXES, Compressor
+from tfr_arrow.storage.compress import SUFFIXES, Compressor, compression_by_name
 from tfr_arrow.storage.outputs import OutputSet, WriteResult
 from tfr_arrow.storage.shard_names import shard_name
 from tfr_arrow.storage.stores import Store, join
 
 COLUMNAR_OPTIONS = ("compression", "compression_level", "max_rows_per_file", "max_bytes_per_file")
-COMPRESSION_BY_NAME = {".gz": "gzip", ".gzip": "gzip", ".zz": "zlib", ".zlib": "zlib", ".zst": "zstd", ".zstd": "zstd"}
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class Target:
             raise ValueError("the destination is empty; name a file, or a folder with a final /")
         folder, name = (path.rstrip("/") or "/", "") if options.partition_by else posixpath.split(path)
         if to == "tfrecord":
-            named = COMPRESSION_BY_NAME.get(posixpath.splitext(path.rstrip("/"))[1].lower(), "none")
+            named = compression_by_name(path)
             options = replace(options, compression=options.compression or named)
             Compressor(options.compression or named, options.compression_level)
         else:
@@ -105,7 +104,7 @@ class Target:
     def _stem_and_suffix(self) -> tuple[str, str]:
         """A shard's number goes before the compression's suffix, or before Parquet's or Arrow's own."""
         stem, suffix = posixpath.splitext(self.name)
-        return (stem, suffix) if self.to != "tfrecord" or suffix.lower() in COMPRESSION_BY_NAME else (self.name, "")
+        return (stem, suffix) if self.to != "tfrecord" or compression_by_name(self.name) != "none" else (self.name, "")
 
 
 def scanned(plan: ScanPlan, columns: Columns, expression: Any) -> Generator[pa.RecordBatch, None, None]:

@@ -1,6 +1,6 @@
 """Batches to a feed of records, encoded on all cores."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 import pyarrow as pa
@@ -46,7 +46,7 @@ def encoded(
         return records, folders
 
     rest = chain((head.pop() for _ in range(len(head))), filled)
-    sized = _sized(rest, encoder.row_bytes, with_dictionaries, len(schema))
+    sized = sized_runs(rest, encoder.row_bytes, with_dictionaries, len(schema))
     return Feed(map_shared(encode, sized, threads), encoder.opening, rows)
 
 
@@ -57,7 +57,7 @@ def _as_promised(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     return batch
 
 
-def _sized(
+def sized_runs(
     batches: Iterable[pa.RecordBatch], row_bytes: int, with_dictionaries: list[str], columns: int
 ) -> Iterator[list[pa.RecordBatch]]:
     """Slices of large batches, and runs of small ones. Batches with dictionaries cannot be joined as they are."""

@@ -11,8 +11,7 @@ from tfr_arrow.errors import SchemaError, unknown_column
 from tfr_arrow.payloads.example.flatten import decoded
 from tfr_arrow.payloads.layouts import plain_layout
 from tfr_arrow.plans.partitions import NULL_FOLDER
-
-LONGEST_NAME = 255
+from tfr_arrow.storage.outputs import LONGEST_NAME
 
 
 def check_keys(schema: pa.Schema, keys: Sequence[str]) -> None:

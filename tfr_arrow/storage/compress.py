@@ -4,6 +4,7 @@ gzip and zlib are one stream of flushed deflate blocks, since TensorFlow can sil
 Blocks are cut at fixed offsets, so the output does not depend on how the input arrived.
 """
 
+import posixpath
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
@@ -16,6 +17,7 @@ from zlib_ng import zlib_ng
 from tfr_arrow.storage.decompress import zstd  # type: ignore[attr-defined]
 
 SUFFIXES = {"gzip": ".gz", "zlib": ".zz", "zstd": ".zst", "none": ""}
+COMPRESSION_BY_NAME = {".gz": "gzip", ".gzip": "gzip", ".zz": "zlib", ".zlib": "zlib", ".zst": "zstd", ".zstd": "zstd"}
 LEVELS = {"gzip": range(10), "zlib": range(10), "zstd": range(-7, 23), "none": range(0)}
 BLOCK_BYTES = 1 << 20
 FAST_LEVEL = 2
@@ -30,6 +32,10 @@ class Block(NamedTuple):
     pieces: list[Any]
     size: int
     checksum: int
+
+
+def compression_by_name(path: str) -> str:
+    return COMPRESSION_BY_NAME.get(posixpath.splitext(path.rstrip("/"))[1].lower(), "none")
 
 
 def in_blocks(pieces: Iterable[Any]) -> Iterator[list[memoryview]]:

@@ -5,16 +5,21 @@ and get their names when all are complete.
 """
 
 import contextlib
+import errno
 import hashlib
+import os
 import posixpath
 import re
 import secrets
+import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from tfr_arrow.storage.stores import Store, join
-from tfr_arrow.storage.swaps import Swap, finish_swap, is_swapping, swap_in
+from tfr_arrow.storage.stores import LocalStore, Store, join
+from tfr_arrow.storage.swaps import Swap, finish_swap, swap_in
+
+LONGEST_NAME = 255
 
 
 @dataclass(frozen=True)
@@ -54,8 +59,9 @@ class OutputSet:
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         # A failure to tidy up must not hide the failure that led to it.
         with contextlib.suppress(OSError):
-            if not is_swapping(self.store, self.folder, self.set_id):
-                self.discard()
+            if failure:  # A swap that has begun can only go forward.
+                finish_swap(self.store, self.folder, self.set_id)
+            self.discard()
             if failure and self._made_folder:
                 self.store.remove_if_empty(self.folder)
 
@@ -65,22 +71,49 @@ class OutputSet:
 
     def discard(self) -> None:
         """Remove this set's temporary files, and those that a killed write of it left."""
-        for entry in self.store.entries(self.folder):
-            if posixpath.basename(entry.path).startswith(self._prefix):
-                self.store.remove(entry.path)
+        left = [join(self.folder, name) for name in self._names("") if name.startswith(self._prefix)]
+        self.store.each(self.store.remove, left)
 
     def publish(self, files: Mapping[str, str]) -> list[str]:
         """Give closed temporary files (the values) their names (the keys). Returns the paths as users know them."""
         existing = self._existing()
-        swap = Swap({name: posixpath.basename(path) for name, path in files.items()}, sorted(existing - files.keys()))
+        swap = Swap({name: posixpath.basename(path) for name, path in files.items()}, sorted(existing))
+        is_one_rename = len(files) == 1 and existing <= files.keys() and "/" not in next(iter(files))
+        if not is_one_rename:
+            self._check_swap(swap)
         if existing:
-            for path in files.values():
-                self.store.sync(path)
-        if len(files) == 1 and not swap.stale and "/" not in (name := next(iter(files))):
-            self.store.move(files[name], join(self.folder, name))
+            self._ready_to_replace(files, existing)
+        if is_one_rename:
+            [(name, path)] = files.items()
+            self.store.move(path, join(self.folder, name))
         else:
             swap_in(self.store, self.folder, self.set_id, swap)
         return [self.store.shown(join(self.folder, name)) for name in files]
+
+    def _ready_to_replace(self, files: Mapping[str, str], existing: set[str]) -> None:
+        for name, path in files.items():
+            self.store.sync(path)
+            if isinstance(self.store, LocalStore):  # What was private stays so.
+                old = join(self.folder, name if name in existing else min(existing))
+                with contextlib.suppress(OSError):
+                    shutil.copymode(self.store.absolute(old), self.store.absolute(path))
+
+    def _check_swap(self, swap: Swap) -> None:
+        """A swap that failed half way for one of these reasons could never be finished."""
+        if not set(swap.renames.values()) <= set(self._names("")):
+            raise OSError(f"another write to {self.store.shown(self.folder or '.')!r} has removed this one's files")
+        for name in swap.renames if self.store.is_local else ():
+            if len(os.fsencode(posixpath.basename(name))) > LONGEST_NAME:
+                raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG), join(self.folder, name))
+
+    def _names(self, below: str) -> list[str]:
+        folder = join(self.folder, below)
+        if not isinstance(self.store, LocalStore):
+            return [posixpath.basename(entry.path) for entry in self.store.entries(folder)]
+        try:  # Asking after each of a crowded folder's files would take far longer than a small write.
+            return os.listdir(self.store.absolute(folder))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
 
     def _existing(self) -> set[str]:
         existing = set(self._members_below(""))
@@ -90,11 +123,14 @@ class OutputSet:
         return existing
 
     def _members_below(self, below: str) -> Iterator[str]:
-        for entry in self.store.entries(join(self.folder, below)):
-            name = posixpath.basename(entry.path)
-            if self.members.fullmatch(name) and entry.is_folder:
+        names = self._names(below)
+        members = [join(below, name) for name in names if self.members.fullmatch(name)]
+        for entry in self.store.each(self.store.entry, [join(self.folder, name) for name in members]):
+            if entry and entry.is_folder:
                 raise IsADirectoryError(f"{self.store.shown(entry.path)!r} is a folder; end it with / to write into it")
-            if self.members.fullmatch(name):
-                yield join(below, name)
-            elif entry.is_folder and self.partitioned and "=" in name:
+            if entry and entry.size is None:
+                raise OSError(f"{self.store.shown(entry.path)!r} is a pipe or a device; write to a file")
+        yield from members
+        for name in names if self.partitioned else ():
+            if "=" in name:
                 yield from self._members_below(join(below, name))

@@ -3,6 +3,8 @@
 Before the first rename, each folder that will change gets a marker that lists its part of the swap, and readers refuse
 the names on it. The marker in the set's own folder lists all of it, is written first and goes last: from then on the
 swap is decided, and whoever finds that marker can finish the job.
+
+Other programs know nothing of markers, so all the old files go before the first new one comes.
 """
 
 import json
@@ -27,15 +29,18 @@ class Swap(NamedTuple):
     def by_folder(self) -> dict[str, "Swap"]:
         """What each marker lists."""
         parts: dict[str, Swap] = defaultdict(lambda: Swap({}, []))
-        for name in [*self.renames, *self.stale]:
+        for name in dict.fromkeys([*self.renames, *self.stale]):
             folder, base = posixpath.split(name)
             parts[folder].stale.append(base)
         return {"": self} | {folder: part for folder, part in parts.items() if folder}
 
 
 def swap_in(store: Store, folder: str, set_id: str, swap: Swap) -> None:
-    for below, part in swap.by_folder().items():
-        _write_marker(store, join(folder, below), set_id, part)
+    """`swap.stale` has every old file, those whose names new ones take included."""
+    # Whatever can be refused must be tried before the swap is decided.
+    for below in swap.by_folder():
+        store.make_folder(join(folder, below))
+    _write_marker(store, folder, set_id, swap, durable=bool(swap.stale))
     _carry_out(store, folder, set_id, swap)
 
 
@@ -75,11 +80,13 @@ def _marker(folder: str, set_id: str) -> str:
     return join(folder, f"{MARKERS}/{set_id}.json")
 
 
-def _write_marker(store: Store, folder: str, set_id: str, swap: Swap) -> None:
+def _write_marker(store: Store, folder: str, set_id: str, swap: Swap, *, durable: bool = False) -> None:
     store.make_folder(join(folder, MARKERS))
     draft = _marker(folder, set_id) + ".tmp"
     with store.create(draft) as file:
         file.write(json.dumps(swap._asdict()).encode())
+    if durable:
+        store.sync(draft)
     store.move(draft, _marker(folder, set_id))
 
 
@@ -96,12 +103,12 @@ def _read_marker(store: Store, marker: Entry) -> Swap:
 
 
 def _carry_out(store: Store, folder: str, set_id: str, swap: Swap, done: frozenset[str] = frozenset()) -> None:
-    for name, temporary in swap.renames.items():
-        if name not in done:
-            store.make_folder(posixpath.dirname(join(folder, name)))
-            store.move(join(folder, temporary), join(folder, name))
-    for name in swap.stale:
-        store.remove(join(folder, name))
+    for below, part in swap.by_folder().items():
+        if below:
+            _write_marker(store, join(folder, below), set_id, part)
+    store.each(store.remove, [join(folder, name) for name in swap.stale if name not in done])
+    moves = [(join(folder, path), join(folder, name)) for name, path in swap.renames.items() if name not in done]
+    store.each(lambda move: store.move(*move), moves)
     for below in sorted(swap.by_folder(), reverse=True):
         store.remove(_marker(join(folder, below), set_id))
         store.remove_if_empty(join(join(folder, below), MARKERS))

@@ -1,6 +1,5 @@
 """Whole records, framing included, on their way to a file."""
 
-import struct
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,7 +9,7 @@ from tfr_arrow.kernels.framing import FOOTER, HEADER, OVERHEAD
 from tfr_arrow.kernels.jit import PAD
 from tfr_arrow.kernels.sealing import copy_spans
 from tfr_arrow.storage.memory import allocate
-from tfr_arrow.tfrecord.identify import masked_crc
+from tfr_arrow.tfrecord.identify import frame_parts
 
 
 def bounds_of(sizes: np.ndarray) -> np.ndarray:
@@ -55,7 +54,4 @@ class Framed:
     def first_with(self, suffix: bytes) -> bytes:
         """The first record, with more bytes at the end of its payload."""
         payload = self.data[self.bounds[0] + HEADER : self.bounds[1] - FOOTER].tobytes() + suffix
-        length = struct.pack("<Q", len(payload))
-        return b"".join(
-            [length, struct.pack("<I", masked_crc(length)), payload, struct.pack("<I", masked_crc(payload))]
-        )
+        return b"".join(frame_parts(payload))
