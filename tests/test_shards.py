@@ -1,6 +1,7 @@
 """`shard=(index, count)`: parts of near-equal size that together hold every row once."""
 
 import gzip
+import io
 import random
 
 import pyarrow.compute as pc
@@ -9,7 +10,6 @@ import pytest
 import tfr_arrow as tfr
 from tests.support import example, frame, write_records
 from tfr_arrow.plans import shards
-from tfr_arrow.storage.files import DataFile
 
 
 @pytest.fixture(params=["by rows", "by bytes"])
@@ -85,13 +85,19 @@ def test_random_nestings(tmp_path, cut, chunk_bytes):
         assert joined(parts(path, draw.randrange(2, 9), "record", payload="raw", max_record_bytes=2500)) == payloads
 
 
-def test_a_worker_reads_little_more_than_its_part_of_a_plain_file(tmp_path, monkeypatch):
-    path = write_records(tmp_path / "large", [bytes(1000)], lambda record: record * 120_000)
-    sizes, fill = [], DataFile._fill
-    monkeypatch.setattr(DataFile, "_fill", lambda *given: (sizes.append(len(given[-1])), fill(*given))[1])
-    reader = tfr.read_batches(path, payload="raw", shard=(7, 12), max_record_bytes=1 << 20, threads=1)
+class Metered(io.BytesIO):
+    bytes_read = 0
+
+    def readinto(self, buffer):
+        self.bytes_read += len(buffer)
+        return super().readinto(buffer)
+
+
+def test_a_worker_reads_little_more_than_its_part_of_a_plain_file():
+    file = Metered(frame(bytes(1000)) * 120_000)
+    reader = tfr.read_batches(file, payload="raw", shard=(7, 12), max_record_bytes=1 << 20, threads=1)
     assert sum(map(len, reader)) == 10_000
-    assert sum(sizes) < 0.4 * path.stat().st_size
+    assert 10_000_000 < file.bytes_read < 50_000_000
 
 
 @pytest.mark.parametrize("compress", [bytes, gzip.compress])

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow.engines.numpy_choices import Leaf
-from tfr_arrow.engines.numpy_forms import Cells, Numbers, Objects
+from tfr_arrow.engines.numpy_forms import Cells, Numbers, Objects, objects_at
 from tfr_arrow.engines.numpy_shapes import leaves
 from tfr_arrow.errors import Place
 from tfr_arrow.payloads.conform import Misfit, checked
@@ -33,7 +33,6 @@ class Piece(NamedTuple):
 class Arranger:
     def __init__(self, chosen: Mapping[str, Leaf]) -> None:
         self.leaves = chosen
-        self.columns = list(dict.fromkeys(leaf.column for leaf in chosen.values()))
         groups: dict[object, list[str]] = {}
         for name, leaf in chosen.items():
             # The text tells -0.0 from 0.0, and finds NaN equal to NaN.
@@ -43,7 +42,7 @@ class Arranger:
 
     def piece(self, batch: pa.RecordBatch, place: Callable[[int], Place]) -> Piece:
         """`place` tells where a row came from, in case it does not fit."""
-        columns = zip(self.columns, batch.select(self.columns).columns, strict=True)
+        columns = zip(batch.schema.names, batch.columns, strict=True)
         arrays = {name: leaf for column, array in columns for name, leaf in leaves(column, array)}
         try:
             return Piece(len(batch), [self._cells(names, arrays, len(batch)) for names in self.groups])
@@ -71,7 +70,7 @@ class Arranger:
     def _batch(self, piece: Piece, rows: slice) -> Batch:
         batch: dict[str, Any] = dict.fromkeys(self.leaves)
         for names, (values, mask, objects) in zip(self.groups, piece.groups, strict=True):
-            lines = values[:, rows] if objects is None else objects[values[:, rows]]
+            lines = values[:, rows] if objects is None else objects_at(objects, values[:, rows])
             arrays = lines if mask is None else map(np.ma.MaskedArray, lines, mask[:, rows])
             batch.update(zip(names, arrays, strict=False))
         return batch

@@ -18,9 +18,8 @@ PadTo = int | Mapping[str, int | Sequence[int | None]] | None
 
 @dataclass(frozen=True)
 class Leaf:
-    """One array of each batch. It comes from `column`, and its Arrow type is `kind`."""
+    """One array of each batch. Its Arrow type is `kind`."""
 
-    column: str
     kind: pa.DataType
     form: Form | Replacing
 
@@ -28,7 +27,7 @@ class Leaf:
 def chosen_leaves(
     source: Source, schema: pa.Schema, defaults: Mapping[str, Any], pad_to: PadTo
 ) -> tuple[dict[str, Leaf], float]:
-    """The leaves by name, and how many times larger than its records the sample's lists and numbers were."""
+    """The leaves by name, and how many times larger than its record a row of them is."""
     kinds: dict[str, tuple[str, pa.DataType]] = {}
     for column in schema:
         for name, leaf in leaves(column.name, pa.nulls(0, column.type)):
@@ -46,10 +45,11 @@ def chosen_leaves(
         for name, (column, kind) in kinds.items()
         if _item_type(kind) is not None or (defaults.get(name) is None and _dtype(kind).kind != "O")
     ]
-    shapes, growth = sampled_shapes(source, tuple(dict.fromkeys(sampled)))
+    columns = tuple(dict.fromkeys(sampled))
+    shapes, growth = sampled_shapes(source, columns, len(schema) - len(columns))
     chosen = {
-        name: Leaf(column, kind, _Choice(name, kind, shapes.get(name, ())).form(defaults.get(name), pad_to.get(name)))
-        for name, (column, kind) in kinds.items()
+        name: Leaf(kind, _Choice(name, kind, shapes.get(name, ())).form(defaults.get(name), pad_to.get(name)))
+        for name, (_, kind) in kinds.items()
     }
     return chosen, growth
 

@@ -12,22 +12,24 @@ from threading import Event
 from typing import TypeVar
 
 import numpy as np
-import pyarrow as pa
 
 from tfr_arrow.engines.numpy_batches import Arranger, Piece, shuffled
 from tfr_arrow.errors import Place
 from tfr_arrow.payloads.decoder import Columns
+from tfr_arrow.plans.decoding import Decoded, Decoding
 from tfr_arrow.plans.lanes import Lanes, interleaved, lanes_of, with_one_allowance
 from tfr_arrow.plans.passes import Outcome
 from tfr_arrow.plans.scan import ScanPlan
 from tfr_arrow.plans.shares import Share
 from tfr_arrow.plans.shuffled_records import ShuffledRecords, raw_chunks
 from tfr_arrow.tfrecord.container import TFRecordContainer
+from tfr_arrow.tfrecord.records import CHUNK_BYTES
 
 Part = TypeVar("Part", Piece, Outcome)
 
-# Records that grow more than this as they are decoded are shuffled first, and then decoded into pieces of this size.
+# Records that grow more than this as they are decoded are shuffled first.
 MOST_GROWTH = 2
+# The most that a shuffled chunk should decode to.
 PIECE_BYTES = 12 << 20
 
 
@@ -63,9 +65,12 @@ class Epochs:
             yield from interleaved(plan, [self.shares], self._decoded)
             return
         lanes = lanes_of([self.shares[index] for index in self.random.permutation(len(self.shares))])
+        # The chunks decide the order, so their size may not follow the number of threads, as the plan's does.
+        size = max(int(PIECE_BYTES / max(self.growth, PIECE_BYTES / CHUNK_BYTES)), 4096)
+        plan = replace(plan, chunk_bytes=size)
         if self._shuffles_records:
             with closing(interleaved(plan, lanes, raw_chunks)) as chunks:
-                windows, size = self._windows(chunks, lanes, stopped), PIECE_BYTES / self.growth
+                windows = self._windows(chunks, lanes, stopped)
                 records = ShuffledRecords(windows, self.random.permutation, size, self.batch_size, rows_before)
                 source = replace(plan.source, container=records, claims=(), known_counts={})
                 yield from self._decoded(replace(plan, source=source).with_options(progress=False))
@@ -95,15 +100,16 @@ class Epochs:
             yield window
 
     def _decoded(self, plan: ScanPlan) -> Generator[Piece, None, None]:
-        # Rows bring their places along as two more columns, so that a misfit can be named.
-        options = plan.source.options
-        path, offset = options.include_file_paths or "\0path", options.offset_name or "\0offset"
-        source = replace(plan.source, options=replace(options, include_file_paths=path, offset_name=offset))
-        columns = None if self.columns is None else tuple(dict.fromkeys([*self.columns, path, offset]))
+        decoding = Decoding(plan.source, self.columns, None, widen=False, places=True)
+        with closing(decoding.run(plan.scan_pass(self.columns, None, None), plan.first_row)) as results:
+            for decoded in results:
+                if decoded.batch:
+                    yield self.arranger.piece(decoded.batch, partial(_place, decoded))
 
-        def place(batch: pa.RecordBatch, row: int) -> Place:
-            return Place(batch[path][row].as_py(), None, batch[offset][row].as_py())
 
-        with closing(replace(plan, source=source).batches(columns)) as batches:
-            for batch in batches:
-                yield self.arranger.piece(batch, partial(place, batch))
+def _place(decoded: Decoded, row: int) -> Place:
+    assert decoded.rows is not None
+    path, record, offset = decoded.rows.place(row)
+    return Place(
+        path, None if record is None or decoded.first_record is None else decoded.first_record + record, offset
+    )

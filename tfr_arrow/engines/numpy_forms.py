@@ -11,12 +11,14 @@ import pyarrow.compute as pc
 
 from tfr_arrow.engines.numpy_shapes import lists_of
 from tfr_arrow.engines.vocabulary import Vocabulary
+from tfr_arrow.kernels.references import take_objects
 from tfr_arrow.payloads.arrays import numbers_of
 from tfr_arrow.payloads.conform import Misfit
 from tfr_arrow.storage.memory import allocate
 
 # The codes that every table of objects starts with.
 PADDING, MISSING, FIRST_CODE = range(3)
+FEWEST_FOR_KERNEL = 2048
 SAMPLE_MORE = "or pass infer_schema_bytes=None"
 
 
@@ -32,7 +34,7 @@ class Cells(NamedTuple):
 
     def finished(self) -> np.ndarray:
         if self.objects is not None:
-            return self.objects[self.values]
+            return objects_at(self.objects, self.values)
         return self.values if self.mask is None else np.ma.MaskedArray(self.values, self.mask)
 
 
@@ -45,7 +47,9 @@ class Numbers:
 
     def cells(self, array: pa.Array) -> Cells:
         values = pa.Array.from_buffers(array.type, len(array), [None, array.buffers()[1]], 0, array.offset)
-        values = _writable(values.to_numpy(zero_copy_only=False))
+        values = values.to_numpy(zero_copy_only=False)
+        # Arrow calls it read-only, but nobody else holds it, and PyTorch warns of arrays that it cannot change.
+        values = _writable(values, values.dtype)
         if not array.null_count:
             return Cells(values, np.zeros(len(values), bool) if self.masked else None)
         missing, values = _missing(array), values.copy()
@@ -150,7 +154,9 @@ class Ragged(_Coded):
         objects = np.empty(FIRST_CODE + len(array), object)
         objects[PADDING], objects[MISSING] = items[:0], items[-1:] if self.fills else None
         objects[FIRST_CODE:] = np.fromiter(lists, object, len(array))
-        return Cells(np.where(missing, MISSING, np.arange(FIRST_CODE, len(objects), dtype=np.int32)), None, objects)
+        return Cells(
+            np.where(missing, np.int32(MISSING), np.arange(FIRST_CODE, len(objects), dtype=np.int32)), None, objects
+        )
 
 
 @dataclass(frozen=True)
@@ -167,12 +173,20 @@ class Replacing:
 Form = Numbers | Objects | Dense | Ragged
 
 
-def _writable(values: np.ndarray) -> np.ndarray:
-    """Arrow calls its buffers read-only, but nobody else holds these, and PyTorch warns of arrays it cannot change."""
-    interface = values.__array_interface__
-    return np.asarray(
-        SimpleNamespace(__array_interface__=interface | {"data": (interface["data"][0], False)}, of=values)
-    )
+def objects_at(table: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """`table[codes]`."""
+    if codes.size < FEWEST_FOR_KERNEL:
+        return table[codes]
+    objects = np.empty(codes.size, object)
+    take_objects(_writable(objects, np.intp), _writable(table, np.intp), codes.ravel())
+    return objects.reshape(codes.shape)
+
+
+def _writable(values: np.ndarray, dtype: Any) -> np.ndarray:
+    """A contiguous array's memory as items of the same size, even where NumPy would refuse such a view."""
+    address = values.__array_interface__["data"][0]
+    interface = {"version": 3, "shape": values.shape, "typestr": np.dtype(dtype).str, "data": (address, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=values))
 
 
 def _missing(array: pa.Array) -> np.ndarray:

@@ -50,7 +50,7 @@ def leaves(name: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
     elif isinstance(kind, pa.StructType):
         for child, values in zip(kind, array.flatten(), strict=True):
             yield from leaves(f"{name}/{child.name}", values)
-    elif isinstance(kind, LISTS):
+    elif isinstance(kind, LISTS | pa.MapType):
         values = array.values
         for leaf, items in leaves(name, values):
             yield leaf, array if items is values else _with_items(array, items)
@@ -71,10 +71,11 @@ def lists_of(array: pa.Array) -> pa.Array:
     return array.storage if isinstance(array.type, pa.FixedShapeTensorType) else array
 
 
-def sampled_shapes(source: Source, columns: tuple[str, ...]) -> tuple[Shapes, float]:
-    """The shapes, and the columns' size over their records'. All shards see the same sample, and so agree."""
-    if not columns:
-        return {}, 0
+def sampled_shapes(source: Source, columns: tuple[str, ...], other_columns: int) -> tuple[Shapes, float]:
+    """The columns' shapes, and roughly how many times larger than its record a row is, with some other columns too.
+
+    All shards see the same sample, and so agree.
+    """
     size = source.options.infer_schema_bytes
     inference = Inference(replace(source, decoder=_Measuring(source)), columns)
     if size is not None and sum(file.size for file in source.files) > size:
@@ -84,7 +85,7 @@ def sampled_shapes(source: Source, columns: tuple[str, ...]) -> tuple[Shapes, fl
     else:  # Its container need not be able to spread a sample out.
         inference.head(size)
     shapes, decoded_bytes = inference.source.decoder.findings
-    return shapes, decoded_bytes / max(inference.stream_bytes, 1)
+    return shapes, (decoded_bytes + 4 * other_columns * inference.records) / max(inference.stream_bytes, 1)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 from tfr_arrow.kernels.intrinsics import load8, low_bits, prefetch, shift_right, wrapping_multiply
 from tfr_arrow.kernels.jit import Bytes, MutableInt32s, MutableInts, array_of, inlined, kernel
 
-Offsets = Annotated[np.ndarray, array_of(np.int32, readonly=True)]
+Int32s = Annotated[np.ndarray, array_of(np.int32, readonly=True)]
 
 # A slot of the table has this many bytes of a string, then one for its size and four for its code.
 LONGEST_MATCHED = 27
@@ -32,7 +32,7 @@ def _key(data: Bytes, start: int, size: int) -> tuple[int, int, int, int]:
 
 @kernel
 def number_strings(
-    codes: MutableInt32s, firsts: MutableInt32s, table: MutableInts, data: Bytes, offsets: Offsets, next_code: int
+    codes: MutableInt32s, firsts: MutableInt32s, table: MutableInts, data: Bytes, offsets: Int32s, next_code: int
 ) -> int:
     """Give each string a code: the table's for it, or a new one. Note the strings that got new ones, and say how many.
 

@@ -8,6 +8,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from tfr_arrow.kernels.framing import HEADER
 from tfr_arrow.kernels.jit import PAD
 from tfr_arrow.kernels.scatter import scatter_spans
 from tfr_arrow.plans.passes import Outcome, Pass
@@ -25,7 +26,7 @@ def raw_chunks(plan: ScanPlan) -> Generator[Outcome, None, None]:
         assert isinstance(rows, Records)
         return Outcome(len(rows), rows, rows.data.nbytes)
 
-    with closing(Pass(plan.source, plan.splits).run(keep)) as outcomes:
+    with closing(Pass(plan.source, plan.splits, chunk_bytes=plan.chunk_bytes).run(keep)) as outcomes:
         yield from (outcome for outcome in outcomes if outcome.rows)
 
 
@@ -38,7 +39,7 @@ class ShuffledRecords:
 
     windows: Iterable[list[Outcome]]
     permutation: Callable[[int], np.ndarray]
-    chunk_bytes: float
+    chunk_bytes: int
     batch_size: int
     rows_given: int
 
@@ -56,7 +57,7 @@ class ShuffledRecords:
         start = int(any(outcome.first_record is None for outcome in window))
         records = _shuffled(window, self.permutation(sum(outcome.rows for outcome in window)))
         window.clear()
-        rows = max(int(self.chunk_bytes * len(records) / len(records.data)), 1)
+        rows = max(self.chunk_bytes * len(records) // len(records.data), 1)
         rows -= rows % self.batch_size if rows > self.batch_size else 0
         bounds = [0, *range(rows - self.rows_given % self.batch_size % rows, len(records), rows), len(records)]
         self.rows_given += len(records)
@@ -75,7 +76,7 @@ def _shuffled(window: Sequence[Outcome], places: np.ndarray) -> Records:
         return column
 
     sizes = moved(part.ends - part.starts for part in parts)
-    ends = np.cumsum(sizes)
+    ends = HEADER + np.cumsum(sizes)  # Kernels may load a few bytes from before a payload.
     starts, data = ends - sizes, allocate(int(ends[-1]) + PAD)
     for part, (first, stop) in zip(parts, pairwise(accumulate(map(len, parts), initial=0)), strict=True):
         scatter_spans(data, starts[places[first:stop]], part.data, part.starts, part.ends)
@@ -93,5 +94,5 @@ def _shuffled(window: Sequence[Outcome], places: np.ndarray) -> Records:
 def _part(records: Records, first: int, stop: int) -> Records:
     """Some neighbouring records with a buffer of their own bytes alone, since decoders size their work by it."""
     part = records.take(slice(first, stop))
-    base = part.starts[0]
+    base = part.starts[0] - HEADER
     return replace(part, data=part.data[base : part.ends[-1] + PAD], starts=part.starts - base, ends=part.ends - base)
