@@ -15,7 +15,7 @@ from pyarrow import fs
 
 import tfr_arrow as tfr
 from tests.s3_server import KEY, SECRET, serving_s3
-from tests.support import example, frame, run_command, run_python, write_records
+from tests.support import example, frame, parse, run_command, run_python, unframe, write_records
 from tfr_arrow.storage.remote import s3
 from tfr_arrow.storage.stores import store_for
 
@@ -297,3 +297,80 @@ def test_the_process_ends_with_streams_still_open(bucket):
     done = run_python("-c", code, bucket.uri("large"), bucket.uri("open"), timeout=60)
     assert done.stderr == ""
     assert bucket.get("open") == b"written"
+
+
+TABLE = pa.table({"id": range(90), "k": [n % 3 for n in range(90)], "x": [n / 7 for n in range(90)]})
+
+
+def test_write_tfrecord_and_replace_a_set(bucket):
+    tfr.write_tfrecord(TABLE, bucket.uri("d/t.tfrecord.gz"), shards=3)
+    written = tfr.write_tfrecord(TABLE, bucket.uri("d/t.tfrecord.gz"), shards=2, overwrite=True)
+    assert [f"s3://{bucket.name}/{key}" for key in bucket.objects()] == written.files
+    stream = b"".join(gzip.decompress(bucket.get(key)) for key in bucket.objects())
+    assert [parse(payload)[0]["id"][0] for payload in unframe(stream)] == list(range(90))
+    assert tfr.read_table(bucket.uri("d")) == TABLE
+    tfr.write_tfrecord(TABLE, f"{bucket.name}/by/", partition_by="k", filesystem=bucket.filesystem)
+    assert tfr.read_table(bucket.uri("by/")).sort_by("id") == TABLE
+
+
+@pytest.mark.parametrize("source", ["d", "d/*", "d/t-00000-of-00002"])
+def test_a_set_whose_swap_broke_off_is_refused_until_it_is_written_again(bucket, source):
+    def write(table):
+        tfr.write_tfrecord(table, f"{bucket.name}/d/t", shards=2, overwrite=True, filesystem=bucket.filesystem)
+
+    write(TABLE.slice(50))
+    bucket.meddle(lambda method, path, headers: 500 if method == "PUT" and "t-00001" in path else None)
+    with pytest.raises(OSError):
+        write(TABLE)
+    bucket.meddle(lambda *request: None)
+    with pytest.raises(tfr.TFRecordError, match="being replaced"):
+        tfr.read_table(bucket.uri(source))
+    write(TABLE)
+    assert bucket.objects() == ["d/t-00000-of-00002", "d/t-00001-of-00002"]
+    assert tfr.read_table(bucket.uri("d")) == TABLE
+
+
+def test_mindrecord(bucket, tmp_path):
+    tfr.write_mindrecord(TABLE, bucket.uri("m/a.mindrecord"), shards=2)
+    tfr.write_mindrecord(TABLE, tmp_path / "a.mindrecord", shards=2)
+    assert bucket.objects() == sorted(f"m/{path.name}" for path in tmp_path.iterdir())
+    assert bucket.get("m/a.mindrecord1") == (tmp_path / "a.mindrecord1").read_bytes()
+    assert tfr.read_table(bucket.uri("m")) == tfr.read_table(tmp_path)
+    assert tfr.scan_mindrecord(f"{bucket.name}/m", filesystem=bucket.filesystem).collect().height == 90
+    assert tfr.inspect(bucket.uri("m"))["id"].max == 89
+
+
+def test_every_other_reader(bucket):
+    import pyarrow.dataset as ds
+
+    for k in range(2):
+        bucket.put(f"d/k={k}/part", shard(range(10 * k, 10 * k + 10)))
+    uri, everything = bucket.uri("d"), list(range(20))
+    assert tfr.scan_tfrecord(uri).collect()["id"].to_list() == tfr.read_tfrecord(uri)["id"].to_list() == everything
+    assert [n for batch in tfr.training_batches(uri, 5, columns=["id"]) for n in batch["id"]] == everything
+    assert (tfr.count(uri), tfr.inspect(uri).records) == (20, 20)
+    dataset = pickle.loads(pickle.dumps(tfr.dataset(uri)))
+    bucket.requests.clear()
+    assert dataset.to_table(filter=ds.field("k") == 1)["id"].to_pylist() == everything[10:]
+    assert not [path for _, path in bucket.requests if "k%3D0" in path or "k=0" in path]
+
+
+def test_one_record_at_a_time_and_file_care(bucket):
+    with tfr.RecordWriter(bucket.uri("a")) as writer:
+        for payload in (b"one", b"two"):
+            writer.write(payload)
+    assert unframe(bucket.get("a")) == [b"one", b"two"] == list(map(bytes, tfr.RecordIterator(bucket.uri("a"))))
+    with tfr.RandomRecordReader(f"{bucket.name}/a", filesystem=bucket.filesystem) as reader:
+        assert reader.read(19)[0] == b"two"
+    tfr.write_index(bucket.uri("a"), bucket.uri("a.idx"))
+    assert bucket.get("a.idx") == b"0 19\n19 19\n"
+    bucket.put("cut", bucket.get("a")[:-1])
+    assert tfr.verify(bucket.uri("a")).ok and not tfr.verify(bucket.uri("cut")).ok
+    tfr.repair(bucket.uri("cut"), bucket.uri("mended"))
+    assert unframe(bucket.get("mended")) == [b"one"]
+
+
+def test_a_record_writer_left_open_at_exit_keeps_its_records(bucket):
+    code = "import sys, tfr_arrow as tfr; writer = tfr.RecordWriter(sys.argv[1]); writer.write(b'one')"
+    assert run_python("-c", code, bucket.uri("a"), timeout=60).stderr == ""
+    assert unframe(bucket.get("a")) == [b"one"]

@@ -18,7 +18,7 @@ DELAY = 0.03
 def run(bench: Bench) -> Iterator[Figure]:
     small_files = bench.workload("small_files")
     paths = sorted(Path(small_files).iterdir())
-    shards = {f"shards/{path.name}": path.read_bytes() for path in paths[:200]}
+    shards = {f"shards/{number}": path.read_bytes() for number, path in enumerate(paths[:200])}
     large = {name: Path(bench.workload(name)).read_bytes() for name in ("clicks", "clicks.gz")}
     with serving(shards | large, DELAY) as port:
         if bench.wants(name := "S3, 200 small shards against one request after another"):

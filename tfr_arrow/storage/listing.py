@@ -108,6 +108,8 @@ class _Lister:
 
     def add_paths(self, store: Store, paths: list[str]) -> None:
         def look_up(path: str) -> Entry | None:
+            if not store.is_local and path.endswith("/") and not WILDCARD.search(path):
+                return Entry(path, True, None, None)  # Listing it will tell whether it exists.
             entry = store.entry(path) if path else None
             return store.pinned([entry])[0] if entry and not entry.is_folder else entry
 

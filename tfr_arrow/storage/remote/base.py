@@ -14,6 +14,15 @@ from tfr_arrow.storage.remote.streams import ReadAhead, RemoteInput, RemoteOutpu
 from tfr_arrow.storage.stores import Entry, Item, ReadInto, Result, changed, join
 
 REQUESTS_IN_FLIGHT = 24
+HEAD_BYTES = 1024
+MOST_REMEMBERED = 4096
+
+
+def remember(memory: dict[Item, Result], key: Item, value: Result) -> Result:
+    if len(memory) >= MOST_REMEMBERED:
+        memory.clear()
+    memory[key] = value
+    return value
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,6 +45,7 @@ class RemoteStore(ABC):
     def __init__(self, filesystem: Any, naming: Naming) -> None:
         self.filesystem = filesystem
         self.naming = naming
+        self._heads: dict[tuple[Entry, int], bytes] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.filesystem, self.naming)
@@ -90,6 +100,13 @@ class RemoteStore(ABC):
         return entries
 
     def read(self, entry: Entry, offset: int, size: int, *, may_grow: bool = False) -> bytes:
+        if offset or size > HEAD_BYTES or size == entry.size:
+            return self._read(entry, offset, size, may_grow)
+        # Several steps of planning look at a file's first bytes. Reading the rest will notice a change.
+        head = self._heads.get((entry, size)) or self._read(entry, 0, size, may_grow)
+        return remember(self._heads, (entry, size), head)
+
+    def _read(self, entry: Entry, offset: int, size: int, may_grow: bool) -> bytes:
         try:
             with self.blaming(entry.path):
                 content = self._fetch(entry.path, offset, size) if size else b""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from pyarrow import fs
 
 from tfr_arrow.storage.remote.arrow import ArrowStore
-from tfr_arrow.storage.remote.base import Naming
+from tfr_arrow.storage.remote.base import Naming, remember
 from tfr_arrow.storage.remote.streams import UNSENT_BYTES
 from tfr_arrow.storage.stores import Entry
 
@@ -18,7 +18,6 @@ LARGEST_COPY_BYTES = 5 * 10**9
 COPY_BLOCK_BYTES = 16 << 20
 # Times are kept to the second, so an object that is younger than this could be replaced and keep its time.
 YOUNG_SECONDS = 3
-MOST_HANDLES = 256
 
 
 class Version(NamedTuple):
@@ -40,7 +39,7 @@ class S3Store(ArrowStore):
         fresh = dict(zip(young, self.each(lambda entry: self._opened(entry.path)[1], young), strict=True))
         return [fresh.get(entry) or entry for entry in entries]
 
-    def read(self, entry: Entry, offset: int, size: int, *, may_grow: bool = False) -> bytes:
+    def _read(self, entry: Entry, offset: int, size: int, may_grow: bool) -> bytes:
         handle = self._handles.get(entry) if size != entry.size else None
         if handle is None:
             handle = self._confirmed(entry, may_grow)
@@ -97,10 +96,7 @@ class S3Store(ArrowStore):
         """A handle of the object, which is still the one that was planned."""
         handle, now = self._opened(entry.path)
         self._compare(entry, now, may_grow)
-        if len(self._handles) >= MOST_HANDLES:
-            self._handles.clear()
-        self._handles[entry] = handle
-        return handle
+        return remember(self._handles, entry, handle)
 
     def _opened(self, path: str) -> tuple[Any, Entry | None]:
         with self.blaming(path):
