@@ -91,7 +91,7 @@ def test_a_drivers_own_exception_becomes_an_io_error(monkeypatch):
     memory = fsspec.filesystem("memory")
     memory.pipe_file("/failing", shard(1))
     monkeypatch.setattr(type(memory), "cat_file", lambda *arguments, **keywords: {}["reset"])
-    with pytest.raises(OSError, match=r"memory://failing/?: 'reset'"):
+    with pytest.raises(OSError, match=r"memory://failing: 'reset'"):
         ids("memory://failing", on_error="skip")
 
 

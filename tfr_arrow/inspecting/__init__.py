@@ -1,22 +1,22 @@
 """`inspect`: what is in this file?"""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
-
-import pyarrow as pa
 
 from tfr_arrow.errors import TFRecordError
 from tfr_arrow.inspecting.report import Feature, Report
 from tfr_arrow.inspecting.tallies import tally_for
 from tfr_arrow.options import ReadOptions, require_at_least
-from tfr_arrow.payloads.decoder import RawDecoder
-from tfr_arrow.plans.exact import consume_exactly
+from tfr_arrow.payloads.decoder import Columns, RawDecoder
+from tfr_arrow.plans.exact import with_exact_plan
 from tfr_arrow.plans.opening import open_source
 from tfr_arrow.plans.passes import REMOTE_THREADS
 from tfr_arrow.plans.pool import ordered_map
-from tfr_arrow.plans.scan import ScanPlan, first_rows
+from tfr_arrow.plans.scan import ScanPlan
 from tfr_arrow.plans.source import Source
 from tfr_arrow.reading import as_columns
 from tfr_arrow.storage.files import DataFile
@@ -39,23 +39,15 @@ def inspect(source: Any, *, columns: Sequence[str] | None = None, n_rows: int | 
         skipped += 1
         given.on_problem(problem)
 
-    def tallied(schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> tuple[int, list[Feature]]:
-        tallies = [tally_for(field.type) for field in schema]
-        rows = 0
-        for batch in first_rows(batches, n_rows):
-            rows += len(batch)
-            for tally, values in zip(tallies, batch.columns, strict=True):
-                tally.add(values)
-        return rows, [item for tally, name in zip(tallies, schema.names, strict=True) for item in tally.features(name)]
-
+    wanted = as_columns(columns)
     opened = open_source(source, replace(given, on_problem=note))
-    rows, features = consume_exactly(opened, as_columns(columns), None, tallied)
+    payload, rows, features = with_exact_plan(opened, wanted, None, partial(_tallied, wanted, n_rows))
     complete = rows != n_rows
     all_bytes = max(sum(feature.bytes for feature in features), 1)
     header = _mindrecord_header(opened)
     return Report(
         container="mindrecord" if header else "tfrecord",
-        payload=opened.decoder.payload,
+        payload=payload,
         compression={"none": len(opened.files)} if header else _compressions(opened),
         files=len(opened.files),
         stored_bytes=sum(file.size for file in opened.files),
@@ -66,6 +58,19 @@ def inspect(source: Any, *, columns: Sequence[str] | None = None, n_rows: int | 
         features=[replace(feature, share=feature.bytes / all_bytes) for feature in features],
         mindrecord=header,
     )
+
+
+def _tallied(columns: Columns, n_rows: int | None, plan: ScanPlan) -> tuple[str, int, list[Feature]]:
+    schema = plan.schema_of(columns)
+    tallies = [tally_for(field.type) for field in schema]
+    rows = 0
+    with closing(plan.batches(columns, n_rows=n_rows)) as batches:
+        for batch in batches:
+            rows += len(batch)
+            for tally, values in zip(tallies, batch.columns, strict=True):
+                tally.add(values)
+    features = [feature for tally, name in zip(tallies, schema.names, strict=True) for feature in tally.features(name)]
+    return plan.source.decoder.payload, rows, features
 
 
 def _mindrecord_header(source: Source) -> dict[str, Any] | None:

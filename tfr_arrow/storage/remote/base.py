@@ -63,7 +63,8 @@ class RemoteStore(ABC):
     def _output(self, path: str) -> Any: ...
 
     def shown(self, path: str) -> str:
-        return self.naming.prefix + path.removeprefix(self.naming.root)
+        prefix, root = self.naming.prefix, self.naming.root
+        return prefix[:-1] if prefix and f"{path}/" == root else prefix + path.removeprefix(root)
 
     def each(self, call: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         if len(items) < 2:

@@ -80,7 +80,10 @@ def locate_remote(location: str, filesystem: Any, known: dict[Hashable, Any]) ->
         known[key] = _connect(uri, filesystem)
         # A manifest names its neighbours without the options that it was itself reached with.
         known.setdefault((uri.place, "", ""), known[key])
-    return known[key], known[key].naming.root + uri.path
+    path = known[key].naming.root + uri.path
+    # Where there are no buckets, what looks like one may be a file.
+    is_bare = isinstance(known[key], FsspecStore) and not uri.path and not location.endswith("/")
+    return known[key], path.rstrip("/") or path if is_bare else path
 
 
 def _connect(uri: Uri, filesystem: Any) -> RemoteStore:
