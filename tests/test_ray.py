@@ -16,6 +16,7 @@ import pytest
 
 import tfr_arrow as tfr
 from benchmarks.local_ray import local_ray
+from tests.s3_server import serving_s3
 from tests.support import Empty, example, frame, parse, run_command, unframe, write_records
 from tfr_arrow import bulk
 
@@ -258,6 +259,36 @@ def test_a_failed_job_publishes_nothing_and_resumes_on_ray(tmp_path):
     result = tfr.convert(sources, f"{tmp_path}/out/", on_problem=problems.append, **skipping)
     assert (result.rows, len(problems)) == (5998, 1)
     assert kept and kept <= {os.stat(path).st_ino for path in result.files}
+
+
+def test_workers_read_and_write_a_bucket(logs):
+    with serving_s3() as new_bucket:
+        bucket = new_bucket()
+        bucket.put("in/a", (logs / "day=1" / "a").read_bytes())
+        paths, options = (f"{bucket.name}/in/", f"{bucket.name}/out/"), {"filesystem": bucket.filesystem}
+        result = tfr.convert(*paths, to="tfrecord", engine="ray", resume=True, **options)
+        assert tfr.convert(*paths, to="tfrecord", resume=True, **options) == result
+        receipt, *parts = bucket.objects()[1:]
+        assert "journal" in receipt and len(parts) == len(result.files) > 2
+        assert b"".join(map(bucket.get, parts)) == bucket.get("in/a")
+        assert read(paths[1], **options).sum("id") == sum(range(2000))
+
+
+def test_other_payloads_and_containers_reach_the_workers(tmp_path):
+    from google.protobuf.duration_pb2 import Duration
+
+    messages = write_records(tmp_path / "messages", [Duration(seconds=n).SerializeToString() for n in range(1, 9000)])
+    assert table_of(read(messages, payload=Duration)) == tfr.read_table(messages, payload=Duration)
+    table = pa.table({"id": range(5000), "text": [f"row {number}" * 5 for number in range(5000)]})
+    tfr.write_mindrecord(table, tmp_path / "data.mindrecord")
+    assert table_of(read(tmp_path / "data.mindrecord")).to_pydict() == table.to_pydict()
+    result = tfr.convert(tmp_path / "data.mindrecord", f"{tmp_path}/out/", engine="ray", resume=True)
+    assert pq.read_table(result.files).to_pydict() == table.to_pydict()
+
+
+def test_an_empty_dataset_gives_one_empty_file(logs, tmp_path):
+    result = tfr.ray.write_tfrecord(read(logs).filter(expr=col("id") < 0), tmp_path / "out")
+    assert (result.rows, [Path(path).read_bytes() for path in result.files]) == (0, [b""])
 
 
 def test_the_command_joins_a_running_cluster(logs, tmp_path):

@@ -8,6 +8,7 @@ import random
 import shutil
 import signal
 import threading
+import time
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,6 +18,7 @@ import pytest
 from pyarrow.fs import LocalFileSystem, SubTreeFileSystem
 
 import tfr_arrow as tfr
+from tests.s3_server import serving_s3
 from tests.support import example, frame, parse, run_command, run_python, unframe, write_records
 from tfr_arrow import bulk
 from tfr_arrow.plans import census
@@ -316,6 +318,23 @@ def test_resuming_through_a_file_system(source, out, tmp_path, tasks_run):
     result = convert("in", "out", filesystem=filesystem)
     assert len(tasks_run["wrote"]) < len(result.files) / 2
     assert pq.read_table(out)["id"].to_pylist() == list(range(ROWS))
+
+
+def test_in_a_bucket_a_rewritten_object_is_noticed_and_one_that_only_aged_is_not(source, monkeypatch):
+    from tfr_arrow.storage.remote import s3
+
+    with serving_s3() as new_bucket:
+        bucket = new_bucket()
+        bucket.put("in/a", (source / "a").read_bytes())
+        paths = f"{bucket.name}/in/", Path(bucket.name, "out")
+        interrupt(*paths, filesystem=bucket.filesystem)
+        monkeypatch.setattr(s3, "YOUNG_SECONDS", -60)
+        interrupt(*paths, filesystem=bucket.filesystem)
+        time.sleep(1)  # S3 keeps times to the second.
+        bucket.put("in/a", (source / "a").read_bytes())
+        with pytest.raises(tfr.TFRecordError, match="the input files changed"):
+            convert(*paths, filesystem=bucket.filesystem)
+        assert convert(*paths, filesystem=bucket.filesystem, overwrite=True).rows == 3000
 
 
 def test_an_interrupted_run_leaves_no_threads(source, out):

@@ -38,7 +38,7 @@ from tfr_arrow.storage.files import DataFile
 from tfr_arrow.storage.journal import digest
 from tfr_arrow.storage.outputs import OutputSet, WriteResult
 from tfr_arrow.storage.resumable import FinishedPart, ResumableOutputs
-from tfr_arrow.storage.stores import Store
+from tfr_arrow.storage.stores import LocalStore, Store
 from tfr_arrow.tfrecord.records import Split
 
 ENGINES = ("threads", "ray")
@@ -176,9 +176,11 @@ def _job(source: Source | ColumnarSource, work: _Conversion) -> dict[str, str]:
 
 def _identity(file: DataFile) -> Any:
     assert isinstance(file.origin, tuple)
-    version = file.origin[1].version
-    # On disk, the time alone: device and inode numbers differ between machines.
-    return file.path, file.size, str(version[-1] if isinstance(version, tuple) else version), dict(file.partition)
+    store, entry = file.origin
+    version: Any = entry.version
+    # The time alone, where the rest comes and goes: a disk's inode differs between machines, and S3 lists no ETag.
+    stamp = version[2] if version and isinstance(store, LocalStore) else getattr(version, "seconds", version)
+    return file.path, file.size, str(stamp), dict(file.partition)
 
 
 def _bytes_digest(data: Any) -> str:

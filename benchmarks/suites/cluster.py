@@ -22,7 +22,7 @@ from benchmarks.harness import ENVIRONMENT, Bench, Figure, duration
 from benchmarks.local_ray import local_ray
 from tfr_arrow.options import usable_cores
 
-SLICE_ROWS_A_CORE = 3000
+SLICE_ROWS_A_CORE = 2000
 READ, WRITE = "Ray Data, read clicks", "Ray Data, write clicks"
 CONVERT = "Ray against threads, convert 2 GB of clicks to Parquet"
 PLAN = "Ray Data, plan 100,000 files"

@@ -66,9 +66,8 @@ class ResumableOutputs(OutputSet):
 
     def discard(self) -> None:
         kept = {*self.journal.pages, *(part.temporary for part in _parts_in(self.journal.values()))}
-        for name, entry in entries_by_name(self.store, self.folder).items():
-            if name.startswith(self._prefix) and name not in kept:
-                self.store.remove(entry.path)
+        left = [name for name in self._names("") if name.startswith(self._prefix) and name not in kept]
+        self.store.each(self.store.remove, [join(self.folder, name) for name in left])
 
     def publish(self, files: Mapping[str, str]) -> list[str]:
         """Publish parts that the journal lists, and leave a receipt, so that running the job once more does nothing."""
