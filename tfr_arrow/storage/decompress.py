@@ -116,7 +116,7 @@ class Inflater:
         # isal misreads a gzip header with optional fields if it arrives in parts.
         return self.compression != "gzip" or _gzip_header_size(data) <= len(data) or len(data) > LONGEST_GZIP_HEADER
 
-    def finish(self) -> None:
-        """Check that the input ended where it may."""
-        if self._member is not None or self._waiting:
-            raise TruncatedFileError(f"the file ends before its {self.compression} stream does")
+    def unfinished(self) -> TruncatedFileError | None:
+        """The error, if the input may not end here."""
+        is_cut = self._member is not None or self._waiting
+        return TruncatedFileError(f"the file ends before its {self.compression} stream does") if is_cut else None

@@ -33,7 +33,7 @@ class Backlog:
             self._data[size:total] = np.frombuffer(piece, np.uint8)[size - total :]
 
     def adopt(self, data: np.ndarray, start: int, end: int) -> None:
-        """Append `data[start:end]`, with no copy if what is held fits in front of it. `data` ends in PAD spare bytes."""
+        """Append `data[start:end]`, with no copy if what is held fits in front of it. `data` has PAD spare bytes."""
         size = self.end - self.start
         if 0 <= size <= start:
             data[start - size : start] = self._data[:size]

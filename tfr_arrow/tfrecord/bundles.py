@@ -28,10 +28,9 @@ def plain_content(file: DataFile, named_compression: str, most_bytes: int) -> by
             content += piece
             if len(content) > most_bytes:
                 return None
-        inflater.finish()
     except CorruptRecordError:
         return None
-    return bytes(content)
+    return None if inflater.unfinished() else bytes(content)
 
 
 def bundle(files: Sequence[DataFile], contents: Sequence[bytes], options: ReadOptions) -> Chunk | None:

@@ -67,10 +67,11 @@ def starts_with_record(file: DataFile, named: str = "auto") -> bool:
 
 def foreign_format(head: bytes, compression: str) -> str | None:
     """Why a stream that begins with these bytes, after `compression` was undone, is no TFRecord file."""
-    inner = compression_by_magic(head)
+    # Less than a header may be the start of one.
+    inner = compression_by_magic(head) if len(head) >= 12 else None
     if inner and compression != "none":
         return f"the file is compressed twice ({inner} inside {compression}); undo the outer layer first"
-    if inner and len(head) > 8:
+    if inner:
         return f"the file looks {inner}-compressed, but was read with compression='none'"
     for magic, name in OTHER_FORMATS.items():
         if head.startswith(magic):

@@ -117,7 +117,7 @@ class Resync:
         after = self.window.read(run.end, OVERHEAD)
         if self.window.find_header(run.end + FOOTER, run.end + OVERHEAD) is not None:
             return True
-        if (len(after) == FOOTER and after[-1]) or (FOOTER < len(after) < OVERHEAD and any(after[4:8])):
+        if FOOTER <= len(after) < OVERHEAD and any(after[3:8]):  # Nor is it the start of a length.
             return True
         # Protobuf puts a tag and a length before a bytes field.
         length = _varint(run.end - run.start)

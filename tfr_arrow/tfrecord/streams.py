@@ -23,6 +23,8 @@ from tfr_arrow.tfrecord.records import Chunk, Read
 from tfr_arrow.tfrecord.splits import Stretch
 
 FEED_BYTES = 128 << 10
+# Long work with nothing to show gives an empty read this often, so that a reader can be stopped.
+PAUSE_BYTES = 32 << 20
 
 Framing = tuple[Frames, TFRecordError | None]
 
@@ -30,7 +32,8 @@ Framing = tuple[Frames, TFRecordError | None]
 class Inflow:
     """A file's plain bytes, piece by piece. Damage ends them and is kept in `error`; I/O errors are raised.
 
-    A decompressor that meets damage withholds all that it made in that step. With `salvage`, that is given too.
+    A decompressor that meets damage withholds all that it made in that step. With `salvage`, that is given too, by
+    inflating again from the start. Empty pieces meanwhile are a chance to stop.
     """
 
     def __init__(self, file: DataFile, compression: str, chunk_bytes: int, salvage: bool = False) -> None:
@@ -52,6 +55,8 @@ class Inflow:
                 if (fresh := seen - self.produced) > 0:
                     self.produced = seen
                     yield piece[-fresh:]
+                elif seen % PAUSE_BYTES < len(piece):
+                    yield b""
 
     def _pieces(self, bytewise_from: int) -> Iterator[bytes]:
         inflater = Inflater(self.compression, min(self.chunk_bytes, PIECE_BYTES))
@@ -68,7 +73,7 @@ class Inflow:
                         self.consumed += step
                         yield from inflater.feed(bytes(block[:step]))
                         block = block[step:]
-            inflater.finish()
+            self.error = inflater.unfinished()
         except CorruptRecordError as error:
             self.error = error
 
@@ -90,14 +95,13 @@ class Framer:
         chunk_bytes = self.inflow.chunk_bytes
         start = end = chunk_bytes // 16  # Room for the start of a record that the chunk before ended in.
         data = allocate(start + min(chunk_bytes + min(chunk_bytes, PIECE_BYTES), 16 * self.inflow.file.size) + PAD)
-        is_last = False
-        while end - start < chunk_bytes and not is_last:
-            piece = np.frombuffer(next(self.pieces, b""), np.uint8)
+        piece: bytes | None = b""
+        while end - start < chunk_bytes and (piece := next(self.pieces, None)):
             if end + len(piece) + PAD > len(data):
                 data = enlarged(data, end, start + chunk_bytes + max(len(piece), PIECE_BYTES) + PAD)
-            data[end : end + len(piece)] = piece
-            end, is_last = end + len(piece), not len(piece)
-        if is_last:
+            data[end : end + len(piece)] = np.frombuffer(piece, np.uint8)
+            end += len(piece)
+        if is_last := piece is None:
             self.ended = True
         result: list[Framing] = []
         self._waiting.append((partial(self._frame, data, start, end, is_last), result))
@@ -138,7 +142,7 @@ def stream_reads(
                 yield partial(frames.chunk, file, file.size - reported)
                 yield from _reads_past_damage(inflow, framer.pieces, frames, error, options)
                 return
-            if not len(frames.starts) and not framer.ended:
+            if not (overlap or len(frames.starts) or framer.ended):
                 continue
         yield partial(_chunk, frame, file, inflow.consumed - reported)
         reported = inflow.consumed
@@ -164,6 +168,8 @@ def _reads_past_damage(
         if inflow.produced - offset > 100 * file.size + (16 << 20):  # A compression bomb must not fill the disk.
             break
         spool.write(piece)
+        if not piece or inflow.produced % PAUSE_BYTES < len(piece):
+            yield partial(Frames.none(offset).chunk, file, 0)
     else:
         is_sound = not inflow.error and not (offset == 0 and frames.foreign(inflow.compression))
     if is_sound:
