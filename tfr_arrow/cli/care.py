@@ -1,1 +1,78 @@
-COMMANDS: list = []
+"""The commands that look after files: verify, repair and index."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import tfr_arrow as tfr
+from tfr_arrow.cli.options import AsJson, Overwrite, Sources, reads, source_of
+from tfr_arrow.cli.output import print_json
+from tfr_arrow.errors import printable
+
+if TYPE_CHECKING:
+    from tfr_arrow.care import Report
+
+
+@reads()
+def verify(sources: Sources, as_json: AsJson = False, **options: Any) -> None:
+    """List every damaged record, cut file, missing shard and wrong count. Exits with 1 if there is any."""
+    report = tfr.verify(source_of(sources), **options)
+    intact = f"{_counted(report.records, 'intact record')} in {_counted(len(report.files), 'file')}"
+    _show(report, as_json, f"{'ok' if report.ok else _counted(len(report.problems), 'problem')}: {intact}")
+    if not report.ok:
+        raise typer.Exit(1)
+
+
+@reads()
+def repair(
+    sources: Sources,
+    dest: Annotated[
+        str, typer.Argument(metavar="DEST", help="A file, or with a final / a folder for each file's copy.")
+    ],
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Copy every intact record, and list what was lost. The originals are never changed."""
+    report = tfr.repair(source_of(sources), dest, overwrite=overwrite, **options)
+    copied = f"copied {_counted(report.records, 'record')} to {_place(report.files)}"
+    _show(report, as_json, f"{copied}; {_counted(len(report.problems), 'problem')}")
+
+
+@reads()
+def index(
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A file, folder, glob, shard set or manifest.")],
+    dest: Annotated[str | None, typer.Argument(metavar="[DEST]", help="By default NAME.idx beside each file.")] = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Write the text index that DALI and the tfrecord package read, or rebuild MindRecord's .db files."""
+    result = tfr.write_index(source_of([source]), dest, overwrite=overwrite, **options)
+    if as_json:
+        print_json(dataclasses.asdict(result))
+    else:
+        written = f"indexed {_counted(result.rows, 'record')} in {_place(result.files)}"
+        print(written if result.files else "every index is up to date")
+
+
+def _show(report: "Report", as_json: bool, summary: str) -> None:
+    if as_json:
+        problems = [{"kind": type(problem).__name__, **vars(problem)} for problem in report.problems]
+        print_json({"ok": report.ok, "files": report.files, "records": report.records, "problems": problems})
+        return
+    for problem in report.problems:
+        print(f"{problem} ({_counted(problem.size, 'byte')} lost)" if problem.size else problem)
+    print(summary)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _place(files: list[str]) -> str:
+    return printable(files[0]) if len(files) == 1 else _counted(len(files), "file")
+
+
+COMMANDS = [verify, repair, index]

@@ -5,7 +5,7 @@ Nothing ties an index to its file, so it is believed only as far as the file bea
 
 import posixpath
 from dataclasses import dataclass
-from typing import BinaryIO, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -25,13 +25,13 @@ SUFFIXES = (".idx", ".index", ".tfindex")
 LINE = pa.schema({"offset": pa.int64(), "size": pa.int64()})
 
 
-def write_lines(out: BinaryIO, records: Records) -> None:
+def lines_of(records: Records) -> pa.Buffer:
     columns = records.offsets, records.ends - records.starts + OVERHEAD
     arrays = [pa.Array.from_buffers(pa.int64(), len(column), [None, pa.py_buffer(column)]) for column in columns]
     text = pa.BufferOutputStream()
     options = csv.WriteOptions(include_header=False, delimiter=" ", batch_size=1 << 16)
     csv.write_csv(pa.RecordBatch.from_arrays(arrays, schema=LINE), text, options)
-    out.write(text.getvalue())
+    return text.getvalue()
 
 
 def parse_bounds(text: bytes, file_size: int) -> np.ndarray | None:
