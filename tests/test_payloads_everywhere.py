@@ -38,7 +38,8 @@ def case(request, tmp_path):
         write_records(source, [{"id": n, "x": [RAW, PROTO][n % 2], "many": [RAW, PROTO]} for n in range(7)])
         flags = ["--tensors", "x=int16[2,3]", "--tensors", "many=int16[2,3]"]
         return source, {"tensors": {"x": GRID, "many": GRID}}, flags, "id"
-    return tfds_sample.FOLDER, {}, [], "id"
+    # DuckDB has no float16.
+    return tfds_sample.FOLDER, {"schema_overrides": {"half": pa.float32()}}, [], "id"
 
 
 def test_readers(case):
@@ -61,7 +62,7 @@ def test_engines(case):
     table = tfr.read_table(source, **options)
     dataset = pickle.loads(pickle.dumps(tfr.dataset(source, **options)))
     assert dataset.to_table() == table
-    assert duckdb.from_arrow(dataset).aggregate(f"sum({key})").fetchone() == (pc.sum(table[key]).as_py(),)
+    assert duckdb.from_arrow(dataset).aggregate(f"sum({key})").fetchall() == [(pc.sum(table[key]).as_py(),)]
     frame = tfr.scan_tfrecord(source, **options).collect()
     assert frame.columns == table.column_names and frame[key].to_list() == table[key].to_pylist()
     assert frame.to_dicts() == tfr.read_tfrecord(source, **options).to_dicts()

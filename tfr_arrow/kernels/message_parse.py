@@ -1,7 +1,5 @@
 """Parse messages of any type into scratch rows, in one walk. See message_tables for the layout."""
 
-from typing import Annotated
-
 import numpy as np
 
 from tfr_arrow.kernels.intrinsics import (
@@ -17,9 +15,10 @@ from tfr_arrow.kernels.intrinsics import (
     store4,
     store8,
     top_bits,
+    trailing_zeros,
     zero,
 )
-from tfr_arrow.kernels.jit import PAD, Bytes, Ints, MutableBytes, MutableInts, array_of, helper, inlined, kernel
+from tfr_arrow.kernels.jit import PAD, Bytes, Ints, MutableBytes, MutableInts, helper, inlined, kernel
 from tfr_arrow.kernels.message_tables import (
     APPEND,
     CHECK_TEXT,
@@ -34,6 +33,9 @@ from tfr_arrow.kernels.message_tables import (
     ONEOF,
     OUT_OF_ROOM,
     PACKED,
+    PLAIN_FIXED,
+    PLAIN_SPAN,
+    PLAIN_VARINT,
     SIZED,
     STORE,
     TOO_DEEP,
@@ -58,9 +60,10 @@ from tfr_arrow.kernels.wire import (
     read_small,
     read_varint,
     unpack_varints,
+    varint_of_size,
 )
 
-Lookup = Annotated[np.ndarray, array_of(np.uint32, readonly=True)]
+CONTINUATION_BITS = 0x8080808080808080 - 2**64
 
 
 @helper
@@ -79,11 +82,18 @@ def _grow(arena: MutableBytes, groups: Groups, index: int, size: int) -> bool:
 @inlined
 def _reserve(arena: MutableBytes, groups: Groups, index: int, size: int) -> int:
     """Add bytes to a group, and return where they start, or NONE. PAD bytes after them may be overwritten."""
-    group = groups[index]
+    group = groups[np.uint32(index)]
     if group["next"] + size > group["stop"] and not _grow(arena, groups, index, size):
         return NONE
     group["next"] += size
     return group["next"] - size
+
+
+@inlined
+def _zero_new_row(arena: MutableBytes, row: int, width: int) -> None:
+    zero(arena, row, PAD)
+    if width > PAD:
+        zero(arena, row + PAD, width - PAD)
 
 
 @inlined
@@ -183,10 +193,53 @@ def _read_value(data: Bytes, wire_type: int, position: int, end: int) -> tuple[i
     return value, position, stop if stop <= end else -1
 
 
+@inlined
+def _store_plain_fields(
+    data: Bytes, position: int, end: int, lookup: Bytes, table: int, tags: int,
+    actions: Actions, arena: MutableBytes, row: int, placements: Placements,
+) -> int:  # fmt: skip
+    """Take the commonest fields in a tight loop, and return the position of the first that needs more care."""
+    while position < end:
+        tag, start = load1(data, position), position + 1
+        if tag > 127:
+            tag, start = tag - 128 + (load1(data, start) << 7), start + 1
+        if tag >= tags:
+            break
+        shortcut = load4(lookup, 8 * (table + tag))
+        form, value = shortcut & 7, load8(data, start)
+        if form == PLAIN_FIXED:
+            stop = start + (4 if tag & 4 else 8)
+        elif form == PLAIN_VARINT:
+            stop = start + 1
+            if value & 128:
+                size = (trailing_zeros(~value & CONTINUATION_BITS) >> 3) + 1
+                if size > 8:
+                    break
+                value, stop = varint_of_size(data, start, size), start + size
+            else:
+                value &= 127
+        elif form == PLAIN_SPAN:
+            size = value & 255
+            value, stop = start + 1 | size << 32, start + 1 + size
+            if size > 64 or stop > end or top_bits(data, start + 1) & low_bits(size):
+                break
+            action = actions[np.uint32(load4(lookup, 8 * (table + tag) + 4))]
+            placements[np.uint32(action["column"])]["size"] += size
+        else:
+            break
+        if stop > end:
+            break
+        cell = row + (shortcut >> 4)
+        store1(arena, cell - (shortcut >> 3 & 1), 1)
+        store8(arena, cell, value)
+        position = stop
+    return position
+
+
 @kernel
 def parse_messages(
     data: Bytes, starts: Ints, ends: Ints, replaced: Bytes,
-    lookup: Lookup, root_tags: int, far_tags: Ints, actions: Actions, columns: ColumnTable, enums: Ints,
+    lookup: Bytes, root_tags: int, far_tags: Ints, actions: Actions, columns: ColumnTable, enums: Ints,
     arena: MutableBytes, groups: Groups, placements: Placements, frames: Frames, faults: MutableInts,
 ) -> int:  # fmt: skip
     """Give each good message a row in group 0, and return how many were bad, or NONE if the arena is too small.
@@ -200,19 +253,20 @@ def parse_messages(
         row = _reserve(arena, groups, 0, groups[0]["width"])
         if row < 0:
             return NONE
-        zero(arena, row, groups[0]["width"])
+        _zero_new_row(arena, row, groups[0]["width"])
         position, end = starts[message], ends[message]
         table = depth = closing = closing_size = fault = index = 0
         tags = root_tags
         while True:
+            position = _store_plain_fields(data, position, end, lookup, table, tags, actions, arena, row, placements)
             if position >= end:
                 if closing:
                     fault = MALFORMED
                 if closing or not depth:
                     break
                 depth -= 1
-                frame = frames[depth]
-                action = actions[frame["action"]]
+                frame = frames[np.uint64(depth)]
+                action = actions[np.uint32(frame["action"])]
                 if action["flags"] & JOIN:
                     size = end - closing_size - frame["start"]
                     at = _reserve(arena, groups, action["joined"], size)
@@ -228,21 +282,17 @@ def parse_messages(
                 fault, index = MALFORMED, 0
                 break
             if tag < tags:
-                index = lookup[table + tag]
+                index = load4(lookup, 8 * (table + tag) + 4)
             else:
                 index = find_sorted(far_tags, 0, len(far_tags), table << 32 | tag)
-                index = 0 if index < 0 else lookup[len(lookup) - len(far_tags) + index]
+                index = 0 if index < 0 else load4(lookup, len(lookup) + 8 * (index - len(far_tags)) + 4)
             tag_size = after_tag - position
             value, start, position = _read_value(data, tag & 7, after_tag, end)
             if position < 0:
                 fault = MALFORMED
                 break
-            action = actions[index]
+            action = actions[np.uint32(index)]
             flags = action["flags"]
-            if flags == MARK | STORE:
-                store1(arena, row + action["present"], 1)
-                store8(arena, row + action["cell"], value)
-                continue
             if flags & CHECK_TEXT and not is_utf8(data, start, position):
                 fault = NOT_UTF8
                 break
@@ -265,13 +315,13 @@ def parse_messages(
                     store4(arena, row + action["case"], action["column"] + 1)
             target = row
             if flags & APPEND:
-                width = groups[action["group"]]["width"]
+                width = groups[np.uint32(action["group"])]["width"]
                 target = _reserve(arena, groups, action["group"], width)
                 if target < 0:
                     return NONE
                 _add_to_count(arena, row + action["count"], 1)
                 if flags & ENTER:
-                    zero(arena, target, width)
+                    _zero_new_row(arena, target, width)
             if flags & MARK:
                 store1(arena, target + action["present"], 1)
             if flags & STORE:
@@ -282,7 +332,7 @@ def parse_messages(
                 if depth == len(frames):
                     fault = TOO_DEEP
                     break
-                frame = frames[depth]
+                frame = frames[np.uint64(depth)]
                 frame["end"], frame["table"], frame["tags"], frame["row"] = end, table, tags, row
                 frame["closing"], frame["action"], frame["start"] = closing, index, start
                 depth += 1

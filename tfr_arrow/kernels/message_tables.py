@@ -15,6 +15,9 @@ from tfr_arrow.kernels.jit import Ints, array_of, inlined
 CHECK_TEXT, PACKED, CLOSED_ENUM, MAP_ENTRY, ONEOF, APPEND, MARK, STORE, SIZED, ENTER, JOIN = (1 << n for n in range(11))
 # What a column's cell holds. A SPAN is a start and a length in the data. JOINED counts the bytes in a group of its own.
 STRUCT, LIST, BITS32, BITS64, ZIGZAG32, ZIGZAG64, BOOL, SPAN, ENUM, JOINED = range(10)
+# The lookup array has two 32-bit words for a tag: a shortcut, and the action's number. For a singular scalar outside
+# any oneof, the shortcut is its form, then at bit 3 whether a flag precedes its cell, and from bit 4 the cell's offset.
+PLAIN_VARINT, PLAIN_FIXED, PLAIN_SPAN = range(1, 4)
 # Why a record was refused.
 MALFORMED, NOT_UTF8, TOO_DEEP, OUT_OF_ROOM = range(1, 5)
 NONE = -1

@@ -86,6 +86,11 @@ def narrowed_values(values: np.ndarray, dtype: Any) -> np.ndarray:
     return result
 
 
+def _distinct(codes: np.ndarray) -> set[int]:
+    """Quickest where they come in long runs, as they do."""
+    return {*codes[:1].tolist(), *np.unique(codes[1:][codes[1:] != codes[:-1]]).tolist()}
+
+
 @cache
 def _parser() -> Parser:
     return Parser(Unfolding(Types("TensorProto", TENSOR_MESSAGES)), max_depth=100)
@@ -113,7 +118,7 @@ class TensorProtos:
         content_sizes = lengths_of(batch["content"])
         self._has_content = content_sizes > 0
         self.stored = np.full(len(batch), np.nan)
-        for code in DTYPES.keys() & set(np.unique(self.dtypes).tolist()):
+        for code in DTYPES.keys() & _distinct(self.dtypes):
             in_content = np.nan if code == STRING else content_sizes / DTYPES[code].width
             counts = np.where(self._has_content, in_content, lengths_of(batch[DTYPES[code].field]))
             self.stored = np.where(self.dtypes == code, counts, self.stored)
@@ -132,7 +137,7 @@ class TensorProtos:
     def numbers(self, rows: np.ndarray, dtype: Any) -> np.ndarray:
         """All the values of some valid tensors of numbers, in order."""
         forms = 2 * self.dtypes[rows] + self._has_content[rows]
-        pieces = {form: self._numbers(rows[forms == form], dtype) for form in np.unique(forms).tolist()}
+        pieces = {form: self._numbers(rows[forms == form], dtype) for form in _distinct(forms)}
         if len(pieces) == 1:
             return pieces.popitem()[1]
         form_of_value = np.repeat(forms, self.sizes[rows].astype(np.int64))

@@ -83,6 +83,13 @@ def _array(items: list[Item], dtype: np.dtype) -> np.ndarray:
     return np.array([tuple(item.get(name, 0) for name in dtype.names or ()) for item in items], dtype)
 
 
+def _shortcut(tag: int, action: Item) -> int:
+    if action["flags"] & ~(t.CHECK_TEXT | t.SIZED) != t.MARK | t.STORE:
+        return 0
+    form = {VARINT: t.PLAIN_VARINT, DELIMITED: t.PLAIN_SPAN}.get(tag & 7, t.PLAIN_FIXED)
+    return form | action["cell"] - action["present"] << 3 | action["cell"] << 4
+
+
 class _Builder:
     def __init__(self, unfolding: Unfolding, omitted: Collection[str]) -> None:
         self.unfolding, self.omitted, self.types = unfolding, omitted, unfolding.types
@@ -145,17 +152,17 @@ class _Builder:
         """Join the tables into one lookup array, and point the actions into it."""
         sizes = [max((tag for tag in tags if tag < DIRECT_TAGS), default=0) + 1 for tags in self.tables]
         starts = np.cumsum([0, *sizes]).tolist()
-        lookup, far = np.zeros(starts.pop(), np.uint32), {}
+        lookup, far = np.zeros((starts.pop(), 2), np.uint32), {}
         for start, tags in zip(starts, self.tables, strict=True):
             for tag, action_number in tags.items():
                 if tag < DIRECT_TAGS:
-                    lookup[start + tag] = action_number
+                    lookup[start + tag] = _shortcut(tag, self.actions[action_number]), action_number
                 else:
                     far[start << 32 | tag] = action_number
         for action in self.actions:
             action["table"], action["tags"] = starts[action["table"]], sizes[action["table"]]
-        far_actions = np.array([far[key] for key in sorted(far)], np.uint32)
-        return np.concatenate([lookup, far_actions]), np.array(sorted(far), np.int64), sizes[0]
+        far_actions = np.array([(0, far[key]) for key in sorted(far)], np.uint32).reshape(-1, 2)
+        return np.concatenate([lookup, far_actions]).ravel().view(np.uint8), np.array(sorted(far), np.int64), sizes[0]
 
     def _checks(self, field: Field) -> Item:
         action = {"flags": 0, "column": t.NONE, "table": 1}
