@@ -20,7 +20,7 @@ from tests.mindrecord_support import (
     set_header,
     write_shard,
 )
-from tests.support import ROOT
+from tests.support import ROOT, comparable
 
 TABLE = mixed_table(30)
 ROWS = flat_rows(TABLE)
@@ -70,7 +70,7 @@ def test_an_encrypted_file_but_not_one_that_only_ends_like_it(tmp_path):
 @pytest.mark.parametrize("length", [PAGE, 2**63, 2**64 - 8])
 def test_a_length_past_its_page_loses_only_its_group(path, page, length):
     patch(path, HEADER + page * PAGE, struct.pack("<Q", length))
-    with pytest.raises(tfr.CorruptRecordError, match=r"record 10, .* runs past the end .* so 10 rows cannot be found"):
+    with pytest.raises(tfr.CorruptRecordError, match=r"record 10, .* runs past the end .* rows cannot be found"):
         tfr.read_table(path)
     table, problems = skipping(path)
     assert table == pa.concat_tables([TABLE[:10], TABLE[20:]])
@@ -133,8 +133,25 @@ def test_mutated_pages_give_errors_or_valid_rows(path):
         table, problems = skipping(path, threads=1)
         assert table[:10] == TABLE[:10] and table[-10:] == TABLE[-10:]
         assert (len(table) < 30) == bool(problems)
+        if problems:
+            with pytest.raises(tfr.TFRecordError):
+                tfr.read_table(path, threads=1)
+        else:
+            assert comparable(tfr.read_table(path, threads=1).to_pylist()) == comparable(table.to_pylist())
         outcomes |= {type(problem) for problem in problems}
     assert outcomes == {tfr.CorruptRecordError, tfr.DecodeError}
+
+
+@pytest.mark.parametrize("groups", [1, 4])
+@pytest.mark.parametrize("position", [0, 8, 16 + 40_000])
+def test_lengths_are_tested_while_seeking_over_a_large_field(tmp_path, groups, position):
+    fields = {"a": {"type": "bytes"}, "b": {"type": "bytes"}}
+    path = write_shard(tmp_path / "x", fields, [[{"a": bytes(40_000), "b": b"b"}] * 3] * groups, page_size=1 << 17)
+    assert tfr.read_table(path, columns=["b"])["b"].to_pylist() == [b"b"] * 3 * groups
+    for length in (b"\xff" * 8, bytes(8)):
+        patch(path, HEADER + (1 << 17) + position, length)
+        with pytest.raises(tfr.TFRecordError, match="record 0"):
+            tfr.read_table(path, columns=["b"])
 
 
 def places_in(value):

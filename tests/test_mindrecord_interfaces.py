@@ -10,6 +10,7 @@ import pytest
 
 import tfr_arrow as tfr
 from tests.mindrecord_support import SMALL, header_of, index_rows, mixed_table, patch
+from tests.s3_server import serving_s3
 from tests.support import parse, run_command, unframe, write_records
 
 TABLE = mixed_table(400)
@@ -24,12 +25,18 @@ def path(tmp_path):
 
 def test_the_engines(path):
     wanted = TABLE.filter(pc.field("label") == 3).select(["ids", "name"])
-    assert tfr.scan_mindrecord(path).filter(pl.col("label") == 3).select("ids", "name").collect().equals(pl.from_arrow(wanted))
+    assert (
+        tfr.scan_mindrecord(path)
+        .filter(pl.col("label") == 3)
+        .select("ids", "name")
+        .collect()
+        .equals(pl.from_arrow(wanted))
+    )
     dataset = tfr.dataset(path)
     assert dataset.to_table(columns=["ids", "name"], filter=pc.field("label") == 3) == wanted
     assert pa.concat_tables(fragment.to_table() for fragment in dataset.get_fragments()) == TABLE
     duckdb = pytest.importorskip("duckdb", reason="duckdb is not installed")
-    assert duckdb.from_arrow(dataset).aggregate("sum(label)").fetchone() == (pc.sum(TABLE["label"]).as_py(),)
+    assert duckdb.from_arrow(dataset).aggregate("sum(label)").fetchall() == [(pc.sum(TABLE["label"]).as_py(),)]
 
 
 @pytest.mark.parametrize("options", [{}, {"on_error": "skip"}])
@@ -58,6 +65,18 @@ def test_to_tfrecord_and_back(path, tmp_path):
     assert tfr.read_table(tmp_path / "y.mindrecord") == TABLE
 
 
+def test_a_bucket(tmp_path):
+    with serving_s3() as new_bucket:
+        bucket = new_bucket()
+        tfr.write_mindrecord(TABLE[:300], bucket.uri("x"), shards=2, **SMALL)
+        tfr.write_mindrecord(TABLE[300:], bucket.uri("x"), append=True)
+        assert tfr.read_table(bucket.uri("x0")) == TABLE
+        assert sum(tfr.mindrecord.categories(bucket.uri(), "label").values()) == 400
+        assert bucket.objects() == ["x0", "x0.db", "x1", "x1.db"]
+        (tmp_path / "x1.db").write_bytes(bucket.get("x1.db"))
+    assert len(index_rows(tmp_path / "x1")) == 250
+
+
 def test_one_command_each_way(tmp_path):
     rows = [{"image/encoded": b"\xff", "ids": [1, 2], "price": 1.5}, {"image/encoded": b"\0", "ids": [3]}]
     source, dest = write_records(tmp_path / "in.tfrecord", rows), tmp_path / "x.mindrecord"
@@ -79,7 +98,7 @@ def test_inspect_shows_the_header(path):
 
 
 def test_get_counts_through_the_set(path):
-    assert json.loads(run_command("get", path, 333, "--columns", "weight").stdout) == {"weight": 333.1}
+    assert json.loads(run_command("get", path, "--row", 333, "--column", "weight").stdout) == 333.1
 
 
 def test_only_lost_and_misnamed_indexes_are_rebuilt(path):

@@ -9,7 +9,6 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from pyarrow import fs
 
 import tfr_arrow as tfr
 from tests.mindrecord_support import (
@@ -288,11 +287,3 @@ def test_a_killed_append_leaves_the_old_rows_or_all(tmp_path, renames):
     write(pa.table({"n": [3]}), path, append=True)
     assert [row[-1] for row in index_rows(path)] == [1, 2] * (1 + renames) + [3]
     assert names_in(tmp_path) == ["x", "x.db"]
-
-
-def test_a_store_that_cannot_seek(tmp_path):
-    store = fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem())
-    write(TABLE[:300], "set/x", shards=2, filesystem=store)
-    write(TABLE[300:], "set/x", append=True, filesystem=store)
-    assert tfr.read_table("set/x1", filesystem=store) == TABLE
-    assert len(index_rows(tmp_path / "set" / "x1")) == 350

@@ -1,6 +1,7 @@
 """Splits of MindRecord shards as streams of reads: the container side of a scan.
 
-A chunk is a piece of a row group. Its raw records are read at once, and its blob records only if a decoder asks.
+A chunk is a piece of a row group, or several small groups.
+Its raw records are read at once, and its blob records only if a decoder asks.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,7 +14,7 @@ import numpy as np
 
 from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
 from tfr_arrow.mindrecord.header import Group, Shard
-from tfr_arrow.mindrecord.runs import Run, Stretch
+from tfr_arrow.mindrecord.runs import Run, Stretch, read_together
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.storage.files import DataFile
 from tfr_arrow.tfrecord.records import Chunk, Read, Rows, Split
@@ -43,13 +44,6 @@ class PageRows(Rows):
 
     piece: Piece
     picks: np.ndarray
-
-    @classmethod
-    def of(cls, file: DataFile, start: int, piece: Piece) -> Self:
-        """All rows of a piece whose raw records begin at `start` in the file."""
-        picks = np.arange(piece.raw.records)
-        offsets = start + piece.raw.bounds[:-1]
-        return cls({file.number: file}, np.full(len(picks), file.number), picks, offsets, piece, picks)
 
     def take(self, rows: np.ndarray | slice) -> Self:
         return replace(Rows.take(self, rows), picks=self.picks[rows])
@@ -85,19 +79,15 @@ class MindRecordContainer:
         for split in splits:
             header = self.shards[split.file.number].header
             first, stop = (-(-position * header.rows // split.file.size) for position in (split.start, split.stop))
-            for group in header.groups:
-                rows = range(max(first, group.first_row), min(stop, group.first_row + group.rows))
-                if rows:
-                    chunks = self.chunks(split.file, group, rows, chunk_bytes, opens_split=rows.start == first)
-                    yield (partial(_itself, chunk) for chunk in chunks)
+            for run in self._bundles(split.file, range(first, stop), chunk_bytes):
+                rows = range(max(first, run[0].first_row), min(stop, run[-1].first_row + run[-1].rows))
+                yield _reads(self._bundled(split.file, run, rows, chunk_bytes), opens_split=rows.start == first)
 
     def sample(self, file: DataFile, size: int, chunk_bytes: int) -> Iterator[Read]:
         """The header has the schema, so nothing needs sampling."""
         return iter(())
 
-    def chunks(
-        self, file: DataFile, group: Group, rows: range, chunk_bytes: int, *, opens_split: bool = False
-    ) -> Iterator[Chunk]:
+    def chunks(self, file: DataFile, group: Group, rows: range, chunk_bytes: int) -> Iterator[Chunk]:
         """Some consecutive rows of a group. Damage to its raw records' lengths loses the rest of them."""
         header = self.shards[file.number].header
         piece_bytes = chunk_bytes * (1 if file.is_local else REMOTE_PIECE_FACTOR)
@@ -121,9 +111,7 @@ class MindRecordContainer:
                 problem = CorruptRecordError(reason, file.path, stretch.records, start + int(stretch.bounds[-1]))
             piece = Piece(stretch, partial(blobs.piece, index), header.packs_integers)
             stop = rows.stop if problem else cuts[index + 1]
-            _, low, high = self.split_of(file, first, stop)
-            chunk = Chunk(PageRows.of(file, start, piece), [(file, stop - first)], low, high, high - low)
-            chunk.opens_split = opens_split and first == rows.start
+            chunk = self._chunk(file, range(first, stop), start + stretch.bounds[:-1], piece)
             if problem and self.options.on_error == "skip":
                 chunk.skipped = [problem]
             else:
@@ -132,9 +120,61 @@ class MindRecordContainer:
             if problem:
                 return
 
+    def _bundles(self, file: DataFile, rows: range, chunk_bytes: int) -> Iterator[list[Group]]:
+        """The groups that hold some rows: singly, or with small pages in runs of about a chunk."""
+        header = self.shards[file.number].header
+        # Damage in a run loses the rest of it, which is more than a reader that skips damage needs to.
+        may_join = file.is_local and self.options.on_error == "raise"
+        run: list[Group] = []
+        room = 0
+        for group in header.groups:
+            overlap = min(rows.stop, group.first_row + group.rows) - max(rows.start, group.first_row)
+            if overlap <= 0:
+                continue
+            size = group.raw.size + group.blob.size
+            joins = (
+                may_join and overlap == group.rows and size <= chunk_bytes // 8 and header.end_of(group) <= file.size
+            )
+            if run and (not joins or size > room):
+                yield run
+                run = []
+            room = ((room if run else chunk_bytes) - size) * joins
+            run.append(group)
+        if run:
+            yield run
+
+    def _bundled(self, file: DataFile, run: Sequence[Group], rows: range, chunk_bytes: int) -> Iterator[Chunk]:
+        if len(run) == 1:
+            yield from self.chunks(file, run[0], rows, chunk_bytes)
+            return
+        header, longest = self.shards[file.number].header, self.options.max_record_bytes
+        counts, spans = [group.rows for group in run], [header.span(group.raw) for group in run]
+        raw = read_together(file, spans, counts, longest)
+        if raw.fault:
+            for group in run:
+                yield from self.chunks(file, group, range(group.first_row, group.first_row + group.rows), chunk_bytes)
+            return
+        shifts = np.array(spans)[:, 1] - raw.bounds[np.cumsum(counts)]
+        read_blobs = partial(read_together, file, [header.span(group.blob) for group in run], counts, longest)
+        piece = Piece(raw, read_blobs, header.packs_integers)
+        yield self._chunk(file, rows, raw.bounds[:-1] + np.repeat(shifts, counts), piece)
+
+    def _chunk(self, file: DataFile, rows: range, offsets: np.ndarray, piece: Piece) -> Chunk:
+        """`rows` are all that it passes, and `offsets` those of the ones that were found."""
+        picks = np.arange(len(offsets))
+        found = PageRows({file.number: file}, np.full(len(picks), file.number), picks, offsets, piece, picks)
+        _, start, end = self.split_of(file, rows.start, rows.stop)
+        return Chunk(found, [(file, len(rows))], start, end, end - start)
+
 
 def lost_rows(fault: str, count: int) -> str:
     return fault if count == 1 else f"{fault}, so {count:,} rows cannot be found"
+
+
+def _reads(chunks: Iterable[Chunk], *, opens_split: bool) -> Iterator[Read]:
+    for chunk in chunks:
+        chunk.opens_split, opens_split = opens_split, False
+        yield partial(_itself, chunk)
 
 
 def _itself(chunk: Chunk) -> Chunk:

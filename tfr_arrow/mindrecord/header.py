@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -165,7 +166,7 @@ def _parsed(header: Any, length: int) -> Header:
     fields = in_stored_order(_field(*item) for item in _get(schemas[0], "schema", dict).items())
     _require(fields, "it has no fields")
     addresses = _get(header, "shard_addresses", list)
-    _require(all(isinstance(address, str) for address in addresses), "a shard's address is not text")
+    _require(set(map(type, addresses)) <= {str}, "a shard's address is not text")
     parsed = Header(
         version,
         _get(header, "header_size", int),
@@ -174,7 +175,7 @@ def _parsed(header: Any, length: int) -> Header:
         fields,
         tuple(_get(entry, "index_field", str) for entry in _get(header, "index_fields", list)),
         _get(header, "statistics", list),
-        tuple(re.split(r"[/\\]", address)[-1] for address in addresses),
+        _base_names(tuple(addresses)),
         _get(header, "shard_id", int),
         _groups(_get(header, "page", list), page_size),
     )
@@ -184,6 +185,11 @@ def _parsed(header: Any, length: int) -> Header:
     scalars = {field.name for field in fields if not field.is_blob}
     _require(scalars.issuperset(parsed.index_fields), "an index field is not one of its scalar fields")
     return parsed
+
+
+@lru_cache(maxsize=1)  # Every shard of a set has the same list.
+def _base_names(addresses: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(re.split(r"[/\\]", address)[-1] for address in addresses)
 
 
 def _field(name: str, entry: Any) -> Field:

@@ -5,6 +5,7 @@ Only a record's length says where the next one starts, so a piece can be read on
 
 import threading
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -120,6 +121,32 @@ class Run:
         if length > self.longest:
             return f"the record at byte {position} has {length:,} bytes, more than max_record_bytes={self.longest}"
         return None
+
+
+def read_together(
+    file: DataFile,
+    spans: Sequence[tuple[int, int]],
+    counts: Sequence[int],
+    longest: int,
+    wanted: Sequence[bool] = (True,),
+) -> Stretch:
+    """Several whole runs of a local file, each of `counts` records, as one stretch that ends at the first fault."""
+    ends = list(accumulate(end - start for start, end in spans))
+    if all(wanted) or ends[-1] < sum(counts) * SEEK_BYTES_LOCAL:
+        data, bounds = allocate(ends[-1] + PAD), np.zeros(sum(counts) + 1, np.int64)
+        with file.reader() as read_into:
+            for (start, end), at in zip(spans, ends, strict=True):
+                read_into(start, data[at - (end - start) : at])
+        walk_records(bounds, 0, data, ends[-1], longest)
+        if bounds[np.cumsum(counts)].tolist() == ends:
+            return Stretch(data, bounds)
+    records: list[bytes] = []
+    for span, count in zip(spans, counts, strict=True):
+        stretch = Run(file, span, [count], longest).piece(0, wanted)
+        records += [stretch.data[start:end].tobytes() for start, end in pairwise(stretch.bounds.tolist())]
+        if stretch.fault:
+            break
+    return Stretch.joined(records)._replace(fault=stretch.fault, partial=not all(wanted))
 
 
 def _wanted_fields(

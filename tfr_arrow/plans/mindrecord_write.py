@@ -1,10 +1,11 @@
 """The write plan for MindRecord: batches are encoded on all cores, and written to their shards in order."""
 
 import tempfile
+from bisect import bisect_right
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -20,9 +21,12 @@ from tfr_arrow.mindrecord.patched_file import patched_file
 from tfr_arrow.mindrecord.shard_writer import ShardWriter, stored_rows
 from tfr_arrow.payloads.conform import conform
 from tfr_arrow.payloads.misfit import checked
+from tfr_arrow.plans.encoding import sized_runs
 from tfr_arrow.plans.pool import map_ahead
 from tfr_arrow.storage.outputs import OutputSet
-from tfr_arrow.tfrecord.records import CHUNK_BYTES
+
+# About what a value costs beyond its own bytes: its name, and its place in the index.
+BYTES_A_CELL = 32
 
 
 class _Job(NamedTuple):
@@ -118,24 +122,30 @@ def _as_type(array: pa.Array, field: pa.Field, first_row: int) -> pa.Array:
 
 def _jobs(batches: Iterable[pa.RecordBatch], cuts: Sequence[int]) -> Iterator[_Job]:
     """About a chunk of rows each, whatever the batches' sizes, and never from both sides of a cut."""
-    later_cuts = sorted(set(cuts) - {0}, reverse=True)
-    held: list[pa.RecordBatch] = []
-    first_row = row = 0
-    room = float(CHUNK_BYTES)
+    row = 0
+    for _, pairs in groupby(_by_shard(batches, cuts), key=lambda pair: pair[0]):
+        parts = (batch for _, batch in pairs)
+        first = next(parts)
+        with_dictionaries = [field.name for field in first.schema if _has_dictionary(field.type)]
+        columns = first.num_columns
+        for run in sized_runs(chain([first], parts), BYTES_A_CELL * columns, with_dictionaries, columns):
+            yield _Job(row, run)
+            row += sum(map(len, run))
+
+
+def _by_shard(batches: Iterable[pa.RecordBatch], cuts: Sequence[int]) -> Iterator[tuple[int, pa.RecordBatch]]:
+    row = 0
     for batch in batches:
-        row_bytes = batch.nbytes / max(len(batch), 1) + 16 * batch.num_columns
         while len(batch):
-            count = min(len(batch), int(room / row_bytes) + 1, later_cuts[-1] - row if later_cuts else len(batch))
-            held.append(batch.slice(0, count))
-            batch, row, room = batch.slice(count), row + count, room - count * row_bytes
-            if later_cuts and later_cuts[-1] == row:
-                later_cuts.pop()
-                room = 0
-            if room <= 0:
-                yield _Job(first_row, held)
-                held, first_row, room = [], row, CHUNK_BYTES
-    if held:
-        yield _Job(first_row, held)
+            shard = bisect_right(cuts, row)
+            part = batch.slice(0, cuts[shard] - row) if shard < len(cuts) else batch
+            yield shard, part
+            batch, row = batch.slice(len(part)), row + len(part)
+
+
+def _has_dictionary(kind: pa.DataType) -> bool:
+    children = (kind.field(index).type for index in range(kind.num_fields))
+    return pa.types.is_dictionary(kind) or any(map(_has_dictionary, children))
 
 
 @contextmanager
