@@ -281,3 +281,10 @@ def test_dictionaries_and_tensors_pass_through_both_scanners(tmp_path, chunk_byt
     for scanner in (data.scanner, lambda **query: ds.Scanner.from_dataset(data, **query)):
         assert scanner(filter=field("name") == "n1").to_table().to_pylist() == rows[9:18]
         assert scanner().take([40, 1]).to_pylist() == [rows[40], rows[1]]
+
+
+def test_struct_members_can_be_picked_and_tested(tmp_path):
+    table = pa.table({"id": [0, 1, 2], "s": [{"a": 1, "b": "x"}, None, {"a": 3, "b": None}]})
+    tfr.write_tfrecord(table, tmp_path / "a.tfrecord")
+    for query in ((["s.a", "id"], field("s", "a") > 1), ({"b": field("s", "b")}, field("s").is_valid())):
+        assert_same(tfr.dataset(tmp_path).to_table(*query), ds.dataset(table).to_table(*query))

@@ -104,3 +104,10 @@ def test_narrow_integers_do_not_wrap_and_floats_match_as_written(tmp_path):
 def test_what_cannot_be_answered_is_refused(twins, text, message):
     with pytest.raises(ValueError, match=message):
         our_ids(twins, text)
+
+
+def test_dates_are_compared_as_dates(tmp_path):
+    for day in ("2024-01-31", "2024-02-01"):
+        write_records(tmp_path / f"day={day}" / "a", [{"id": int(day[-2:])}])
+    table = tfr.read_table(tmp_path, schema_overrides={"day": pa.date32()}, filter=Where("day > date '2024-01-31'"))
+    assert table["id"].to_pylist() == [1]
