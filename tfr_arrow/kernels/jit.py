@@ -8,6 +8,8 @@ Keep integers signed: Numba turns a mix of int64 and uint64 into a float.
 """
 
 import hashlib
+import os
+import pickle
 import re
 import sys
 import threading
@@ -41,6 +43,10 @@ MutableInt32s = Annotated[np.ndarray, array_of(np.int32)]
 _SCALARS = {int: numba.int64, bool: numba.boolean, float: numba.float64}
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _compiling = threading.Lock()
+if hasattr(os, "register_at_fork"):  # A child that inherits the lock held would wait on it for ever.
+    os.register_at_fork(
+        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+    )
 
 
 def inlined(function: Callable[P, R]) -> Callable[P, R]:
@@ -97,6 +103,9 @@ def _from_cache(function: Any, signature: tuple[Any, ...]) -> Any:
     try:
         dispatcher.add_overload(dispatcher._cache._load_overload(signature, dispatcher.targetctx))
     except AttributeError:  # It is not in the cache, or this version of Numba keeps it otherwise.
+        return None
+    except (pickle.UnpicklingError, EOFError):  # A crash or a full disk cut the file.
+        dispatcher._cache.flush()
         return None
     dispatcher.disable_compile()
     return dispatcher

@@ -7,6 +7,7 @@ Threads last as long as the iteration: nothing is left to break a fork.
 
 import atexit
 import math
+import os
 import threading
 import weakref
 from collections import deque
@@ -94,6 +95,7 @@ class _Pool(Generic[Item, Result]):
         self.drawable: list[_Stream] = []
         self.waiting = self.weight = 0
         self.stopped = False
+        self.process = os.getpid()
         lock = threading.RLock()
         self.has_job, self.has_result = threading.Condition(lock), threading.Condition(lock)
         _running.add(self)
@@ -107,6 +109,8 @@ class _Pool(Generic[Item, Result]):
             self.lead *= 2.0
 
     def stop(self) -> None:
+        if os.getpid() != self.process:  # A fork has none of the threads, and one of them may have held the lock.
+            return
         with self.has_job:
             self.stopped = True
             self.has_job.notify_all()
@@ -119,6 +123,8 @@ class _Pool(Generic[Item, Result]):
         self.drawable.clear()
 
     def _next_cell(self) -> _Cell | None:
+        if os.getpid() != self.process:
+            raise RuntimeError("a reader that was started before a fork cannot go on after it; open a new one")
         with self.has_result:
             while self.open or self._open_stream():
                 head = self.open[0]

@@ -74,7 +74,8 @@ class Locator:
         key_room = len(known) + 64 * slot_room
         used = np.zeros(2, np.int64)
         while True:
-            table = np.zeros(16 << slot_room.bit_length(), np.int32)
+            # Roomy even for a few keys: an unwanted key that lands on a wanted one's cell leaves the hot loop.
+            table = np.zeros(max(16 << slot_room.bit_length(), 8192), np.int32)
             slots, key_bytes, entries = allocate(slot_room, SLOT), allocate(key_room), allocate(entry_room, ENTRY)
             first_rows, irregular = np.zeros((slot_room, FLAG_COUNT), np.int32), np.zeros(len(records), np.uint8)
             status = survey_features(
