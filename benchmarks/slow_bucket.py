@@ -3,6 +3,7 @@
 moto spends so much processor time on a request that on a small machine it would be what is measured.
 """
 
+import hashlib
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -14,6 +15,7 @@ from urllib.parse import parse_qs, urlsplit
 class _Server(ThreadingHTTPServer):
     request_queue_size = 128
     objects: Mapping[str, bytes]
+    etags: Mapping[str, str]
     delay: float
 
 
@@ -32,9 +34,9 @@ class _Handler(BaseHTTPRequestHandler):
             self._reply(404, b"")
         elif wanted := self.headers.get("Range"):
             first, last = map(int, wanted.removeprefix("bytes=").split("-"))
-            self._reply(206, memoryview(self.server.objects[key])[first : last + 1])
+            self._reply(206, memoryview(self.server.objects[key])[first : last + 1], key)
         else:
-            self._reply(200, self.server.objects[key])
+            self._reply(200, self.server.objects[key], key)
 
     do_HEAD = do_GET
 
@@ -47,10 +49,12 @@ class _Handler(BaseHTTPRequestHandler):
         ]
         return f"<ListBucketResult><KeyCount>{len(items)}</KeyCount>{''.join(items)}</ListBucketResult>".encode()
 
-    def _reply(self, status: int, content: bytes | memoryview) -> None:
+    def _reply(self, status: int, content: bytes | memoryview, key: str = "") -> None:
         self.send_response_only(status)
         self.send_header("Content-Length", str(len(content)))
         self.send_header("Last-Modified", "Wed, 01 Jan 2020 00:00:00 GMT")
+        if key:
+            self.send_header("ETag", self.server.etags[key])
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(content)
@@ -61,6 +65,7 @@ def serving(objects: Mapping[str, bytes], delay: float) -> Iterator[int]:
     """Gives the port."""
     with _Server(("127.0.0.1", 0), _Handler) as server:
         server.objects, server.delay = objects, delay
+        server.etags = {key: f'"{hashlib.md5(content).hexdigest()}"' for key, content in objects.items()}
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield server.server_port

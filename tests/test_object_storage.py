@@ -216,7 +216,15 @@ def test_two_versions_are_never_mixed(bucket):
         ids(bucket.uri("data"))
 
 
-def test_a_plan_can_be_pickled(bucket):
+def test_a_small_object_replaced_between_its_check_and_its_read(bucket):
+    bucket.put("data", shard(range(10, 20)))
+    batches = tfr.read_batches(bucket.uri("data"))
+    bucket.meddle(lambda method, path, headers: bucket.put("data", shard(range(20, 50))) if method == "GET" else None)
+    with pytest.raises(tfr.TFRecordError, match="changed"):
+        batches.read_all()
+
+
+def test_a_store_can_be_pickled(bucket):
     bucket.put("a", LARGE[:1000])
     store, path = store_for(bucket.uri("a"))
     entry = store.entry(path)

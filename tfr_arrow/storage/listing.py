@@ -80,7 +80,9 @@ def list_source(source: Any, filesystem: Any, holds_records: Callable[[DataFile]
     if isinstance(source, set | frozenset):  # Its order differs from one process to the next.
         items.sort(key=lambda item: natural_key(str(item)))
     lister = _Lister(Stores(filesystem), holds_records, "list" if is_list else "path")
-    places = [lister.stores.locate(item) if _is_location(item) else (None, item) for item in items]
+    places: list[tuple[Store | None, Any]] = [
+        lister.stores.locate(item) if _is_location(item) else (None, item) for item in items
+    ]
     for store, run in groupby(places, lambda place: place[0]):
         if store:
             lister.add_paths(store, [path for _, path in run])

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import hashlib
 import time
 from collections.abc import Sequence
 from datetime import datetime
@@ -27,6 +28,13 @@ class Version(NamedTuple):
     etag: bytes | None = None
 
 
+def _has_etag(content: bytes, etag: bytes) -> bool:
+    """The ETag of an object in one part is its MD5, unless it is encrypted with a key of its owner's."""
+    digest = hashlib.md5(content, usedforsecurity=False).digest()
+    forms = digest.hex(), hashlib.md5(digest, usedforsecurity=False).hexdigest() + "-1"
+    return etag.strip(b'"').decode(errors="replace") in forms
+
+
 class S3Store(ArrowStore):
     def __init__(self, filesystem: Any, naming: Naming) -> None:
         super().__init__(filesystem, naming)
@@ -49,8 +57,8 @@ class S3Store(ArrowStore):
         except OSError:
             self._confirmed(entry, may_grow)  # An object that has shrunk fails the request.
             raise
-        # One GET gives one version. The parts of several are of one version only if it outlasts the last of them.
-        if len(content) != entry.size:
+        # pyarrow cannot ask for one version, so the object may have been replaced since the HEAD.
+        if len(content) != entry.size or not _has_etag(content, handle.metadata().get("ETag", b"")):
             self._confirmed(entry, may_grow)
         return self._whole(content, size, entry)
 
