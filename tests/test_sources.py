@@ -251,8 +251,8 @@ def test_bad_manifests(content, error, message):
 
 
 def test_a_manifest_in_the_working_directory_is_not_ambiguous():
-    Path("m.list_tfrecord").write_text("\n".join(["9", *make("b", "a")]))
-    assert names("m.list_tfrecord", n_rows=1) == ["b"]
+    Path("M.LIST_TFRECORD").write_text("\n".join(["9", *make("b", "a")]))
+    assert names("M.LIST_TFRECORD", n_rows=1) == ["b"]
 
 
 def test_a_mangled_manifest_gives_the_files_that_it_names_or_a_clean_error():

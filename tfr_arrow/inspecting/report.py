@@ -126,19 +126,24 @@ def _bar(share: float) -> str:
     return "█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()
 
 
+def _end_text(end: Any) -> str:
+    if isinstance(end, float):
+        # Seconds since 1970 would all look alike in six digits.
+        return f"{end:.0f}" if 1e6 <= abs(end) < 1e15 else f"{end:.6g}"
+    return str(end).lower() if isinstance(end, bool) else str(end)
+
+
 def _values(feature: Feature) -> str:
     if feature.sizes:
         low, high = map(size_text, feature.sizes)
         kinds = " or ".join(kind for kind in feature.holds if feature.holds not in ([TEXT], [UNKNOWN]))
-        shown = feature.samples[:1] if feature.holds == [UNKNOWN] else feature.samples
+        shown = feature.samples[:1] if {UNKNOWN, "protobuf"} & set(feature.holds) else feature.samples
         quote = '"' if feature.holds == [TEXT] else ""
-        samples = ("; " if "protobuf" in kinds else ", ").join(quote + sample + quote for sample in shown)
+        samples = ", ".join(quote + sample + quote for sample in shown)
         return ", ".join(filter(None, [kinds, low if low == high else f"{low} to {high}"])) + f": {samples}" * bool(
             samples
         )
-    ends = [f"{end:.6g}" if isinstance(end, float) else str(end) for end in (feature.min, feature.max)]
-    if isinstance(feature.min, bool):
-        ends = [end.lower() for end in ends]
+    ends = [_end_text(feature.min), _end_text(feature.max)]
     extent = "" if feature.min is None else f"always {ends[0]}" if feature.min == feature.max else " to ".join(ends)
     if feature.nans:
         return ", ".join(filter(None, [extent.removeprefix("always "), f"{feature.nans:,} NaN"]))

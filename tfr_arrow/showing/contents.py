@@ -71,7 +71,8 @@ def content_of(values: pa.Array, index: int) -> Content:
         if tensors.is_valid[0]:
             return Content("TensorProto", tensors.describe(0).removeprefix("a TensorProto of "))
     if fields:
-        return Content("protobuf", f"field{'s' * (len(fields) > 1)} {', '.join(map(str, sorted(fields)[:12]))}")
+        numbers = ", ".join(map(str, sorted(fields)[:12])) + ", …" * (len(fields) > 12)
+        return Content("protobuf", f"field{'s' * (len(fields) > 1)} {numbers}")
     return Content("zlib" if re.match(rb"x[\x01\x5e\x9c\xda]", head) else UNKNOWN)
 
 

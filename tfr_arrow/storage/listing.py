@@ -159,7 +159,7 @@ class _Lister:
         elif wildcard := WILDCARD.search(path):
             root = path[: path.rfind("/", 0, wildcard.start()) + 1]
             entries = glob(store, root, path[len(root) :])
-            if entries and all(entry.path.endswith(".list_tfrecord") for entry in entries):
+            if entries and all(entry.path.lower().endswith(".list_tfrecord") for entry in entries):
                 for entry in _in_order(entries):
                     self._add_manifest(store, entry)
             else:

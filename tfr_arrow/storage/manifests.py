@@ -1,6 +1,7 @@
 """`.list_tfrecord` manifests: a path a line, after an optional line with the total number of records."""
 
 import codecs
+import os
 import posixpath
 import re
 from typing import NamedTuple
@@ -28,7 +29,7 @@ class Line(NamedTuple):
 
 
 def is_manifest(path: str) -> bool:
-    return ".list_tfrecord" in path.rpartition("/")[2]
+    return ".list_tfrecord" in path.rpartition("/")[2].lower()
 
 
 def read_manifest(stores: Stores, store: Store, entry: Entry) -> Manifest:
@@ -59,7 +60,7 @@ def _texts(manifest: DataFile) -> list[str]:
     if flaw >= 0:
         number = len(content[: flaw + 1].splitlines())
         raise TFRecordError("a manifest must be UTF-8 text; save it as that", f"{manifest.path}, line {number}")
-    return [line.removeprefix(codecs.BOM_UTF8).decode().strip() for line in content.splitlines()]
+    return [os.fsdecode(line.removeprefix(codecs.BOM_UTF8)).strip() for line in content.splitlines()]
 
 
 def _places(text: str, stores: Stores, own_store: Store, own_folder: str) -> list[tuple[Store, str]]:
