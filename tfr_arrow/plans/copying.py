@@ -53,7 +53,8 @@ def copied(plan: ScanPlan, expression: Any, keys: tuple[str, ...]) -> Feed:
 
     def work(rows: Rows) -> Outcome:
         assert isinstance(rows, Records)
-        outcome, folders, groups = Outcome(0, problems=[]), [], None
+        outcome, groups = Outcome(0, problems=[]), None
+        folders: list[str] = []
         if decoder.payload in EXAMPLES:
             rows = _without_schemas(rows, hints, outcome)
         if needed:

@@ -40,9 +40,10 @@ def encoded(
 
     def encode(chunk: list[pa.RecordBatch]) -> tuple[Framed, list[str]]:
         batch = chunk[0] if len(chunk) == 1 else pa.concat_batches(chunk)
-        records, folders = encoder.encode(batch), []
-        if options.partition_by:
-            folders, records.groups = folders_of(batch, options.partition_by)
+        records = encoder.encode(batch)
+        if not options.partition_by:
+            return records, []
+        folders, records.groups = folders_of(batch, options.partition_by)
         return records, folders
 
     rest = chain((head.pop() for _ in range(len(head))), filled)

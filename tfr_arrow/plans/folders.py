@@ -8,6 +8,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from tfr_arrow.errors import SchemaError, unknown_column
+from tfr_arrow.payloads.arrays import numbers_of
 from tfr_arrow.payloads.example.flatten import decoded
 from tfr_arrow.payloads.layouts import plain_layout
 from tfr_arrow.plans.partitions import NULL_FOLDER
@@ -37,7 +38,7 @@ def folders_of(batch: pa.RecordBatch, keys: Sequence[str]) -> tuple[list[str], n
         column = decoded(column) if types.is_dictionary(column.type) else plain_layout(column)
         encoded = column.dictionary_encode(null_encoding="encode")
         names = [_name(key, value) for value in _as_bytes(encoded.dictionary)]
-        numbers = numbers * len(names) + np.from_dlpack(encoded.indices)
+        numbers = numbers * len(names) + numbers_of(encoded.indices)
         pairs, numbers = (
             np.unique(numbers, return_inverse=True) if len(folders) > 1 else (np.arange(len(names)), numbers)
         )

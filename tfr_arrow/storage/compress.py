@@ -42,7 +42,8 @@ def in_blocks(pieces: Iterable[Any]) -> Iterator[list[memoryview]]:
     """At least one block, if an empty one."""
     held: list[memoryview] = []
     room = BLOCK_BYTES
-    for piece in map(memoryview, pieces):
+    for given in pieces:
+        piece = memoryview(given)
         while len(piece) > room:
             yield [*held, piece[:room]]
             piece, held, room = piece[room:], [], BLOCK_BYTES

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from tfr_arrow.kernels.example_tape import CONTEXT, STEPS
+from tfr_arrow.kernels.example_tape import CONTEXT
 from tfr_arrow.payloads.arrays import array_of_numbers
 from tfr_arrow.payloads.example.hints import Hint
 from tfr_arrow.payloads.example.leaves import LISTS, STRUCT_NOTE, Leaf, item_type, note_key
@@ -79,7 +79,6 @@ def _part(leaf: Leaf, categories: pa.Array | None, values: pa.Array, notes: Note
         levels[-1] = Level(counts, levels[-1].valid)
         for size in inner:
             levels.append(Level(np.arange(levels[-1].offsets[-1] + 1) * size, None))
-    assert len(levels) == len(leaf.sizes) >= (leaf.key[0] == STEPS)
     return Part(levels, _typed(leaf, categories, values))
 
 
@@ -133,7 +132,7 @@ def _built(
     if not depth and all(child.null_count for child in children):
         assert notes
         marked = notes.marked(note_key(STRUCT_NOTE, (CONTEXT, name)), rows)
-        valid = np.logical_or.reduce([marked, *map(_valid, children)])  # type: ignore[list-item]
+        valid = np.logical_or.reduce([marked, *map(_valid, children)])  # type: ignore[arg-type]
     nulls = 0 if valid is None else rows - int(valid.sum())
     for field, child in zip(kind, children, strict=True):
         if not field.nullable and child.null_count > nulls:
@@ -148,11 +147,12 @@ def _same(levels: Sequence[Level], others: Sequence[Level]) -> bool:
 
 def _lists(kind: pa.DataType, level: Level, items: pa.Array) -> pa.Array:
     offsets, valid = level
+    buffers: list[np.ndarray] = []
     if isinstance(kind, pa.FixedSizeListType):
         lengths = np.diff(offsets) if valid is None else np.diff(offsets)[valid]
         if (lengths != kind.list_size).any():
             raise Refuted(f"should have {kind.list_size} values, found {lengths[-1]}")
-        buffers, items = [], items if valid is None else _padded(items, valid, kind.list_size)
+        items = items if valid is None else _padded(items, valid, kind.list_size)
     else:
         offsets = offsets.astype(
             "i8" if isinstance(kind, pa.LargeListType | pa.LargeListViewType) else "i4", copy=False

@@ -134,9 +134,10 @@ class ExampleDecoder(Decoder):
         if survey is self.survey:
             return self
         wider = replace(self, survey=survey)
-        if findings.lacks_others is not None and len(survey.keys) + len(survey.hints.columns) > self.max_columns < sum(
-            map(len, wider._naming)
-        ):
+        may_be_too_many = (
+            findings.lacks_others is not None and len(survey.keys) + len(survey.hints.columns) > self.max_columns
+        )
+        if may_be_too_many and len(wider._naming.hinted) + len(wider._features) > self.max_columns:
             raise too_many_columns(self.max_columns, next(iter(findings.paths.values()), None))
         if self.survey.paths and survey.hints is not self.survey.hints:
             self._refuse_late_units(survey.hints)
