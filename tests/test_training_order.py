@@ -208,7 +208,8 @@ class Rows(torch.utils.data.IterableDataset):
     def __iter__(self):
         worker = torch.utils.data.get_worker_info()
         shard = worker and (worker.id, worker.num_workers)
-        return tfr.training_batches(sys.argv[1], 25, shuffle_buffer=64, shard=shard, equal_shards=True, pad_to={"some": 3})
+        options = {"shuffle_buffer": 64, "equal_shards": True, "pad_to": {"some": 3}}
+        return tfr.training_batches(sys.argv[1], 25, shard=shard, **options)
 
 if __name__ == "__main__":
     for workers, context in [(0, None), *((2, method) for method in sys.argv[2:])]:

@@ -78,6 +78,9 @@ class Sieved:
     def can_split(self, file: DataFile) -> bool:
         return file.number not in self.sieves and self.container.can_split(file)
 
+    def narrowed(self, files: Sequence[DataFile]) -> "Sieved":
+        return replace(self, container=self.container.narrowed(files))
+
     def sample(self, file: DataFile, size: int, chunk_bytes: int) -> Iterator[Read]:
         return self.container.sample(file, size, chunk_bytes)
 

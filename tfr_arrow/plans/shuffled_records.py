@@ -46,6 +46,9 @@ class ShuffledRecords:
     def can_split(self, file: DataFile) -> bool:
         return False
 
+    def narrowed(self, files: Sequence[DataFile]) -> "ShuffledRecords":
+        return self
+
     def sample(self, file: DataFile, size: int, chunk_bytes: int) -> Iterator[Read]:
         return iter(())
 
