@@ -88,7 +88,7 @@ def test_the_seed_decides_the_order_whatever_the_threads(tmp_path, shuffling):
 
 def test_the_order_of_a_large_source_does_not_follow_the_threads(tmp_path):
     """Other readers take larger chunks when they have fewer threads."""
-    path = write_records(tmp_path / "large", [bytes(5000)], lambda record: record * 10_000)
+    path = write_records(tmp_path / "large", [bytes(5000)], lambda record: record * 20_000)
     options = {"payload": "raw", "columns": ["offset"], "shuffle_buffer": 10, "seed": 0}
     one, many = (next(tfr.training_batches(path, 10_000, threads=n, **options))["offset"] for n in (1, 8))
     assert (one == many).all()

@@ -33,11 +33,11 @@ def run(bench: Bench) -> Iterator[Figure]:
 
     if bench.wants(label := "training_batches, tiny"):
         arguments = bench.workload("tiny"), BATCH_SIZE, 10_000
-        jobs = (
-            ours("training:shuffled_batches", *arguments),
-            peer("tensorflow_training:shuffled_batches", *arguments, 300_000),
-        )
-        whole, fifth = (timing.seconds for timing in bench.race(dict(zip("ab", jobs, strict=True))).values())
+        jobs = {
+            "whole": ours("training:shuffled_batches", *arguments),
+            "fifth": peer("tensorflow_training:shuffled_batches", *arguments, 300_000),
+        }
+        whole, fifth = (timing.seconds for timing in bench.race(jobs).values())
         yield Figure(label, 5 * fifth / whole, "x", f"ours {duration(whole)}, tf.data {duration(5 * fifth)}", floor=2)
 
     if bench.wants(label := "read_batches, one of 16 shards of clicks_2gb against the whole"):

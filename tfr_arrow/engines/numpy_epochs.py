@@ -23,14 +23,13 @@ from tfr_arrow.plans.scan import ScanPlan
 from tfr_arrow.plans.shares import Share
 from tfr_arrow.plans.shuffled_records import ShuffledRecords, raw_chunks
 from tfr_arrow.tfrecord.container import TFRecordContainer
-from tfr_arrow.tfrecord.records import CHUNK_BYTES
 
 Part = TypeVar("Part", Piece, Outcome)
 
 # Records that grow more than this as they are decoded are shuffled first.
 MOST_GROWTH = 2
-# The most that a shuffled chunk should decode to.
-PIECE_BYTES = 12 << 20
+# The most that a shuffled chunk holds, and should decode to. Smaller ones cost more Python.
+CHUNK_BYTES, PIECE_BYTES = 8 << 20, 24 << 20
 
 
 @dataclass(frozen=True)
