@@ -251,6 +251,13 @@ def test_every_reader_skips_and_reports_each_loss_once(reader, damaged_examples)
     assert [(problem.path, problem.record) for problem in problems] == [(str(damaged_examples), n) for n in (0, 4, 9)]
 
 
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+def test_shards_of_a_damaged_file_hold_each_intact_row_once(compress, damaged_examples):
+    damaged_examples.write_bytes(compress(damaged_examples.read_bytes()))
+    shards = [READERS["read_batches"](damaged_examples, shard=(n, 3), on_error="skip", on_problem=id) for n in range(3)]
+    assert sorted(row for shard in shards for row in shard) == [1, 2, 3, 5, 6, 7, 8]
+
+
 def test_losses_warn_by_default_and_can_be_capped(damaged_examples):
     with pytest.warns(UserWarning, match="skipped .*bad, record") as warnings:
         assert tfr.count(damaged_examples, on_error="skip", max_errors=3) == 7
@@ -329,7 +336,7 @@ def test_bombs_and_false_lengths_take_little_memory(tmp_path):
     files = {
         "small": frame(b"x"),
         "zeros": zeros * 4096,
-        "huge": zstd.compress(claiming(1 << 40)) + zeros * 4096,
+        "huge": zstd.compress(frame(b"x") + claiming(1 << 40)) + zeros * 4096,
         "long": gzip.compress(claiming(1 << 30) + bytes(1000)),
         "plain": claiming(1 << 30) + bytes(1000),
         "tiny": zstd.compress(frame(b"") * (1 << 20)) * 40,

@@ -51,6 +51,11 @@ def test_threads_and_separate_parts_each_give_every_record_once(shape, tmp_path)
     assert read_in_parts(path, 2) == read_in_parts(path, 7) == payloads
 
 
+def test_parts_far_into_a_file_that_nests(tmp_path):
+    payloads = [b"%d" % n + nested(random.Random(n).randrange(5000)) for n in range(400)]
+    assert read_in_parts(write_records(tmp_path / "data", payloads), 37, max_record_bytes=5100) == payloads
+
+
 def test_a_border_that_cannot_be_told_is_an_error_not_wrong_rows(tmp_path):
     payloads = [*SMALL, nested(14_000_000), b"end"]
     path = write_records(tmp_path / "data", payloads)

@@ -108,7 +108,7 @@ def _surveyed(source: Any, options: dict[str, Any]) -> tuple[Listing, ReadOption
         problems.append(problem)
         also_tell(problem)
 
-    read = ReadOptions(**options | {"on_error": "skip", "on_problem": note})
+    read = replace(ReadOptions(**options), on_error="skip", on_problem=note)
     listing = list_files(source, read)
     for gap in listing.gaps:
         note(gap if isinstance(gap, TFRecordError) else TFRecordError(str(gap)))

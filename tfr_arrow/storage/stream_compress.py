@@ -62,7 +62,7 @@ class StreamCompressor(Protocol):
 def stream_compressor(compression: str, options: ZlibOptions | None) -> StreamCompressor:
     if compression in WINDOW_BITS:
         return _Deflate(compression, options)
-    return {"none": _Plain, "snappy": _Snappy, "zstd": _Zstd}[compression]()
+    return _Zstd() if compression == "zstd" else _Snappy() if compression == "snappy" else _Plain()
 
 
 class _Plain:

@@ -47,7 +47,7 @@ class Backlog:
         frames = Frames.walk(self._data, size, self.start, 0, size, longest)
         self.start += frames.position
         length = frames.next_length()
-        self._needed = HEADER if length is None else length + OVERHEAD
+        self._needed = HEADER if length is None or length > longest else length + OVERHEAD
         if frames.position:
             self._data = self._data[frames.position : size + PAD]
         return frames

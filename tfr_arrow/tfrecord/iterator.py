@@ -53,7 +53,7 @@ class RecordIterator:
             return record
         with self._lock:
             while (found := next(self._ready, None)) is None:
-                block = self._cursor and self._cursor.block_at(int(self._offsets[-1]))
+                block = self._cursor.block_at(int(self._offsets[-1])) if self._cursor else None
                 if block is None:
                     raise StopIteration
                 self._ready, self._offsets = iter(block.payloads), block.offsets

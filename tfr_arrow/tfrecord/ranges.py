@@ -49,7 +49,8 @@ class Range:
 
     def salvage(self, end_of_loss: Callable[[int], int]) -> Chunk:
         """Read an exact range, passing over damage."""
-        spans, numbers, losses = [], [], []
+        spans, numbers = [], []
+        losses: list[TFRecordError] = []
         passed, stop = 0, self.stop - self.start
         with self.file.reader() as read_into:
             frames = self._frames(read_into)

@@ -4,6 +4,7 @@ Two tasks that share a border work it out alike, from the file alone. The one be
 arrive exactly, so a wrong border is an error, never rows that are lost or doubled.
 """
 
+from collections import deque
 from collections.abc import Iterator
 from functools import cached_property, partial
 
@@ -30,19 +31,29 @@ def border(file: DataFile, offset: int, options: ReadOptions) -> int:
     """Where the first record from `offset` on begins, or the file's size."""
     if offset in (0, file.size):
         return offset
-    # Hopping from the file's start cannot go wrong. It is worth its reads if they are few, or if guesses mislead.
-    window = Window(file, 64 << 10)
-    must_hop = holds_nested_records(window)
-    for reads, (_, end) in enumerate(window.hops(0, offset) if must_hop or file.is_local else ()):
-        if offset <= end <= file.size:
-            return end
-        if not must_hop and reads > 8 + (end >> 20):
-            break
+    if (hopped := _hopped_border(file, offset, options.max_record_bytes)) is not None:
+        return hopped
     for start in range(offset, file.size, CHUNK_BYTES):
         guess = Range(file, start, min(start + CHUNK_BYTES, file.size), False, options).guess()
         if guess is not None:
             return guess
     return file.size
+
+
+def _hopped_border(file: DataFile, offset: int, longest: int) -> int | None:
+    """Hopping to a border cannot be misled by a payload. It is worth its reads if they are few, or if records nest."""
+    window = Window(file, 64 << 10)
+    if not holds_nested_records(window):
+        for reads, (_, end) in enumerate(window.hops(0, offset) if file.is_local else ()):
+            if end >= offset or reads > 8 + (end >> 20):
+                return end if offset <= end <= file.size else None
+        return None
+    # No payload reaches from here to the border, so the hops are on true records before they get there.
+    end = max(offset - longest - OVERHEAD, 0)
+    window = window if file.is_local else Window(file, CHUNK_BYTES)
+    while (start := window.find_header(end, offset + 1)) is not None and start < offset:
+        [(_, end)] = deque(window.hops(start, offset), maxlen=1)
+    return offset if start == offset else end if offset <= end <= file.size else None
 
 
 class Stretch:
