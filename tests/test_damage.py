@@ -104,6 +104,13 @@ def test_nested_records_stay_hidden_when_no_crc_is_left_to_tell(nesting, place):
     assert skipping(data)[0] == [b"first", b"second"]
 
 
+def test_the_rest_of_an_example_gives_away_records_nested_in_it():
+    payloads = [b"first", NESTINGS["feature"], b"second"]
+    data, bounds = laid_out(payloads)
+    for size in range(13, len(payloads[1])):
+        assert skipping(data[: bounds[1]] + bytes(size) + data[bounds[1] + size :])[0] == [b"first", b"second"]
+
+
 def test_a_file_that_nests_throughout_is_treated_with_suspicion():
     payloads = [b"%d" % n + NESTINGS["padded"] for n in range(5)]
     data, bounds = laid_out(payloads)

@@ -16,6 +16,8 @@ from tfr_arrow.storage.files import DataFile
 from tfr_arrow.tfrecord.identify import MASK_DELTA, OTHER_FORMATS, masked
 from tfr_arrow.tfrecord.window import Window
 
+EXAMPLE_TAGS = b"\x0a\x12"
+MOST_FIELDS_FOLLOWED = 256
 RUNS_ALWAYS_WEIGHED = 4
 BYTES_ALWAYS_CHECKED = 64 << 10
 LONGEST_TRIED_AT_ONCE = 16 << 20
@@ -122,13 +124,24 @@ class Resync:
         # Protobuf puts a tag and a length before a bytes field.
         length = _varint(run.end - run.start)
         before = self.window.read(max(run.start - len(length) - 1, 0), len(length) + 1)
-        return before[1:] == length and before[0] & 7 == 2
+        return (before[1:] == length and before[0] & 7 == 2) or self._ends_an_example(run.end)
+
+    def _ends_an_example(self, position: int) -> bool:
+        """Whether an Example's fields lead from here to a CRC, and then to a header or the end of the file."""
+        for _ in range(MOST_FIELDS_FOLLOWED):
+            field = self.window.read(position, 6)
+            digits = next((count for count, byte in enumerate(field[1:], 1) if byte < 128), 0)
+            if not digits or field[0] not in EXAMPLE_TAGS:
+                break
+            position += 1 + digits + sum((byte & 127) << 7 * n for n, byte in enumerate(field[1 : 1 + digits]))
+            if position + FOOTER == self.size or self.window.length_at(position + FOOTER) is not None:
+                return True
+        return False
 
     def _may_be_nested(self, offset: int, run: Run) -> bool:
-        """In a file whose payloads hold TFRecords, a run has to end as only true ones do: at a header or the end."""
-        if run.end == self.size or run.end - offset > self.longest or self.window.length_at(run.end) is not None:
-            return False
-        return self._nests
+        """In a file whose payloads hold TFRecords, a true run has to end at a header, or what is left of one."""
+        # A length's top bytes are zero, as is all of a block that was wiped.
+        return any(self.window.read(run.end + 4, 4)) and run.end - offset <= self.longest and self._nests
 
     @cached_property
     def _nests(self) -> bool:
