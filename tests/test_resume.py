@@ -189,9 +189,16 @@ def test_the_old_output_stays_until_the_new_one_is_whole(source, out, tasks_run)
 
 @pytest.mark.parametrize("moves", [0, 1, 4])
 def test_a_failure_while_publishing_is_mended_without_writing(source, out, monkeypatch, tasks_run, moves):
-    move, left = LocalStore.move, iter(range(moves))
-    with monkeypatch.context() as patch, pytest.raises(StopIteration):
-        patch.setattr(LocalStore, "move", lambda *given: (next(left), move(*given)))
+    move, left = LocalStore.move, [None] * moves
+
+    def failing(*given):
+        if not left:
+            raise OSError("unplugged")
+        left.pop()
+        move(*given)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="unplugged"):
+        patch.setattr(LocalStore, "move", failing)
         convert(source, out)
     tasks_run["wrote"].clear()
     assert (ids(convert(source, out)), tasks_run["wrote"]) == (list(range(ROWS)), [])
@@ -329,7 +336,7 @@ def test_in_a_bucket_a_rewritten_object_is_noticed_and_one_that_only_aged_is_not
         paths = f"{bucket.name}/in/", Path(bucket.name, "out")
         interrupt(*paths, filesystem=bucket.filesystem)
         monkeypatch.setattr(s3, "YOUNG_SECONDS", -60)
-        interrupt(*paths, filesystem=bucket.filesystem)
+        interrupt(*paths, share=0, phase=1, filesystem=bucket.filesystem)
         time.sleep(1)  # S3 keeps times to the second.
         bucket.put("in/a", (source / "a").read_bytes())
         with pytest.raises(tfr.TFRecordError, match="the input files changed"):
