@@ -46,7 +46,7 @@ class RecordWriter:
         if compression == "auto":
             compression = compression_by_name(name)
         compressor = stream_compressor(compression, options)
-        sizes = options or ZlibOptions(output_buffer_size=2)
+        sizes = options or ZlibOptions(output_buffer_size=2)  # By default, output is not held back.
         self._output = _Output(store.create(name), store.shown(name), compressor, sizes.output_buffer_size)
         self._waiting = self._output.waiting
         self._room = self._capacity = sizes.input_buffer_size
