@@ -166,6 +166,17 @@ def test_our_types_reach_parquet_and_ipc(seed, tmp_path):
     assert_same(pa.concat_tables(pa.ipc.open_file(path).read_all() for path in files), table)
 
 
+def test_shuffled_shards_and_partitions_of_parquet(tmp_path):
+    source = tfr.write_tfrecord(TABLE, tmp_path / "in").files
+    shards = list(map(pq.read_table, tfr.convert(source, tmp_path / "a.parquet", shuffle=4, shards=3).files))
+    assert list(map(len, shards)) == [34, 33, 33]
+    assert pa.concat_tables(shards) != pa.concat_tables(shards).sort_by("id") == TABLE
+    tfr.convert(source, f"{tmp_path}/b/", partition_by="odd")
+    assert pl.read_parquet(tmp_path / "b", hive_partitioning=True).sort("id").to_arrow() == TABLE
+    assert tfr.convert(source, tmp_path / "c.arrow", filter=ds.field("id") < 0, shards=2).rows == 0
+    assert not list(tmp_path.rglob(".*"))
+
+
 @pytest.mark.parametrize(
     ("dest", "options", "reason"),
     [

@@ -3,13 +3,19 @@
 import math
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
 
 import pyarrow as pa
 
 from tfr_arrow.engines.columnar import row_groups, write_columnar
 from tfr_arrow.errors import SchemaError
+from tfr_arrow.options import LARGEST_RECORD_LIMIT, ReadOptions
+from tfr_arrow.plans.encoding import encoded
+from tfr_arrow.plans.opening import open_source
+from tfr_arrow.plans.scan import ScanPlan
 from tfr_arrow.plans.write_options import WriteOptions
-from tfr_arrow.plans.writing import Part, Sink
+from tfr_arrow.plans.writing import Part, Sink, write_records
 
 
 def write_parts(
@@ -41,6 +47,29 @@ def write_parts(
             sink.store, path, to, groups, options.compression, options.compression_level, sink.threads
         )
         parts.append(Part("", path, rows))
+    return parts
+
+
+def write_arranged(
+    to: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], options: WriteOptions, sink: Sink, rows: int | None
+) -> list[Part]:
+    """Shuffle, partition or shard the rows as records, and read each file of those back into its own parts."""
+    arranging = WriteOptions(shuffle=options.shuffle, partition_by=options.partition_by, shards=options.shards)
+    reading = ReadOptions(
+        payload="sequence_example", schema=schema, threads=sink.threads, max_record_bytes=LARGEST_RECORD_LIMIT
+    )
+    # Other programs expect a column that folders give to be in no file.
+    kept = pa.schema([field for field in schema if field.name not in options.partition_by], schema.metadata)
+    parts = []
+    for records in write_records(encoded(schema, batches, arranging, sink.threads, rows), arranging, sink):
+        entry = sink.store.entry(records.path)
+        assert entry
+        with (
+            sink.store.open(entry) as file,
+            closing(ScanPlan.sampled(open_source(file, reading)).batches(tuple(kept.names))) as arranged,
+        ):
+            parts += [replace(part, folder=records.folder) for part in write_parts(to, kept, arranged, options, sink)]
+        sink.store.remove(records.path)
     return parts
 
 

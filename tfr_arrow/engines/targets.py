@@ -23,7 +23,15 @@ from tfr_arrow.storage.outputs import OutputSet, WriteResult
 from tfr_arrow.storage.shard_names import shard_name
 from tfr_arrow.storage.stores import Store, join
 
-COLUMNAR_OPTIONS = ("compression", "compression_level", "max_rows_per_file", "max_bytes_per_file")
+COLUMNAR_OPTIONS = (
+    "compression",
+    "compression_level",
+    "max_rows_per_file",
+    "max_bytes_per_file",
+    "shards",
+    "shuffle",
+    "partition_by",
+)
 
 
 @dataclass(frozen=True)
@@ -69,8 +77,7 @@ class Target:
         return f"part-{index:05d}{columnar.SUFFIXES[self.to]}"
 
     def outputs(self, store: Store, overwrite: bool) -> OutputSet:
-        partitioned = not self.name and self.to == "tfrecord"
-        return OutputSet(store, self.folder, self.members, overwrite=overwrite, partitioned=partitioned)
+        return OutputSet(store, self.folder, self.members, overwrite=overwrite, partitioned=not self.name)
 
     def publish(self, outputs: OutputSet, parts: list[Part]) -> WriteResult:
         counts, named = Counter(part.folder for part in parts), Counter[str]()
@@ -86,9 +93,11 @@ class Target:
         """`rows`, if it is known, spares `shards` a pass through a temporary file."""
         if self.to == "tfrecord":
             return write_records(encoded(schema, batches, self.options, sink.threads, rows), self.options, sink)
-        from tfr_arrow.engines.columnar_parts import write_parts
+        from tfr_arrow.engines.columnar_parts import write_arranged, write_parts
 
-        return write_parts(self.to, schema, batches, self.options, sink)
+        if self.options.shuffle is None and not self.options.partition_by and not self.options.shards:
+            return write_parts(self.to, schema, batches, self.options, sink)
+        return write_arranged(self.to, schema, batches, self.options, sink, rows)
 
     def write_scan(self, plan: ScanPlan, columns: Columns, expression: Any, sink: Sink) -> list[Part]:
         if self.to == "tfrecord" and keeps_records(plan.source, columns, expression, self.options):

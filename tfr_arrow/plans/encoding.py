@@ -18,7 +18,8 @@ from tfr_arrow.tfrecord.framed import Framed
 
 CHUNK_BYTES = 4 << 20
 # Python works once a column for each chunk, so a wide table's chunks are larger.
-CHUNK_BYTES_A_COLUMN, LARGEST_CHUNK = 256 << 10, 32 << 20
+CHUNK_BYTES_A_COLUMN, LARGEST_CHUNK = 256 << 10, 64 << 20
+MANY_COLUMNS = 100
 
 
 def encoded(
@@ -66,11 +67,10 @@ def sized_runs(
     held: list[pa.RecordBatch] = []
     size = 0
     for batch in batches:
-        weight = (
-            batch.nbytes
-            + row_bytes * len(batch)
-            + sum(_expansion(name, batch.column(name)) for name in with_dictionaries)
-        )
+        overhead = row_bytes * len(batch)
+        if overhead > target and columns > MANY_COLUMNS:  # Such tables are often sparse, and a null takes no key.
+            overhead -= row_bytes * sum(column.null_count for column in batch.columns) // columns
+        weight = batch.nbytes + overhead + sum(_expansion(name, batch.column(name)) for name in with_dictionaries)
         if held and (with_dictionaries or size + weight > target // 4):
             yield held
             held, size = [], 0
