@@ -90,6 +90,14 @@ def test_every_encoding_of_a_scalar(tmp_path):
     assert tfr.count(path) == len(values) and len(tfr.read_table(path, n_rows=2)) == 2
 
 
+def test_each_value_has_its_own_events_step(tmp_path):
+    one, by_node = simple_value("x", 1), delimited(7, b"node") + delimited(8, tensor_proto(1, []))
+    for counts in ([0, 1, 1], [2, 0, 1], [1, 0, 1], [3, 2, 0], [0, 0, 2]):
+        path = write_log(tmp_path / NAME, [event(step, *[one] * count) for step, count in enumerate(counts)])
+        assert columns(path, "step") == [(step,) for step, count in enumerate(counts) for _ in range(count)]
+    assert columns(write_log(tmp_path / NAME, [event(1, one, by_node)]), "tag") == [("x",), ("node",)]
+
+
 def test_the_other_kinds(tmp_path):
     table = tfr.read_table(write_log(tmp_path / NAME, [event(0, *EVERY_KIND)]))
     rows = table.drop_columns(["run", "tag", "step", "wall_time"]).to_pylist()

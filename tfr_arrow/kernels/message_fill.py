@@ -73,7 +73,11 @@ def place_columns(
         group, kind = groups[column["group"]], column["kind"]
         rows = (group["next"] - group["start"]) // group["width"]
         nullable = column["present"] != NONE
-        nodes[index, 0], nodes[index, 1] = rows, UNKNOWN_NULL_COUNT if nullable and rows else 0
+        if kind != STRUCT and kind != JOINED:  # The parser's quick path keeps no such note.
+            placement["marked"] = 1
+        nodes[index, 0], nodes[index, 1] = rows, 0
+        if nullable and rows:
+            nodes[index, 1] = UNKNOWN_NULL_COUNT if placement["marked"] else rows
         placement["validity"] = at
         number, at = _place(buffers, number, at, (rows + 7) >> 3 if nullable else 0)
         if kind == LIST or kind >= SPAN:
@@ -174,12 +178,16 @@ def fill_columns(
                 column, placement = columns[index], placements[index]
                 kind, cell, values = column["kind"], first_row + column["cell"], placement["values"]
                 offsets = placement["offsets"] + 4 * first
-                if column["present"] != NONE:
+                if column["present"] != NONE and not placement["marked"]:
+                    zero(out, placement["validity"] + (first >> 3), (count + 7) >> 3)
+                elif column["present"] != NONE:
                     flags = first_row + column["present"]
                     _pack_bits(out, placement["validity"] + (first >> 3), arena, flags, width, count, 1)
                 if (kind == LIST or kind >= SPAN) and not first:
                     store4(out, offsets, 0)
-                if kind == LIST or kind == JOINED:
+                if kind >= SPAN and not placement["size"]:
+                    zero(out, offsets + 4, 4 * count)
+                elif kind == LIST or kind == JOINED:
                     _fill_offsets(out, offsets, arena, cell, width, count)
                     if kind == JOINED and not first:
                         copy(out, values, arena, groups[column["child_group"]]["start"], placement["size"])

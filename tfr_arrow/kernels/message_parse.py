@@ -324,6 +324,7 @@ def parse_messages(
                     _zero_new_row(arena, target, width)
             if flags & MARK:
                 store1(arena, target + action["present"], 1)
+                placements[np.uint32(action["column"])]["marked"] = 1
             if flags & STORE:
                 store8(arena, target + action["cell"], value)
             if flags & SIZED:

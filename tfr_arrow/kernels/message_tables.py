@@ -34,8 +34,8 @@ ACTION = _table("flags column group count case present cell table tags width enu
 COLUMN = _table("kind group child_group present cell first_cell cell_stop stop enum_first enum_stop")
 GROUP = _table("width start next stop dropped", np.int64)
 FRAME = _table("end table tags row closing action start", np.int64)
-# Where a column's buffers lie in the output, and the size of its values.
-PLACEMENT = _table("validity offsets values size", np.int64)
+# Where a column's buffers lie in the output, the size of its values, and whether any of them may be set.
+PLACEMENT = _table("validity offsets values size marked", np.int64)
 
 Actions = Annotated[np.ndarray, array_of(ACTION, readonly=True)]
 ColumnTable = Annotated[np.ndarray, array_of(COLUMN, readonly=True)]

@@ -35,6 +35,20 @@ def validity_of(array: pa.Array) -> np.ndarray:
     return _bits(array.buffers()[0], array)
 
 
+def valid_rows(array: pa.Array) -> np.ndarray:
+    return np.flatnonzero(validity_of(array) if array.null_count < len(array) else ())
+
+
+def has_content(array: pa.Array) -> bool:
+    """Whether any of these bytes or strings is not empty."""
+    offsets = _offsets(array)
+    return bool(offsets[-1] > offsets[0])
+
+
+def filled_rows(array: pa.Array) -> np.ndarray:
+    return np.flatnonzero(lengths_of(array) > 0 if has_content(array) else ())
+
+
 def _offsets(array: pa.Array) -> np.ndarray:
     if not len(array):
         return np.zeros(1, np.int32)

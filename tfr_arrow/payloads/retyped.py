@@ -78,6 +78,10 @@ class Converting(Decoder):
     def findings(self) -> Any:
         return self.inner.findings
 
+    @property
+    def describes_itself(self) -> bool:
+        return self.inner.describes_itself
+
     def misfit(self, wider: Decoder, name: str) -> SchemaError:
         assert isinstance(wider, Converting)
         before, after = (decoder.inner.schema(decoder.inner_columns((name,))) for decoder in (self, wider))

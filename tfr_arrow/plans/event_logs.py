@@ -44,7 +44,8 @@ def holds_named_log(listing: Listing, first_payload: FirstPayload) -> bool:
 
 def log_listing(listing: Listing, first_payload: FirstPayload, *, was_asked_for: bool) -> LogListing:
     """Pass over the checkpoints, settings and so on that a folder or a glob brought along."""
-    kept, other_records = [], []
+    kept: list[Found] = []
+    other_records: list[Found] = []
     for found in listing.found:
         if found.by in ("path", "list") or has_log_name(found.file):
             kept.append(found)

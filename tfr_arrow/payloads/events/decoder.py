@@ -12,7 +12,16 @@ from tfr_arrow.payloads.arrays import array_of_numbers, batch_of
 from tfr_arrow.payloads.decoder import Columns, Decoder, Located, narrowed
 from tfr_arrow.payloads.events.messages import parser_of
 from tfr_arrow.payloads.events.values import AUDIO, HISTOGRAM, IMAGE, Values
-from tfr_arrow.payloads.nested import array_of_values, lengths_of, list_parts, picked, validity_of, values_of
+from tfr_arrow.payloads.nested import (
+    array_of_values,
+    filled_rows,
+    has_content,
+    lengths_of,
+    list_parts,
+    picked,
+    valid_rows,
+    values_of,
+)
 from tfr_arrow.tfrecord.records import Records, Rows
 
 RUN = "run"
@@ -42,19 +51,31 @@ class Events:
     def __init__(self, records: Records, max_depth: int) -> None:
         self.batch, self.records, self.problems = parser_of("Event", max_depth).records(records)
         offsets, self.values = list_parts(self.batch["summary"].field("value"))
-        self.event_of_value = np.repeat(np.arange(len(self.batch)), np.diff(offsets))
+        # Mostly each event has one value, but for the first few of a file. Then nothing need be gathered.
+        first = max(len(self.batch) - len(self.values), 0)
+        lengths = np.diff(offsets)
+        self.is_one_each = len(self.batch) >= len(self.values) and bool((lengths[first:] == 1).all())
+        self.event_of_value = (
+            np.arange(first, len(lengths)) if self.is_one_each else np.repeat(np.arange(len(lengths)), lengths)
+        )
         self.plugins = self.values.field("metadata").field("plugin").field("name")
+
+    def for_each_value(self, name: str) -> pa.Array:
+        if self.is_one_each:
+            return self.batch[name].slice(len(self.batch) - len(self.values))
+        return array_of_numbers(values_of(self.batch[name])[self.event_of_value])
 
     @cached_property
     def tags(self) -> pa.Array:
         """Old tensor summaries have the name of a graph's node in place of a tag."""
         tags, node_names = self.values.field("tag"), self.values.field("node_name")
-        untagged = lengths_of(tags) == 0
-        return pc.if_else(array_of_values(untagged), node_names, tags) if untagged.any() else tags
+        if not has_content(node_names):
+            return tags
+        return pc.if_else(array_of_values(lengths_of(tags) == 0), node_names, tags)
 
     def first_plugins(self) -> dict[str, str]:
         """The plugin that is first named for each tag."""
-        rows = np.flatnonzero(lengths_of(self.plugins))
+        rows = filled_rows(self.plugins)
         rows = np.sort(rows[np.unique(_numbered(picked(self.tags, rows))[0], return_index=True)[1]])
         return dict(zip(picked(self.tags, rows).to_pylist(), picked(self.plugins, rows).to_pylist(), strict=True))
 
@@ -75,7 +96,9 @@ class EventDecoder(Decoder):
     def locate(self, rows: Rows, columns: Columns) -> Located:
         assert isinstance(rows, Records)
         events = Events(rows, self.max_depth)
-        return Located(events.records, events.problems, work=events, record_of_row=events.event_of_value)
+        good = events.records
+        places = Rows(good.files, good.file_numbers, good.numbers, good.offsets)  # Less to gather for each value.
+        return Located(places, events.problems, work=events, record_of_row=events.event_of_value)
 
     def build(self, located: Located, columns: Columns) -> pa.RecordBatch:
         events: Events = located.work
@@ -87,7 +110,7 @@ class EventDecoder(Decoder):
             elif name == "tag":
                 arrays.append(events.tags)
             elif name in ("step", "wall_time"):
-                arrays.append(array_of_numbers(values_of(events.batch[name])[events.event_of_value]))
+                arrays.append(events.for_each_value(name))
             else:
                 values = values or Values(events.values, *self._plugins(events), self.max_depth)
                 arrays.append(getattr(values, name)())
@@ -95,9 +118,11 @@ class EventDecoder(Decoder):
 
     def _plugins(self, events: Events) -> tuple[np.ndarray, list[str]]:
         """Each value's plugin, as an index into names. Some writers name it on a tag's first value only."""
-        is_named = lengths_of(events.plugins) > 0
-        plugins, names = _numbered(events.plugins) if is_named.any() else (np.zeros(len(is_named), np.int64), [""])
-        rows = np.flatnonzero(validity_of(events.values.field("tensor")) & ~is_named)
+        plugins, names = np.zeros(len(events.values), np.int64), [""]
+        if has_content(events.plugins):
+            plugins, names = _numbered(events.plugins)
+        rows = valid_rows(events.values.field("tensor"))
+        rows = rows[plugins[rows] == names.index("")] if "" in names else rows[:0]
         if not len(rows):
             return plugins, names
         numbers = {name: number for number, name in enumerate(names)}

@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 from tfr_arrow.payloads.arrays import array_of_numbers
 from tfr_arrow.payloads.events.messages import parser_of
 from tfr_arrow.payloads.nested import (
-    lengths_of,
+    filled_rows,
     lists_of,
     offsets_for,
     picked,
     spread,
+    valid_rows,
     validity_of,
     values_of,
 )
@@ -37,18 +38,22 @@ class Values:
     def __init__(self, values: pa.Array, plugins: np.ndarray, plugin_names: Sequence[str], max_depth: int) -> None:
         self._values, self._plugins, self._max_depth = values, plugins, max_depth
         self._plugin_names = plugin_names
-        self._tensor_rows = self._rows_with("tensor")
+        self._tensor_rows = rows = self._rows_with("tensor")
+        # Not a cached property: in Python 3.11 all threads would take turns at it.
+        self._protos = TensorProtos(picked(values.field("tensor"), rows)) if len(rows) else None
 
     def kind(self) -> pa.Array:
         names = [*OLD_KINDS, "other", *(KIND_OF_PLUGIN.get(name, name) for name in self._plugin_names)]
+        encoded = [name.encode() for name in names]
+        offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+        strings = pa.StringArray.from_buffers(len(names), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
+        if not self._values.field("scalar").null_count:
+            return pa.repeat(strings[0], len(self._values))
         kinds = self._plugins + len(OLD_KINDS) + 1
         unnamed = np.array([not name for name in self._plugin_names], bool)[self._plugins]
         kinds[unnamed & ~validity_of(self._values.field("tensor"))] = len(OLD_KINDS)
         for number, name in enumerate(OLD_KINDS):
             kinds[self._rows_with(name)] = number
-        encoded = [name.encode() for name in names]
-        offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-        strings = pa.StringArray.from_buffers(len(names), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
         return strings.take(array_of_numbers(kinds))
 
     def value(self) -> pa.Array:
@@ -106,11 +111,11 @@ class Values:
 
     def plugin_content(self) -> pa.Array:
         contents = self._values.field("metadata").field("plugin").field("content")
-        rows = np.flatnonzero(lengths_of(contents))
+        rows = filled_rows(contents)
         return spread(len(contents), pa.binary(), (rows, picked(contents, rows)))
 
     def _rows_with(self, name: str) -> np.ndarray:
-        return np.flatnonzero(validity_of(self._values.field(name)))
+        return valid_rows(self._values.field(name))
 
     def _old(self, name: str, type_name: str) -> list[tuple[np.ndarray, pa.RecordBatch]]:
         if not len(rows := self._rows_with(name)):
@@ -122,9 +127,10 @@ class Values:
 
     # From here on, rows are counted among the tensors.
 
-    @cached_property
+    @property
     def _tensors(self) -> TensorProtos:
-        return TensorProtos(picked(self._values.field("tensor"), self._tensor_rows))
+        assert self._protos is not None
+        return self._protos
 
     def _of_plugin(self, plugin: str, *, strings: bool) -> np.ndarray:
         """The plugin's tensors that hold all the values that their shapes claim, or leave out a single zero."""

@@ -162,7 +162,7 @@ class Restorer(NamedTuple):
         inflater = isal_zlib.decompressobj()
         try:
             content = inflater.decompress(packed.data, most + 1)
-        except isal_zlib.error:
+        except isal_zlib.error:  # type: ignore[misc]
             raise Misfit(f"has damaged zlib data in {tensor.key!r}") from None
         if len(content) > most:
             limit = f"max_record_bytes={most}" if most == self.most_bytes else f"the {most:,} bytes of its shape"
