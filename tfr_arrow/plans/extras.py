@@ -85,6 +85,8 @@ def renumbered(batch: pa.RecordBatch, row_index_name: str | None, first_row: int
 
 
 def _for_each_row(per_file: pa.Array, rows: Rows) -> pa.Array:
+    if len(per_file) == 1:
+        return pa.repeat(per_file[0], len(rows))
     positions = {number: position for position, number in enumerate(rows.files)}
     bounds = np.flatnonzero(np.diff(rows.file_numbers, prepend=-1, append=-1)).tolist()
     if len(bounds) > len(positions) + 1:  # The rows were shuffled. Otherwise do without pyarrow.compute.

@@ -1,7 +1,7 @@
 """A plan cut into parts that can be read anywhere: whole files, and byte ranges of large ones."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 
@@ -9,7 +9,7 @@ from tfr_arrow.plans.filters import RowFilter
 from tfr_arrow.plans.passes import REMOTE_THREADS
 from tfr_arrow.plans.pool import ordered_map
 from tfr_arrow.plans.scan import ScanPlan
-from tfr_arrow.tfrecord.records import Split
+from tfr_arrow.tfrecord.records import CHUNK_BYTES, Split
 
 PART_BYTES = 64 << 20
 
@@ -45,7 +45,9 @@ class Parts:
     def at(self, index: int) -> ScanPlan:
         """The plan for one of `cuts`. The first cut of a file that cannot be split has all of it, and the rest none."""
         numbered = self.plan.source.options.row_index_name is not None
-        return self.plan.narrowed(self._split(self.cuts[index]), self._first_rows[index] if numbered else 0)
+        plan = self.plan.narrowed(self._split(self.cuts[index]), self._first_rows[index] if numbered else 0)
+        # Parts are read side by side, and each needs enough chunks to share among its threads.
+        return replace(plan, chunk_bytes=min(plan.chunk_bytes, CHUNK_BYTES))
 
     def _possible(self, row_filter: RowFilter | None) -> list[int]:
         kept = {split.file.number for split in self.plan.pruned(self.plan.splits, row_filter)}

@@ -14,8 +14,11 @@ from tfr_arrow.plans.opening import open_source
 from tfr_arrow.plans.parts import PART_BYTES, Parts
 from tfr_arrow.plans.scan import ScanPlan
 
+# Each fragment costs a search for its two ends, and a slow start.
+FRAGMENT_BYTES = 128 << 20
 
-def dataset(source: Any, *, fragment_bytes: int = PART_BYTES, **options: Any) -> "RecordDataset":
+
+def dataset(source: Any, *, fragment_bytes: int = FRAGMENT_BYTES, **options: Any) -> "RecordDataset":
     """A `pyarrow.dataset.Dataset` over a source, for pyarrow, DuckDB, Polars and DataFusion to query in place.
 
     A plain file of more than `fragment_bytes` is several fragments. The schema comes from a sample of
@@ -32,7 +35,8 @@ class RecordDataset(ds.UnionDataset):
     _filter = None
 
     def __init__(self, parts: Parts) -> None:
-        super().__init__(parts.plan.schema, [native_dataset(parts)])
+        # The native view holds whole parts in memory, so its own are kept small.
+        super().__init__(parts.plan.schema, [native_dataset(Parts(parts.plan, min(parts.size, PART_BYTES)))])
         self._parts = parts
 
     @property
