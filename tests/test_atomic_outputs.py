@@ -222,6 +222,16 @@ def test_odd_destinations(tmp_path):
 
 
 @posix_only
+def test_two_partitions_never_share_a_folder(tmp_path):
+    """A link stands in for a file system that ignores case."""
+    (tmp_path / "k=a").mkdir()
+    (tmp_path / "k=A").symlink_to("k=a")
+    with pytest.raises(OSError, match="are the same folder"):
+        tfr.write_tfrecord(pa.table({"k": ["a", "A"]}), tmp_path, partition_by="k")
+    assert not everything(tmp_path)
+
+
+@posix_only
 def test_a_private_file_stays_private(tmp_path):
     (tmp_path / "t").touch(0o600)
     tfr.write_tfrecord(table(0), tmp_path / "t", overwrite=True)

@@ -177,6 +177,12 @@ def test_records_larger_than_a_run_and_no_records_shuffle(tmp_path):
     assert tfr.write_tfrecord(table[:0], tmp_path / "b", shuffle=0, partition_by="id").rows == 0
 
 
+def test_a_wide_sparse_table(tmp_path):
+    table = pa.table({f"c{index}": [index / 3 if row == index else None for row in range(150)] for index in range(150)})
+    tfr.write_tfrecord(table, tmp_path / "t")
+    assert tfr.read_table(tmp_path / "t") == table
+
+
 @pytest.mark.parametrize(
     ("options", "error", "reason"),
     [

@@ -2,7 +2,10 @@
 
 The peer is tfx-bsl's encoder feeding TensorFlow's writer, whose gzip is zlib at level 6. Its columns are made lists
 before the clock starts, and it rounds float64, which we keep exactly. Ours takes the table as it is, and writes the
-annex. The gzip figures use the first third of each workload's rows, for both sides.
+annex. The gzip figures use the first third of each workload's rows, for both sides. The peer's time for `one_kilobyte`,
+a table of 15 rows, is a bare write in place; ours includes the schema, a hidden name and a rename.
+
+Memory is that of a whole process. The LazyFrame scans the Parquet file, whose row groups are 15 MB.
 """
 
 from collections.abc import Iterator
@@ -57,13 +60,15 @@ def table_file(bench: Bench, name: str, share: int = 1) -> str:
 
 
 def large_parquet(bench: Bench) -> str:
-    """Over 2 GB: embeddings, which do not compress, in row groups of 250 MB."""
+    """Over 2 GB: embeddings, which do not compress, in row groups of 15 MB, several of which Polars holds."""
     path = bench.folder / "embeddings_2gb.parquet"
     if not path.exists():
         table = tfr.read_table(bench.workload("embeddings"))
-        with pq.ParquetWriter(draft := path.with_suffix(".draft"), table.schema, use_dictionary=False) as writer:
+        with pq.ParquetWriter(
+            draft := path.with_suffix(".draft"), table.schema, use_dictionary=False, compression="none"
+        ) as writer:
             for _ in range(9):
-                writer.write_table(table)
+                writer.write_table(table, row_group_size=5000)
         draft.rename(path)
     return str(path)
 

@@ -38,14 +38,21 @@ class Swap(NamedTuple):
 def swap_in(store: Store, folder: str, set_id: str, swap: Swap) -> None:
     """`swap.stale` has every old file, those whose names new ones take included."""
     # Whatever can be refused must be tried before the swap is decided.
-    for below in swap.by_folder():
-        store.make_folder(join(folder, below))
+    folders = sorted({join(folder, posixpath.dirname(name)) for name in swap.renames})
+    for path in folders:
+        store.make_folder(path)
+    if store.is_local:
+        _refuse_aliases(store, folders)
     _write_marker(store, folder, set_id, swap, durable=bool(swap.stale))
     _carry_out(store, folder, set_id, swap)
 
 
-def is_swapping(store: Store, folder: str, set_id: str) -> bool:
-    return store.entry(_marker(folder, set_id)) is not None
+def _refuse_aliases(store: Store, folders: list[str]) -> None:
+    """Where names ignore case, `k=A` and `k=a` are one folder, and the files of one would replace the other's."""
+    seen: dict[object, str] = {}
+    for path in folders:
+        if (entry := store.entry(path or ".")) and seen.setdefault(entry.version, path) != path:
+            raise OSError(f"{seen[entry.version]!r} and {path!r} are the same folder on this file system")
 
 
 def finish_swap(store: Store, folder: str, set_id: str) -> bool:

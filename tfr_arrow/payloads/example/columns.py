@@ -37,6 +37,7 @@ from tfr_arrow.payloads.example.survey import ANNEX_EXTRAS, Survey
 
 KIND_NAMES = {HAS_BYTES: "bytes", HAS_FLOAT: "float", HAS_INT: "int64"}
 ANY_KIND = HAS_BYTES | HAS_FLOAT | HAS_INT
+TEXT_TYPES = pa.string(), pa.large_string(), pa.string_view()
 
 
 class Wire(NamedTuple):
@@ -139,14 +140,17 @@ def plan_columns(survey: Survey, naming: Naming, declared: Declared, scalars: bo
 
 
 def hinted_column(survey: Survey, hint: Hint) -> Column:
-    section, feature = hint.leaves[0].key
-    # Joined files may lack a column that the schema says is never null.
-    flags = survey.flags_of((FEATURE_LIST if section == STEPS else CONTEXT, feature))
-    if flags & (SEEN | MISSING) != SEEN and not pa.types.is_struct(hint.field.type):
-        hint = hint._replace(field=hint.field.with_nullable(True))
+    leaf = hint.leaves[0]
+    if not hint.field.nullable and not pa.types.is_struct(hint.field.type):
+        # Joined files may lack a column that the schema says is never null.
+        flags = survey.flags_of((FEATURE_LIST if leaf.key[0] == STEPS else CONTEXT, leaf.key[1]))
+        gaps = MISSING if leaf.sizes else MISSING | EMPTY
+        hint = hint._replace(field=hint.field.with_nullable(flags & (SEEN | gaps) != SEEN))
     column = _assembled(survey, hint)
-    is_sure = len(hint.leaves) == 1 and not any(hint.leaves[0].sizes) and _always_fits(hint.leaves[0], column.wires[0])
-    return column._replace(doubtful=column.finish is not None and not (is_sure and hint.field.nullable))
+    if column.finish is None:
+        return column
+    is_simple = leaf.key[1] == hint.field.name and hint.field.nullable and not any(leaf.sizes)
+    return column._replace(doubtful=not (is_simple and _always_fits(leaf, column.wires[0])))
 
 
 def inferred_column(survey: Survey, key: Key, name: str, scalars: bool, written: pa.DataType | None) -> Column:
@@ -197,6 +201,8 @@ def _declared_hint(field: pa.Field | None) -> Hint | None:
 
 def _bears_out(survey: Survey, leaf: Leaf) -> bool:
     flags = survey.flags_of(leaf.key)
+    if flags & ANY_KIND == 1 << leaf.kind != HAS_BYTES and not flags & MANY:  # The usual case, and quick to see.
+        return True
     allowed = 1 << leaf.kind | (HAS_INT if pa.types.is_float64(leaf.type) and not flags & INEXACT else 0)
     if pa.types.is_null(leaf.type) and flags & VALUES:
         return False
@@ -206,7 +212,7 @@ def _bears_out(survey: Survey, leaf: Leaf) -> bool:
 def _always_fits(leaf: Leaf, wire: Wire) -> bool:
     if leaf.dictionary is not None:
         return False
-    if leaf.type in (pa.large_string(), pa.string_view()):
+    if leaf.type in TEXT_TYPES:
         return "string" in str(wire.type)
     is_wide = pa.types.is_timestamp(leaf.type) or pa.types.is_duration(leaf.type)
     return is_wide or leaf.type in (pa.int64(), pa.uint64(), pa.float32(), pa.float64(), pa.large_binary())
@@ -217,11 +223,11 @@ def _assembled(survey: Survey, hint: Hint) -> Column:
     for leaf in hint.leaves:
         flags, depth = survey.flags_of(leaf.key), bool(leaf.cell_sizes) + (leaf.key[0] == STEPS)
         kind = DOUBLE if leaf.kind == FLOAT and flags & HAS_INT else leaf.kind
-        text = not flags & NOT_TEXT and leaf.type in (pa.string(), pa.large_string(), pa.string_view())
+        text = kind == BYTES and not flags & NOT_TEXT and leaf.type in TEXT_TYPES
         wires.append(Wire(leaf.key, LIST if leaf.cell_sizes else SCALAR, kind, _wire_type(kind, text, depth)))
     notes = [leaf.note for leaf in hint.leaves if leaf.note is not None]
     if wires[0].type == hint.field.type and not notes:
-        return Column(hint.field, (wires[0]._replace(type=hint.field.type),))
+        return Column(hint.field, (wires[0],))
     notes += struct_notes(hint.field.name, hint.field.type)
     return Column(hint.field, tuple(wires), partial(assemble, hint), tuple(notes))
 
