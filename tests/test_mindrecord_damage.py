@@ -154,6 +154,16 @@ def test_lengths_are_tested_while_seeking_over_a_large_field(tmp_path, groups, p
             tfr.read_table(path, columns=["b"])
 
 
+def valid_rows(path):
+    """How many rows a file has, or None if it gives a clean error."""
+    try:
+        table = tfr.read_table(path, threads=1)
+    except tfr.TFRecordError:
+        return None
+    table.validate(full=True)
+    return len(table)
+
+
 def places_in(value):
     for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
         yield value, key
@@ -172,13 +182,9 @@ def test_a_mutated_header_gives_an_error_or_valid_rows(path):
         if isinstance(key, str) and chance.random() < 0.1:
             holder[chance.choice(["", "\ud800", "x"])] = holder.pop(key)
         set_header(path, header)
-        try:
-            table = tfr.read_table(path, threads=1)
-        except tfr.TFRecordError:
-            refused += 1
-        else:
-            table.validate(full=True)
-            assert len(table) == 30 or not header["page"]
+        rows = valid_rows(path)
+        refused += rows is None
+        assert rows in (None, 30) or not header["page"]
     assert 500 < refused < 1000
 
 
@@ -192,11 +198,7 @@ def test_a_mutated_note_with_a_mended_check_gives_an_error_or_valid_rows(tmp_pat
         text = note[:at] + chance.choice("ABCQgw019/+") + note[at + 1 :]
         header["schema"][0]["desc"] = f"\ntfr_arrow:1:{zlib.crc32(text.encode()):08x}:{text}"
         set_header(path, header)
-        try:
-            table = tfr.read_table(path, threads=1)
-        except tfr.TFRecordError:
-            refused += 1
-        else:
-            table.validate(full=True)
-            assert len(table) == 2
+        rows = valid_rows(path)
+        refused += rows is None
+        assert rows in (None, 2)
     assert 200 < refused < 1000

@@ -93,7 +93,7 @@ def test_one_command_each_way(tmp_path):
 
 def test_inspect_shows_the_header(path):
     shown = run_command("inspect", path).stdout
-    assert all(text in shown for text in ("mine", "labels", "int64[-1, 2]", "x0", "x1"))
+    assert all(text in shown for text in ("mine", "labels", "grid, ids, image, pairs", "x0", "x1"))
     assert "tfr_arrow:" not in shown
 
 

@@ -117,6 +117,16 @@ def test_shards_hold_consecutive_rows(tmp_path, streamed):
     assert tfr.read_table(result.files[4]) == TABLE
 
 
+@pytest.mark.parametrize("columns", [["b"], ["a", "b"]])
+def test_large_values_are_written_as_an_independent_writer_does(tmp_path, columns):
+    table = pa.table({"a": [b"", b"a"] * 4, "b": [bytes([n]) * 50_000 * n for n in range(8)]}).select(columns)[1:]
+    write(table, tmp_path / "x", page_size=1 << 21, header_size=16384)
+    write_shard(tmp_path / "y", {name: {"type": "bytes"} for name in columns}, [table.to_pylist()], page_size=1 << 21)
+    expected = (tmp_path / "y").read_bytes()[16384 + (1 << 21) :]
+    assert (tmp_path / "x").read_bytes()[16384:][: len(expected)] == expected
+    assert tfr.read_table(write(table, tmp_path / "paged", page_size=1 << 19).files) == table
+
+
 def test_no_rows_keep_their_schema(tmp_path):
     for shards in (1, 2):
         files = write(typed_table()[:0].to_reader(), tmp_path / f"x{shards}_", shards=shards).files

@@ -1,7 +1,7 @@
 """The values of some rows' fields as their raw and blob records."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,13 +22,32 @@ from tfr_arrow.storage.memory import allocate
 NO_SCALARS, NO_BLOB_BYTES = Field("id", "int32"), 4
 # The most that MessagePack adds to a name and its value.
 ENTRY_BYTES = 5 + 9
+# Past this size of an average value, a write of its own is cheaper than a copy.
+LARGE_VALUE_BYTES = 64 << 10
+
+
+class Unjoined(NamedTuple):
+    """Blob records whose values are still in Arrow's buffers. `bounds` are those that they will have."""
+
+    values: Sequence[Stretch]
+    bounds: np.ndarray
+
+    def parts(self, start: int, stop: int) -> list[Any]:
+        """The bytes of some consecutive records."""
+        parts: list[Any] = []
+        for row in range(start, stop):
+            parts.append(int(self.bounds[row + 1] - self.bounds[row] - PREFIX_BYTES).to_bytes(PREFIX_BYTES, "little"))
+            for field in self.values:
+                (value,) = field.parts(row, row + 1)
+                parts += [len(value).to_bytes(PREFIX_BYTES, "big"), value] if len(self.values) > 1 else [value]
+        return parts
 
 
 class Encoded(NamedTuple):
     """`scalars` has at least the index fields."""
 
     raw: Stretch
-    blobs: Stretch
+    blobs: Stretch | Unjoined
     scalars: ScalarTable
 
 
@@ -100,11 +119,13 @@ def _blob(field: Field, values: Values, packs_integers: bool) -> Stretch:
     return Stretch(out, bounds)
 
 
-def _blob_records(blobs: Sequence[Stretch]) -> Stretch:
+def _blob_records(blobs: Sequence[Stretch]) -> Stretch | Unjoined:
     rows, has_lengths = blobs[0].records, len(blobs) > 1
     bounds = np.arange(rows + 1) * PREFIX_BYTES * (1 + has_lengths * len(blobs))
     for blob in blobs:
         bounds += blob.bounds - blob.bounds[0]
+    if bounds[-1] >= rows * len(blobs) * LARGE_VALUE_BYTES:
+        return Unjoined(blobs, bounds)
     out, cursors = allocate(int(bounds[-1]) + PAD), bounds[:-1] + PREFIX_BYTES
     for blob in blobs:
         kernels.place_blobs(out, cursors, bounds, blob.data, blob.bounds, has_lengths)

@@ -19,12 +19,12 @@ class PatchedFile:
         self._file = file
         self._size, self._ending = 0, b""
 
-    def write_at(self, position: int, data: Any) -> None:
-        view = memoryview(data)
+    def write_at(self, position: int, *parts: Any) -> None:
+        """Write some buffers of bytes end to end."""
         self._file.seek(position)
-        self._file.write(view)
-        if position + len(view) >= self._size:
-            self._size, self._ending = position + len(view), bytes(view[-8:])
+        self._file.writelines(parts)
+        if (end := self._file.tell()) >= self._size:
+            self._size, self._ending = end, b"".join(bytes(part[-8:]) for part in parts[-8:])
 
     def finish(self) -> None:
         if self._ending.endswith(TRAILERS):

@@ -6,7 +6,7 @@ Only a record's length says where the next one starts, so a piece can be read on
 import threading
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -40,6 +40,10 @@ class Stretch(NamedTuple):
     @property
     def records(self) -> int:
         return len(self.bounds) - 1
+
+    def parts(self, start: int, stop: int) -> list[Any]:
+        """The bytes of some consecutive records."""
+        return [self.data[self.bounds[start] : self.bounds[stop]]]
 
     def payloads(self, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where the payloads of some records start and end."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfr_arrow.errors import CorruptRecordError, DecodeError, SchemaError
 from tfr_arrow.mindrecord.container import MindRecordContainer, PageRows
-from tfr_arrow.mindrecord.encoder import Encoded
+from tfr_arrow.mindrecord.encoder import Encoded, Unjoined
 from tfr_arrow.mindrecord.header import Extent, Group, Header, Shard
 from tfr_arrow.mindrecord.index import IndexWriter, places_of
 from tfr_arrow.mindrecord.patched_file import PatchedFile
@@ -66,14 +66,14 @@ class ShardWriter:
         self._groups.append(Group(last.id + 1, last.first_row + last.rows, 0, raw, Extent(page, 0, 0)))
         return self._groups[-1]
 
-    def _fitting(self, records: Stretch, start: int, used: Extent) -> int:
+    def _fitting(self, records: Stretch | Unjoined, start: int, used: Extent) -> int:
         """The first record from `start` on that does not fit in the rest of a page."""
         return int(records.bounds.searchsorted(records.bounds[start] + self._header.page_size - used.end, "right")) - 1
 
-    def _write(self, records: Stretch, start: int, stop: int, used: Extent) -> np.ndarray:
+    def _write(self, records: Stretch | Unjoined, start: int, stop: int, used: Extent) -> np.ndarray:
         """Add records to a page, and return their bounds in it."""
         bounds = records.bounds[start : stop + 1]
-        self._file.write_at(self._header.span(used)[1], records.data[bounds[0] : bounds[-1]])
+        self._file.write_at(self._header.span(used)[1], *records.parts(start, stop))
         return bounds + (used.end - bounds[0])
 
 
