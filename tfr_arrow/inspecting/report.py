@@ -1,6 +1,7 @@
 """What `inspect` finds, and how it reads."""
 
 import dataclasses
+import json
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +11,7 @@ from tfr_arrow.showing.grids import clipped, counted, grid, screen_width, size_t
 from tfr_arrow.showing.values import jsonable
 
 BAR_CELLS = 10
+SHARDS_SHOWN = 20
 PAYLOAD_NAMES = {
     "example": "Examples",
     "sequence_example": "SequenceExamples",
@@ -81,10 +83,8 @@ class Report:
     def _summary(self) -> list[tuple[str, str]]:
         kinds = [kind if len(self.compression) == 1 else f"{kind} ({n:,})" for kind, n in self.compression.items()]
         lines = [("format", f"TFRecord, {PAYLOAD_NAMES.get(self.payload, self.payload)}")]
-        if header := self.mindrecord:
-            lines = [("format", f"MindRecord {header['version']}, pages of {size_text(header['page_size'])}")]
-            lines += [(key.replace("_", " "), ", ".join(header[key])) for key in ("blob_fields", "index_fields")]
-            lines.append(("description", str(header["description"] or "")))
+        if self.mindrecord:
+            lines = _header_lines(self.mindrecord)
         lines += [("compression", ", ".join(kinds)), ("files", f"{self.files:,} ({size_text(self.stored_bytes)})")]
         if self.records is not None:
             lines.append(("records", f"{self.records:,}"))
@@ -113,6 +113,20 @@ class Report:
         if not any(feature.lengths for feature in self.features):
             return grid([[*row[:3], *row[4:]] for row in rows], right=(2, 3))
         return grid(rows, right=(2, 3, 4))
+
+
+def _header_lines(header: dict[str, Any]) -> list[tuple[str, str]]:
+    lines = [("format", f"MindRecord {header['version']}, pages of {size_text(header['page_size'])}")]
+    lines += [(key.replace("_", " "), ", ".join(header[key])) for key in ("blob_fields", "index_fields")]
+    lines += [("description", str(header["description"] or "")), ("header size", size_text(header["header_size"]))]
+    lines += [("statistics", json.dumps(entry, ensure_ascii=False)) for entry in header["statistics"]]
+    for shard in header["shards"][:SHARDS_SHOWN]:
+        holds = f"{counted(shard['rows'], 'row')}, {counted(shard['pages'], 'page')}"
+        used = f"{size_text(shard['used_bytes'])} used" + ", no .db" * (not shard["has_index"])
+        lines.append((f"shard {shard['shard']} of {shard['of']}", f"{holds}, {used}: {shard['path']}"))
+    if len(header["shards"]) > SHARDS_SHOWN:
+        lines.append(("", f"and {len(header['shards']) - SHARDS_SHOWN:,} more"))
+    return lines
 
 
 def _percent(share: float) -> str:
