@@ -9,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pytest
+from pyarrow.fs import LocalFileSystem, SubTreeFileSystem
 
 import tfr_arrow as tfr
 from tests.support import parse, unframe
@@ -200,3 +201,13 @@ def test_bad_options(options, error, reason, tmp_path):
     with pytest.raises(error, match=reason):
         tfr.write_tfrecord(TABLE.append_column("long", [["é" * 50] * ROWS]), tmp_path / "out", **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_through_a_file_system(tmp_path):
+    filesystem = SubTreeFileSystem(str(tmp_path), LocalFileSystem())
+    for shards in (3, 2):
+        tfr.write_tfrecord(TABLE, "out", partition_by="kind", shards=shards, overwrite=True, filesystem=filesystem)
+    tfr.convert("out", "mid.parquet", shuffle=1, filesystem=filesystem)
+    tfr.convert("mid.parquet", "back.tfrecord.gz", filesystem=filesystem)
+    assert tfr.read_table(tmp_path / "back.tfrecord.gz").sort_by("id") == TABLE
+    assert len(list(tmp_path.rglob("part-*"))) == 6 and not list(tmp_path.rglob(".*"))
