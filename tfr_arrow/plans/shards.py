@@ -25,6 +25,8 @@ from tfr_arrow.plans.source import Source
 from tfr_arrow.storage.files import DataFile
 from tfr_arrow.tfrecord.container import TFRecordContainer
 from tfr_arrow.tfrecord.records import Rows, Split
+from tfr_arrow.tfrecord.resync import holds_nested_records
+from tfr_arrow.tfrecord.window import Window
 
 # A source this small is counted, which costs less than its schema's sample did.
 MOST_BYTES_COUNTED = 32 << 20
@@ -83,8 +85,11 @@ class Sharding:
         return len(self.files) <= MOST_FILES_READ_WHOLE and sum(file.size for file in self.files) <= MOST_BYTES_COUNTED
 
     def _can_split(self, file: DataFile) -> bool:
-        # Near damage, only a reader that comes from the file's start can tell where the records are.
-        return self.source.options.on_error == "raise" and self.source.container.can_split(file)
+        # Near damage or nested headers, only a reader that comes from the file's start can tell where the records are.
+        container = self.source.container
+        if self.source.options.on_error == "skip" or not container.can_split(file):
+            return False
+        return not (isinstance(container, TFRecordContainer) and holds_nested_records(Window(file, 64 << 10)))
 
     def _shares_by_bytes(self, shard: Shard) -> list[Share]:
         bounds = [0, *accumulate(file.size for file in self.files)]
