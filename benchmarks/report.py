@@ -81,9 +81,8 @@ def table(figures: list[Figure]) -> str:
             if figure.ceiling is None
             else f"≤ {figure.ceiling:g}"
         )
-        lines.append(
-            f"| {figure.name} | {amount(figure.value, figure.unit)} | {goal}{'' if figure.met else ', **missed**'} | {figure.detail} |"
-        )
+        verdict = "" if figure.met else ", **missed**"
+        lines.append(f"| {figure.name} | {amount(figure.value, figure.unit)} | {goal}{verdict} | {figure.detail} |")
     return "\n".join(lines) + "\n"
 
 

@@ -175,7 +175,10 @@ def test_text_is_told_from_other_bytes(tmp_path):
     cores = [bytes([a, b, *tail]) for a in edges for b in edges for tail in ([], [0x80], [0xBF, 0xBF], [0x80, 0x20])]
     cores += [bytes([byte]) for byte in range(256)] * 4
     values = [
-        b"x" * draw.choice([draw.randrange(20), draw.randrange(55, 70), draw.randrange(116, 128)]) + core + "é".encode() * draw.randrange(2) + b"y" * draw.randrange(12)
+        b"x" * draw.choice([draw.randrange(20), draw.randrange(55, 70), draw.randrange(116, 128)])
+        + core
+        + "é".encode() * draw.randrange(2)
+        + b"y" * draw.randrange(12)
         for core in cores
     ]
     # The first record leaves each feature as text, so that the second meets the quick check.

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from tfr_arrow.care import write_index as write_index
     from tfr_arrow.converting import convert as convert
     from tfr_arrow.engines.dataset import dataset as dataset
-    from tfr_arrow.engines.polars import read_tfrecord as read_tfrecord
     from tfr_arrow.engines.polars import scan_mindrecord as scan_mindrecord
     from tfr_arrow.engines.polars import scan_tfrecord as scan_tfrecord
     from tfr_arrow.engines.tensorflow_spec import feature_spec as feature_spec
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     from tfr_arrow.reading import infer_schema as infer_schema
     from tfr_arrow.reading import read_batches as read_batches
     from tfr_arrow.reading import read_table as read_table
+    from tfr_arrow.reading import read_tfrecord as read_tfrecord
     from tfr_arrow.storage.outputs import WriteResult as WriteResult
     from tfr_arrow.tfrecord.iterator import RecordIterator as RecordIterator
     from tfr_arrow.tfrecord.random_reader import RandomRecordReader as RandomRecordReader
@@ -37,11 +37,11 @@ _MODULES = {
     "care": ["repair", "verify", "write_index"],
     "converting": ["convert"],
     "engines.dataset": ["dataset"],
-    "engines.polars": ["read_tfrecord", "scan_mindrecord", "scan_tfrecord"],
+    "engines.polars": ["scan_mindrecord", "scan_tfrecord"],
     "engines.tensorflow_spec": ["feature_spec"],
     "inspecting": ["inspect"],
     "mindrecord_writing": ["write_mindrecord"],
-    "reading": ["count", "infer_schema", "read_batches", "read_table"],
+    "reading": ["count", "infer_schema", "read_batches", "read_table", "read_tfrecord"],
     "storage.outputs": ["WriteResult"],
     "tfrecord.iterator": ["RecordIterator"],
     "tfrecord.random_reader": ["RandomRecordReader"],

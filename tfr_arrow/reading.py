@@ -1,11 +1,11 @@
-"""The reading functions that give Arrow.
+"""The functions that read a source into Arrow or Polars.
 
 Each takes a `source` (a path, URI, folder, glob, `name@N` shard set, `.list_tfrecord` manifest, a list of those, or a
 binary file object) and, as keywords, the fields of `ReadOptions`.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -19,6 +19,9 @@ from tfr_arrow.plans.opening import open_source
 from tfr_arrow.plans.scan import ScanPlan
 from tfr_arrow.plans.shards import Shard, Sharding
 from tfr_arrow.plans.shares import plan_of
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 def read_table(
@@ -36,6 +39,15 @@ def read_table(
     """
     require_at_least(0, "n_rows", n_rows)
     return read_whole(open_source(source, ReadOptions(**options)), as_columns(columns), filter, n_rows)
+
+
+def read_tfrecord(
+    source: Any, *, columns: Sequence[str] | None = None, n_rows: int | None = None, **options: Any
+) -> "pl.DataFrame":
+    """Read a source into a Polars DataFrame, with a schema that fits every row. See `read_table`."""
+    from tfr_arrow.engines.polars_frames import to_frame  # Polars is slow to import.
+
+    return to_frame(read_table(source, columns=columns, n_rows=n_rows, **options))
 
 
 def read_batches(

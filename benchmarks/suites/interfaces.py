@@ -1,8 +1,8 @@
 """Each interface, on small and large inputs.
 
-All columns of a 1 KB file, of 5,000 files of ten clicks, and of 2 GB of clicks, against TensorFlow used as under "Reading
-and converting". Opening the source and inferring its schema are included. The command, `tfr-arrow convert` to Arrow IPC,
-is timed as a whole process, against a process that imports TensorFlow and only parses.
+All columns of a 1 KB file, of 5,000 files of ten clicks, and of 2 GB of clicks, against TensorFlow used as under
+"Reading and converting". Opening the source and inferring its schema are included. The command, `tfr-arrow convert`
+to Arrow IPC, is timed as a whole process, against a process that imports TensorFlow and only parses.
 """
 
 from collections.abc import Iterator

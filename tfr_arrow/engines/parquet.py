@@ -22,7 +22,7 @@ SHORT_VALUE_BYTES = 128
 def write_parquet(
     file: BinaryIO, groups: Iterator[pa.Table], compression: str | None, level: int | None, threads: int
 ) -> int:
-    """Write each table as a row group, and return the rows. Without `compression`, what would not shrink stays plain."""
+    """Write each table as a row group, and return the rows. By default, what would not shrink stays plain."""
     first = next(groups)
     if not first.num_columns and len(first):
         raise SchemaError("Parquet cannot hold rows that have no columns; convert with payload='raw', or to Arrow IPC")

@@ -1,6 +1,6 @@
-"""Polars frames from scans. The only module that uses Polars' unstable plugin hook."""
+"""Polars LazyFrames over scans. The only module that uses Polars' unstable plugin hook."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import polars as pl
@@ -14,14 +14,6 @@ from tfr_arrow.errors import TFRecordError
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.plans.opening import open_source
 from tfr_arrow.plans.scan import ScanPlan
-from tfr_arrow.reading import read_table
-
-
-def read_tfrecord(
-    source: Any, *, columns: Sequence[str] | None = None, n_rows: int | None = None, **options: Any
-) -> pl.DataFrame:
-    """Read a source into a Polars DataFrame, with a schema that fits every row. See `read_table`."""
-    return to_frame(read_table(source, columns=columns, n_rows=n_rows, **options))
 
 
 def scan_tfrecord(source: Any, **options: Any) -> pl.LazyFrame:

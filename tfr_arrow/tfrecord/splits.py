@@ -4,7 +4,6 @@ Two tasks that share a border work it out alike, from the file alone. The one be
 arrive exactly, so a wrong border is an error, never rows that are lost or doubled.
 """
 
-from collections import deque
 from collections.abc import Iterator
 from functools import cached_property, partial
 
@@ -31,7 +30,7 @@ def border(file: DataFile, offset: int, options: ReadOptions) -> int:
     """Where the first record from `offset` on begins, or the file's size."""
     if offset in (0, file.size):
         return offset
-    if (hopped := _hopped_border(file, offset, options.max_record_bytes)) is not None:
+    if (hopped := _hopped_border(file, offset)) is not None:
         return hopped
     for start in range(offset, file.size, CHUNK_BYTES):
         guess = Range(file, start, min(start + CHUNK_BYTES, file.size), False, options).guess()
@@ -40,7 +39,7 @@ def border(file: DataFile, offset: int, options: ReadOptions) -> int:
     return file.size
 
 
-def _hopped_border(file: DataFile, offset: int, longest: int) -> int | None:
+def _hopped_border(file: DataFile, offset: int) -> int | None:
     """Hopping to a border cannot be misled by a payload. It is worth its reads if they are few, or if records nest."""
     window = Window(file, 64 << 10)
     if not holds_nested_records(window):
@@ -48,12 +47,9 @@ def _hopped_border(file: DataFile, offset: int, longest: int) -> int | None:
             if end >= offset or reads > 8 + (end >> 20):
                 return end if offset <= end <= file.size else None
         return None
-    # No payload reaches from here to the border, so the hops are on true records before they get there.
-    end = max(offset - longest - OVERHEAD, 0)
     window = window if file.is_local else Window(file, CHUNK_BYTES)
-    while (start := window.find_header(end, offset + 1)) is not None and start < offset:
-        [(_, end)] = deque(window.hops(start, offset), maxlen=1)
-    return offset if start == offset else end if offset <= end <= file.size else None
+    end = max((end for _, end in window.hops(0, offset)), default=0)
+    return end if offset <= end <= file.size else None
 
 
 class Stretch:
