@@ -74,7 +74,7 @@ def assert_same(row, message):
             assert sorted(key for key, _ in found) == sorted(expected), field.name
             for key, value in found:
                 _assert_value(value, expected[key], field.message_type.fields_by_name["value"])
-        elif field.is_repeated:
+        elif field.default_value == []:
             for item, expected_item in zip(found, expected, strict=True):
                 _assert_value(item, expected_item, field)
         elif field.has_presence and not message.HasField(field.name):

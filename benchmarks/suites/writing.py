@@ -5,7 +5,8 @@ before the clock starts, and it rounds float64, which we keep exactly. Ours take
 annex. The gzip figures use the first third of each workload's rows, for both sides. The peer's time for `one_kilobyte`,
 a table of 15 rows, is a bare write in place; ours includes the schema, a hidden name and a rename.
 
-Memory is that of a whole process. The LazyFrame scans the Parquet file, whose row groups are 15 MB.
+Memory is that of a whole process. The LazyFrame scans the Parquet file, whose row groups are 15 MB. Polars
+reads several row groups ahead, so with groups of 250 MB the same write takes over 2 GB; `convert` does not.
 """
 
 from collections.abc import Iterator
@@ -94,6 +95,9 @@ def run(bench: Bench) -> Iterator[Figure]:
     for workload, floor in FLOORS.items():
         if bench.wants(name := f"write_tfrecord, {workload}"):
             yield from figures(name, bench.race(jobs(table_file(bench, workload)), rounds=2, patience=2), floor)
+    if bench.wants(name := "write_tfrecord against one thread just writing the bytes, images"):
+        bare = ours("write:just_the_bytes", bench.workload("images"), bench.scratch)
+        yield from bench.share(name, jobs(table_file(bench, "images"))["ours"], bare)
     for workload, level, floor, ceiling in GZIP:
         if bench.wants(name := f"write_tfrecord with gzip{f' level {level}' * bool(level)}, {workload}"):
             racing = jobs(table_file(bench, workload, 3), compression="gzip", compression_level=level)
