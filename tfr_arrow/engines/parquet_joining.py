@@ -11,20 +11,14 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
+from tfr_arrow.storage.varints import varint, varint_at
+
 MAGIC = b"PAR1"
 TRUE, FALSE, BYTE, I16, I32, I64, DOUBLE, BINARY, LIST, STRUCT = *range(1, 10), 12
 FILE_ROWS, FILE_ROW_GROUPS = 3, 4
 OFFSET = "offset"
 # A row group's offset, and in each column chunk its own and those of its data, index and dictionary pages.
 OFFSETS_IN_ROW_GROUP = {5: OFFSET, 1: {2: OFFSET, 3: {9: OFFSET, 10: OFFSET, 11: OFFSET}}}
-
-
-def _varint(value: int) -> bytes:
-    out = bytearray()
-    while value > 127:
-        out.append(value & 127 | 128)
-        value >>= 7
-    return bytes([*out, value])
 
 
 class _Thrift:
@@ -36,14 +30,8 @@ class _Thrift:
         self.offsets: list[tuple[int, int, int]] = []
 
     def varint(self) -> int:
-        value = shift = 0
-        while True:
-            byte = self.data[self.at]
-            self.at += 1
-            value |= (byte & 127) << shift
-            if byte < 128:
-                return value
-            shift += 7
+        value, self.at = varint_at(self.data, self.at)
+        return value
 
     def next_field(self, previous: int) -> tuple[int, int]:
         """Its number and type, or type 0 at the end of a struct."""
@@ -93,11 +81,11 @@ class ParquetJoiner:
 
     def finish(self) -> None:
         count = len(self.row_groups)
-        list_header = bytes([count << 4 | STRUCT]) if count < 15 else bytes([15 << 4 | STRUCT]) + _varint(count)
+        list_header = bytes([count << 4 | STRUCT]) if count < 15 else bytes([15 << 4 | STRUCT]) + varint(count)
         next_field = bytes([1 << 4 | LIST])
         parts = [
             self.before_rows,
-            _varint(self.rows << 1),
+            varint(self.rows << 1),
             next_field,
             list_header,
             *self.row_groups,
@@ -122,7 +110,7 @@ class ParquetJoiner:
             footer.offsets.clear()
             footer.skip(STRUCT, OFFSETS_IN_ROW_GROUP if shift else None)
             for start, end, offset in footer.offsets:
-                parts += [footer.data[copied:start], _varint((offset + shift) << 1)]
+                parts += [footer.data[copied:start], varint((offset + shift) << 1)]
                 copied = end
             self.row_groups.append(b"".join([*parts, footer.data[copied : footer.at]]))
         self.after_row_groups = footer.data[footer.at :]

@@ -74,12 +74,6 @@ def bytes_parts(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return offsets - offsets[0], np.frombuffer(array.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
 
 
-def offsets_for(lengths: np.ndarray) -> np.ndarray:
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
-    return offsets
-
-
 def lists_of(offsets: np.ndarray, items: pa.Array, valid: np.ndarray | None = None) -> pa.Array:
     buffers = [None if valid is None else bitmap_of(valid), pa.py_buffer(np.ascontiguousarray(offsets, np.int32))]
     return pa.Array.from_buffers(pa.list_(items.type), len(offsets) - 1, buffers, children=[items])

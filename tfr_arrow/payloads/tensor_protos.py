@@ -15,10 +15,10 @@ from tfr_arrow.payloads.nested import (
     bytes_parts,
     lengths_of,
     list_parts,
-    offsets_for,
     picked,
     values_of,
 )
+from tfr_arrow.tfrecord.framed import bounds_of
 
 # The field numbers are those of tensorflow/core/framework/tensor.proto and tensor_shape.proto.
 _VALUE_FIELDS = {5: "float", 6: "double", 7: "int32", 8: "bytes", 10: "int64", 11: "bool", 16: "uint32", 17: "uint64"}
@@ -167,7 +167,7 @@ class TensorProtos:
         sizes = self.sizes[rows].astype(np.int64)
         if len(values) == sizes.sum():
             return values
-        within = np.arange(sizes.sum()) - np.repeat(offsets_for(sizes)[:-1], sizes)
+        within = np.arange(sizes.sum()) - np.repeat(bounds_of(sizes)[:-1], sizes)
         firsts, lasts = np.repeat(offsets[:-1], sizes), np.repeat(offsets[1:] - 1, sizes)
         sources = np.where(lasts < firsts, len(values), np.minimum(firsts + within, lasts))
         zero = pa.Array.from_buffers(values.type, 1, [None, *[pa.py_buffer(bytes(8))] * (values.type.num_buffers - 1)])

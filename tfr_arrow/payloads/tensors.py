@@ -19,7 +19,6 @@ from tfr_arrow.payloads.nested import (
     bytes_parts,
     list_parts,
     lists_of,
-    offsets_for,
     picked,
     spread,
     tensors_of,
@@ -27,6 +26,7 @@ from tfr_arrow.payloads.nested import (
 )
 from tfr_arrow.payloads.retyped import Conversion, Converting, Output
 from tfr_arrow.payloads.tensor_protos import DTYPES, STRING, TensorProtos, raw_values
+from tfr_arrow.tfrecord.framed import bounds_of
 
 CODES = {pa.type_for_alias(dtype.name): code for code, dtype in DTYPES.items() if dtype.name != "bfloat16"}
 CODES[pa.binary()] = STRING
@@ -68,7 +68,7 @@ class Target(NamedTuple):
 
     def holding(self, values: pa.Array, sizes: np.ndarray) -> pa.Array:
         if self.shape is None:
-            return lists_of(offsets_for(sizes), values)
+            return lists_of(bounds_of(sizes), values)
         return values if self.type == self.value_type else tensors_of(values, len(sizes), self.type)
 
 

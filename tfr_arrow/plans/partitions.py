@@ -8,6 +8,7 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
+from tfr_arrow.payloads.nested import bitmap_of
 from tfr_arrow.storage.files import DataFile
 
 NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
@@ -54,7 +55,7 @@ class Partitions:
 
 def parsed(texts: Sequence[str | None], kind: pa.DataType) -> pa.Array:
     """Folders' values, or paths, as an array. The usual types need neither pyarrow.compute nor pandas loaded."""
-    validity = pa.py_buffer(np.packbits(np.array([text is not None for text in texts], bool), bitorder="little"))
+    validity = bitmap_of(np.array([text is not None for text in texts], bool))
     if pa.types.is_dictionary(kind):
         return parsed(texts, kind.value_type).dictionary_encode().cast(kind)
     if kind == pa.int64() and _type_of([text for text in texts if text is not None] or ["0"]) == kind:

@@ -65,7 +65,8 @@ def content_of(values: pa.Array, index: int) -> Content:
         return Content(JSON if is_json else TEXT)
     fields = _field_numbers(content)
     if fields and re.match(rb"\x08.\x12", head, re.DOTALL):
-        from tfr_arrow.payloads.tensor_protos import TensorProtos  # It loads the message kernels.
+        from tfr_arrow.storage.varints import varint_at
+from tfr_arrow.payloads.tensor_protos import TensorProtos  # It loads the message kernels.
 
         tensors = TensorProtos(values.slice(index, 1).cast(pa.binary()))
         if tensors.is_valid[0]:
@@ -102,12 +103,12 @@ def _field_numbers(content: memoryview) -> set[int] | None:
     position = 0
     with suppress(IndexError):
         for _ in range(300):
-            tag, position = _varint(content, position)
+            tag, position = varint_at(content, position)
             if not 0 < tag >> 3 < 10_000 or tag & 7 not in (0, 1, 2, 5):
                 return None
             numbers.add(tag >> 3)
             if tag & 7 in (0, 2):
-                value, position = _varint(content, position)
+                value, position = varint_at(content, position)
                 position += value if tag & 7 == 2 else 0
             else:
                 position += 8 if tag & 7 == 1 else 4
@@ -115,12 +116,3 @@ def _field_numbers(content: memoryview) -> set[int] | None:
                 return numbers if position == len(content) else None
         return numbers
     return None
-
-
-def _varint(content: memoryview, position: int) -> tuple[int, int]:
-    value = 0
-    for index in range(10):
-        value |= (content[position + index] & 127) << 7 * index
-        if content[position + index] < 128:
-            return value, position + index + 1
-    raise IndexError

@@ -11,6 +11,7 @@ import pyarrow as pa
 from isal import igzip_lib
 
 from tfr_arrow.errors import CorruptRecordError, TruncatedFileError
+from tfr_arrow.storage.varints import varint_at
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -20,7 +21,7 @@ else:
 # Small enough to stay in cache, and to keep a compression bomb from being expanded unseen.
 PIECE_BYTES = 512 << 10
 LONGEST_GZIP_HEADER = 1 << 20
-_DAMAGE: tuple[Any, ...] = (igzip_lib.IsalError, zstd.ZstdError, OSError)
+_DAMAGE: tuple[Any, ...] = (igzip_lib.IsalError, zstd.ZstdError, OSError, IndexError)
 
 
 class SnappyBlock:
@@ -39,11 +40,7 @@ class SnappyBlock:
         if len(self._held) < end:
             return b""
         block, self.unused_data, self.eof = self._held[4:end], bytes(self._held[end:]), True
-        size = 0
-        for index, byte in enumerate(block[:5]):
-            size |= (byte & 127) << 7 * index
-            if byte < 128:
-                break
+        size, _ = varint_at(block, 0)
         if size > 32 * len(block):  # More than Snappy can expand to.
             raise OSError("a block claims an impossible size")
         return pa.decompress(block, size, "snappy", asbytes=True)

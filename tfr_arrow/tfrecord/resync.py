@@ -13,6 +13,7 @@ from typing import NamedTuple
 from tfr_arrow.kernels.crc import ALL_ONES, POLYNOMIAL
 from tfr_arrow.kernels.framing import FOOTER, HEADER, OVERHEAD
 from tfr_arrow.storage.files import DataFile
+from tfr_arrow.storage.varints import varint
 from tfr_arrow.tfrecord.identify import MASK_DELTA, OTHER_FORMATS, masked
 from tfr_arrow.tfrecord.window import Window
 
@@ -122,7 +123,7 @@ class Resync:
         if FOOTER <= len(after) < OVERHEAD and any(after[3:8]):  # Nor is it the start of a length.
             return True
         # Protobuf puts a tag and a length before a bytes field.
-        length = _varint(run.end - run.start)
+        length = varint(run.end - run.start)
         before = self.window.read(max(run.start - len(length) - 1, 0), len(length) + 1)
         return (before[1:] == length and before[0] & 7 == 2) or self._ends_an_example(run.end)
 
@@ -182,7 +183,3 @@ def _length_with_crc(stored: int) -> int:
     for _ in range(64):
         state = (state ^ POLYNOMIAL) << 1 | 1 if state >> 31 else state << 1
     return state ^ ALL_ONES
-
-
-def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)

@@ -13,7 +13,6 @@ from tfr_arrow.payloads.events.messages import parser_of
 from tfr_arrow.payloads.nested import (
     filled_rows,
     lists_of,
-    offsets_for,
     picked,
     spread,
     valid_rows,
@@ -21,6 +20,7 @@ from tfr_arrow.payloads.nested import (
     values_of,
 )
 from tfr_arrow.payloads.tensor_protos import STRING, TensorProtos
+from tfr_arrow.tfrecord.framed import bounds_of
 
 KIND_OF_PLUGIN = {"scalars": "scalar", "histograms": "histogram", "images": "image", "": "tensor"}
 OLD_KINDS = ("scalar", "histogram", "image", "audio")
@@ -71,7 +71,7 @@ class Values:
         parts = [(rows, batch.to_struct_array()) for rows, batch in self._old("histogram", "Histogram")]
         if len(rows := self._histograms):
             lefts, rights, counts = self._tensors.numbers(rows, np.float64).reshape(-1, 3).T
-            offsets = offsets_for(self._tensors.dim(0)[rows])
+            offsets = bounds_of(self._tensors.dim(0)[rows])
             with np.errstate(all="ignore"):
                 summary = [lefts[offsets[:-1]], rights[offsets[1:] - 1], np.add.reduceat(counts, offsets[:-1])]
             unknown = [pa.nulls(len(rows), pa.float64())] * 2
@@ -142,7 +142,7 @@ class Values:
         return np.flatnonzero(of_plugin & whole & ((tensors.dtypes == STRING) == strings))
 
     def _strings(self, rows: np.ndarray) -> tuple[pa.Array, np.ndarray]:
-        return self._tensors.strings(rows), offsets_for(self._tensors.sizes[rows].astype(np.int64))
+        return self._tensors.strings(rows), bounds_of(self._tensors.sizes[rows].astype(np.int64))
 
     def _tables(self, rows: np.ndarray, width: int) -> np.ndarray:
         if not len(rows):

@@ -15,6 +15,7 @@ from tfr_arrow.payloads.example.hints import Hint
 from tfr_arrow.payloads.example.leaves import LISTS, STRUCT_NOTE, Leaf, item_type, note_key
 from tfr_arrow.payloads.example.notes import Notes
 from tfr_arrow.payloads.misfit import Misfit
+from tfr_arrow.payloads.nested import bitmap_of, validity_of
 
 # A null takes as much room as a value of a fixed size, so a schema's word alone could exhaust memory.
 MOST_PADDING = 1 << 28
@@ -46,15 +47,11 @@ def assemble(hint: Hint, *wires: pa.Array, notes: Notes | None) -> pa.Array:
 
 
 def _valid(array: pa.Array) -> np.ndarray | None:
-    if not array.null_count:
-        return None
-    if array.null_count == len(array):
-        return np.zeros(len(array), bool)
-    return np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), count=len(array), bitorder="little").view(bool)
+    return validity_of(array) if array.null_count else None
 
 
 def _bits(valid: np.ndarray | None) -> pa.Buffer | None:
-    return None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    return None if valid is None else bitmap_of(valid)
 
 
 def _numbers(array: pa.Array, dtype: str) -> np.ndarray:

@@ -17,10 +17,11 @@ from tfr_arrow.kernels.example_tape import BYTES, STEPS
 from tfr_arrow.kernels.jit import PAD
 from tfr_arrow.options import LARGEST_RECORD_LIMIT
 from tfr_arrow.payloads.example.flatten import NULL_IN_LIST, Hollow, Level, Values, flatten, for_the_wire
-from tfr_arrow.payloads.example.hints import Hint, Hints, schema_field, varint
+from tfr_arrow.payloads.example.hints import Hint, Hints, schema_field
 from tfr_arrow.payloads.example.leaves import Leaf, as_feature_list, leaves_of, struct_notes, unstorable
 from tfr_arrow.payloads.layouts import plain_layout
 from tfr_arrow.storage.memory import allocate, enlarged
+from tfr_arrow.storage.varints import varint
 from tfr_arrow.tfrecord.framed import Framed, bounds_of
 
 TILE_BYTES = 256 << 10

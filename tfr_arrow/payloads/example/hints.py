@@ -14,6 +14,7 @@ from tfr_arrow.kernels.example_tape import ANNEX_SCHEMA_FIELD
 from tfr_arrow.kernels.wire import DELIMITED
 from tfr_arrow.payloads.arrays import batch_of
 from tfr_arrow.payloads.example.leaves import LISTS, Key, Leaf, item_type, leaves_of
+from tfr_arrow.storage.varints import varint
 
 MAGIC = b"tfa"
 VERSION = 1
@@ -102,10 +103,6 @@ class Hints:
 
 
 NO_HINTS = Hints()
-
-
-def varint(value: int) -> bytes:
-    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + varint(value >> 7)
 
 
 def schema_field(stored: bytes) -> bytes:

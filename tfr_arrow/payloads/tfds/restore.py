@@ -20,7 +20,6 @@ from tfr_arrow.payloads.nested import (
     bytes_parts,
     list_parts,
     lists_of,
-    offsets_for,
     spread,
     tensors_of,
     type_of_shape,
@@ -29,6 +28,7 @@ from tfr_arrow.payloads.nested import (
 )
 from tfr_arrow.payloads.tensor_protos import narrowed_values, raw_values
 from tfr_arrow.payloads.tfds.features import ANY, FLOATS, INTEGERS, Node, Sequence, Tensor, metadata_of
+from tfr_arrow.tfrecord.framed import bounds_of
 
 
 class Restored(NamedTuple):
@@ -119,7 +119,7 @@ class Restorer(NamedTuple):
         for length_key in reversed(length_keys):
             rows, lengths_array = list_parts(self._lists(length_key))
             lengths = values_of(lengths_array)
-            levels.insert(0, offsets_for(lengths))
+            levels.insert(0, bounds_of(lengths))
             if lengths.view(np.uint64).max(initial=0) >= 2**31 or not np.array_equal(levels[0][rows], items):
                 raise Misfit(f"has row lengths in {length_key!r} that do not add up to its values")
             items = rows
