@@ -25,7 +25,7 @@ def sql(
     try:
         import duckdb
     except ImportError:
-        raise ImportError("the sql command needs DuckDB: pip install 'tfr-arrow[sql]'") from None
+        raise ImportError("the sql command needs DuckDB: pip install duckdb") from None
 
     options["progress"] = False
     data = tfr.dataset(source_of(sources), **options)

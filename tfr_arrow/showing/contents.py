@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from tfr_arrow.storage.varints import varint_at
+
 SIGNATURES = {
     "JPEG": rb"\xff\xd8\xff[\xc0-\xfe]",
     "PNG": rb"\x89PNG\r\n\x1a\n",
@@ -65,8 +67,7 @@ def content_of(values: pa.Array, index: int) -> Content:
         return Content(JSON if is_json else TEXT)
     fields = _field_numbers(content)
     if fields and re.match(rb"\x08.\x12", head, re.DOTALL):
-        from tfr_arrow.storage.varints import varint_at
-from tfr_arrow.payloads.tensor_protos import TensorProtos  # It loads the message kernels.
+        from tfr_arrow.payloads.tensor_protos import TensorProtos  # It loads the message kernels.
 
         tensors = TensorProtos(values.slice(index, 1).cast(pa.binary()))
         if tensors.is_valid[0]:
