@@ -10,7 +10,7 @@ from tfr_arrow.plans.tasks import Cancel, Plan
 try:
     import ray
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("this needs Ray: pip install 'tfr-arrow[ray]'", name="ray") from error
+    raise ModuleNotFoundError("this needs Ray: pip install 'ray[data]'", name="ray") from error
 
 # Tasks that wait for a core keep workers fed, and tell an autoscaler to grow the cluster.
 TASKS_A_CORE, LEAST_TASKS = 2, 16
