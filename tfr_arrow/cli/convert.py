@@ -10,6 +10,7 @@ import tfr_arrow as tfr
 from tfr_arrow.cli.options import AsJson, ColumnNames, Overwrite, Sources, names_in, reads, source_of
 from tfr_arrow.cli.output import print_json
 from tfr_arrow.errors import printable
+from tfr_arrow.showing.grids import counted
 
 WHERE = 'Keep the rows that meet a SQL condition, such as "label = 1 and price > 3".'
 RESUME = "Keep finished parts, so that running it again after a failure does only what is left. DEST must be a folder."
@@ -91,7 +92,7 @@ def convert(
         print_json(dataclasses.asdict(result))
     else:
         written = result.files[0] if len(result.files) == 1 else f"{len(result.files)} files"
-        print(f"wrote {result.rows:,} rows to {printable(written)}")
+        print(f"wrote {counted(result.rows, 'row')} to {printable(written)}")
 
 
 COMMANDS = [convert]
