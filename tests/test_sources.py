@@ -104,7 +104,9 @@ def test_no_match_is_an_error(source):
         names(source)
 
 
-@pytest.mark.parametrize("source", [None, 3, [["a"]], record("a"), io.StringIO("a")], ids=repr)
+@pytest.mark.parametrize(
+    "source", [None, 3, [["a"]], record("a"), io.StringIO("a")], ids=lambda source: type(source).__name__
+)
 def test_what_is_no_source(source):
     with pytest.raises(TypeError, match="binary"):
         names(source)
