@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tfr_arrow.errors import SchemaError
 from tfr_arrow.payloads.decoder import Columns
 from tfr_arrow.payloads.example.decoder import stored_hints, stored_schemas
 from tfr_arrow.payloads.example.hints import NO_HINTS, Hints, schema_field
@@ -34,7 +35,7 @@ def keeps_records(source: Source, columns: Columns, expression: Any, options: Wr
     changes += [read.include_file_paths, read.row_index_name, read.offset_name]
     if any(change is not None for change in changes) or options.feature_lists or decoder.payload == "mindrecord":
         return False
-    if not decoder.one_row_per_record and (expression is not None or options.partition_by):
+    if not decoder.one_row_per_record:  # An event's run is not in its record.
         return False
     # Folders' values become features, and payload="example" leaves feature lists out.
     alters_examples = bool(source.partitions.types) or options.plain or not read.scalars or read.payload == "example"
@@ -47,6 +48,11 @@ def copied(plan: ScanPlan, expression: Any, keys: tuple[str, ...]) -> Feed:
     row_filter = None if expression is None else bound_filter(expression, plan.schema)
     needed = tuple(dict.fromkeys([*keys, *(row_filter.columns if row_filter else ())]))
     check_keys(plan.schema_of(needed), keys)
+    if source.options.payload != "raw" and (lost := [key for key in source.partitions.types if key not in keys]):
+        raise SchemaError(
+            f"the column {lost[0]!r} is in the folders' names only, and these records have no place for it; keep the "
+            f"folders with partition_by={lost[0]!r} (--partition-by), or pass payload='raw' to copy the records alone"
+        )
     hints = decoder.findings.hints if isinstance(decoder.findings, Survey) else NO_HINTS
     for clash in hints.clashes.values():
         raise clash
