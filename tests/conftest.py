@@ -1,9 +1,12 @@
 import os
+import signal
 
 import pytest
 
 # Every kernel access is checked in the tests. NUMBA_BOUNDSCHECK=0 runs them as users do.
 os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
+# A background job ignores Ctrl-C, and so would the processes that the tests send it to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

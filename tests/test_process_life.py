@@ -103,6 +103,28 @@ def test_ctrl_c_ends_the_command_without_a_traceback_or_an_output(files, tmp_pat
     assert process.returncode == 130 and "Traceback" not in errors and not any(out.iterdir())
 
 
+@needs_posix
+def test_a_ctrl_c_that_python_drops_comes_again():
+    code = """
+import signal, time
+from tfr_arrow.cli.interrupts import insisting_on_ctrl_c
+
+class Finalised:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+
+with insisting_on_ctrl_c():
+    Finalised()
+    try:
+        for _ in range(3000):
+            time.sleep(0.01)
+    except KeyboardInterrupt:
+        time.sleep(0.7)
+        print("cleaned up")
+"""
+    assert run_python("-c", code).stdout == "cleaned up\n"
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it looks for open files in /proc")
 @pytest.mark.parametrize("reader", READERS)
 def test_an_abandoned_reader_frees_its_threads_files_and_memory(files, reader):

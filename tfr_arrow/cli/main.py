@@ -8,6 +8,7 @@ import warnings
 import typer
 
 from tfr_arrow.cli import care, convert, look, sql
+from tfr_arrow.cli.interrupts import insisting_on_ctrl_c
 from tfr_arrow.errors import TFRecordError, printable
 
 app = typer.Typer(
@@ -25,7 +26,8 @@ def main() -> None:
     # Loading Numba makes many objects and no garbage; collecting as it goes, and at exit, takes a fifth of a short run.
     gc.set_threshold(500_000)
     try:
-        app(prog_name="tfr-arrow")
+        with insisting_on_ctrl_c():
+            app(prog_name="tfr-arrow")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import posixpath
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -123,7 +124,9 @@ def _header_lines(header: dict[str, Any]) -> list[tuple[str, str]]:
     for shard in header["shards"][:SHARDS_SHOWN]:
         holds = f"{counted(shard['rows'], 'row')}, {counted(shard['pages'], 'page')}"
         used = f"{size_text(shard['used_bytes'])} used" + ", no .db" * (not shard["has_index"])
-        lines.append((f"shard {shard['shard']} of {shard['of']}", f"{holds}, {used}: {shard['path']}"))
+        lines.append(
+            (f"shard {shard['shard']} of {shard['of']}", f"{holds}, {used}: {posixpath.basename(shard['path'])}")
+        )
     if len(header["shards"]) > SHARDS_SHOWN:
         lines.append(("", f"and {len(header['shards']) - SHARDS_SHOWN:,} more"))
     return lines
