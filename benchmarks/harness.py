@@ -86,7 +86,8 @@ class Bench:
             workers = {name: stack.enter_context(self._worker(job)) for name, job in jobs.items()}
             for _ in range(rounds):
                 for name, job in jobs.items():
-                    if sum(timing.seconds for timing in timings[name]) < patience:
+                    # Our first run may include compiling.
+                    if sum(timing.seconds for timing in timings[name][not job.peer :]) < patience:
                         until = time.monotonic() + 0.7
                         timings[name].append(self._time(workers[name], job))
                         while time.monotonic() < until:
