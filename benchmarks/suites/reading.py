@@ -42,7 +42,7 @@ def run(bench: Bench) -> Iterator[Figure]:
     clicks = bench.workload("clicks")
     two, forty = ours("read:scan_polars", clicks, ["label", "C3"]), ours("read:scan_polars", clicks)
     yield from bench.share("scan_tfrecord, 2 click columns against all 40", two, forty, 0.6)
-    for name in ("clicks", "clicks_2gb"):
+    for name in ("clicks", "clicks_2gb", "tokens", "images"):
         paths = bench.workload(name), str(bench.scratch / "out.parquet")
         code = f"import tfr_arrow; tfr_arrow.convert(*{paths!r}, overwrite=True)"
         yield from bench.peak_memory(f"peak memory of convert, {name}", code, 500)

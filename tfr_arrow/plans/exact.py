@@ -14,6 +14,7 @@ from tfr_arrow.plans.filters import bound_filter
 from tfr_arrow.plans.inference import Inference
 from tfr_arrow.plans.scan import ScanPlan
 from tfr_arrow.plans.source import Source
+from tfr_arrow.tfrecord.records import CHUNK_BYTES
 
 Result = TypeVar("Result")
 FIRST_GUESS_BYTES = 4 << 20
@@ -26,13 +27,19 @@ def with_exact_plan(source: Source, columns: Columns, expression: Any, consume: 
     if not inference.exact and (guess := _guess(inference, columns, expression)):
         with suppress(SampleMisled):
             return consume(guess)
-    return consume(ScanPlan.of(inference.sample(None)))
+    return consume(_plan_of(inference.sample(None)))
+
+
+def _plan_of(inference: Inference) -> ScanPlan:
+    """A writer holds much of its own, and is the slower side, so large chunks would cost memory and gain nothing."""
+    plan = ScanPlan.of(inference)
+    return replace(plan, chunk_bytes=min(plan.chunk_bytes, CHUNK_BYTES))
 
 
 def _guess(inference: Inference, columns: Columns, expression: Any) -> ScanPlan | None:
     """None if the request names what may come later. If it names nothing at all, the exact plan says so."""
     try:
-        plan = ScanPlan.of(inference)
+        plan = _plan_of(inference)
         if inference.columns is None:
             plan.check_overrides()
         if expression is not None:
