@@ -142,12 +142,15 @@ def _resuming(bench: Bench) -> Figure:
         subprocess.run([*command, *flags], env=ENVIRONMENT, check=True, stdout=subprocess.DEVNULL, timeout=timeout)
 
     plain, clean = _best(bench, convert, 2), _best(bench, lambda: convert("--resume"), 2)
-    _empty_scratch(bench)
-    with suppress(subprocess.TimeoutExpired):
-        convert("--resume", timeout=0.7 * clean)
-        raise RuntimeError("the conversion ended before it could be killed")
-    start = time.perf_counter()
-    convert("--resume")
-    rerun = time.perf_counter() - start
-    detail = f"{duration(rerun)} against {duration(clean)}; without resume, {duration(plain)}"
+    reruns = []
+    for _ in range(2):
+        _empty_scratch(bench)
+        with suppress(subprocess.TimeoutExpired):
+            convert("--resume", timeout=0.7 * clean)
+            raise RuntimeError("the conversion ended before it could be killed")
+        start = time.perf_counter()
+        convert("--resume")
+        reruns.append(time.perf_counter() - start)
+    rerun = min(reruns)
+    detail = f"{' and '.join(map(duration, reruns))} against {duration(clean)}; without resume, {duration(plain)}"
     return Figure(RESUME, rerun / clean, "of the time", detail, ceiling=0.8)

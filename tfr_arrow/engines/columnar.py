@@ -8,7 +8,7 @@ import pyarrow as pa
 from tfr_arrow.options import usable_cores
 from tfr_arrow.storage.stores import Store
 
-ROW_GROUP_BYTES = 32 << 20
+ROW_GROUP_BYTES = 24 << 20  # Several are in memory at once, each beside its encoded form.
 PART_BYTES = 512 << 20
 SUFFIXES = {"parquet": ".parquet", "ipc": ".arrow"}
 
