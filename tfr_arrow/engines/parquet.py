@@ -13,6 +13,7 @@ from tfr_arrow.engines.parquet_joining import ParquetJoiner
 from tfr_arrow.errors import SchemaError
 from tfr_arrow.plans.pool import map_ahead
 
+PAGE_BYTES = 1 << 20
 SAMPLE_VALUES = 4096
 SAMPLE_BYTES = 128 << 10
 # Longer values make useless statistics and are seldom repeated.
@@ -44,10 +45,12 @@ def _encoded(settings: dict[str, Any], group: pa.Table) -> pa.Buffer:
 
 def _settings_for(first: pa.Table, compression: str | None) -> dict[str, Any]:
     dictionaries, statistics, codecs = [], [], {}
+    longest = 1
     for field, column in zip(first.schema, first.columns, strict=True):
         sample = column.chunk(0) if column.num_chunks else pa.nulls(0, field.type)
         for path, values, repeated in _leaves(field.name, sample, repeated=False):
             short = values.nbytes <= SHORT_VALUE_BYTES * len(values)
+            longest = max(longest, values.nbytes // max(len(values), 1))
             repeats = short and _repeats(values)
             if repeats:
                 dictionaries.append(path)
@@ -55,6 +58,8 @@ def _settings_for(first: pa.Table, compression: str | None) -> dict[str, Any]:
                 statistics.append(path)
             codecs[path] = "snappy" if repeats or _shrinks(values) else "none"
     return {
+        # A page ends only between batches, and one page of a whole row group's images is held several times over.
+        "write_batch_size": min(max(PAGE_BYTES // longest, 1), 1024),
         "use_dictionary": dictionaries,
         "write_statistics": statistics,
         "compression": compression or codecs or "none",
