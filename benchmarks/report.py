@@ -22,13 +22,21 @@ pip install -e ".[test,oracles,ray]" matplotlib
 python -m benchmarks --report
 ```
 
-That command writes the workloads (about 7 GB), sets up the peers in an environment of their own, measures all of this
+That command writes the workloads (about 10 GB), sets up the peers in an environment of their own, measures all of this
 page and rewrites it. Name suites, or pass `--only TEXT`, to measure a part.
 
 Each contender runs in a warm process of its own, on all cores, with the files in the page cache. They take turns, and
 each one's best wall time counts. Writers always write a new file. We wrote both the workloads and the peers' code, so
 read `benchmarks/` before trusting a ratio. The machine is a shared virtual one, where single times swing by as much as
-a factor of two.
+a factor of two, so a figure near its goal falls on either side of it from run to run.
+
+Where we miss a goal by more than that:
+
+- **Tokens** come out as 737 MB of int64, and writing that much memory takes most of our time.
+- **Images and embeddings** are bound by memory traffic: a read, a CRC and one copy. Writing images is bound by one
+  thread filling the page cache; see the figures against just reading and just writing the bytes.
+- **Clicks** cost about 25 ns of one core for each value, in finding its key, checking it and placing it.
+- **Writing a tiny table** has a fixed cost of about a millisecond, for its schema and for appearing whole or not at all.
 
 | Workload | Records |
 |---|---|
