@@ -36,7 +36,7 @@ Where we miss a goal by more than that:
 - **Images and embeddings** are bound by memory traffic: a read, a CRC and one copy. Writing images is bound by one
   thread filling the page cache; see the figures against just reading and just writing the bytes.
 - **Clicks** cost about 25 ns of one core for each value, in finding its key, checking it and placing it.
-- **Writing a tiny table** has a fixed cost of about a millisecond, for its schema and for appearing whole or not at all.
+- **Writing a tiny table** costs about a millisecond, for its schema and for appearing whole or not at all.
 
 | Workload | Records |
 |---|---|
