@@ -73,7 +73,7 @@ def random_field(draw, field, depth):
     if kind == 2:
         text = draw.choice(TEXTS).encode()
         return delimited(field.number, text if field.type == field.TYPE_STRING else text[::-1])
-    if field.is_repeated and draw.random() < 0.6:
+    if field.default_value == [] and draw.random() < 0.6:
         return delimited(field.number, *(number(draw, kind) for _ in range(draw.choice([0, 1, 3, 40]))))
     return tag(field.number, kind) + number(draw, kind)
 
