@@ -20,4 +20,4 @@ def test_no_module_imports_from_a_later_layer():
             if isinstance(node, ast.ImportFrom) and node.module.startswith("tfr_arrow."):
                 backward += [f"{path.relative_to(PACKAGE)}: {node.module}"] * (layer(node.module.split(".")[1]) > own)
     # The public name tfr_arrow.mindrecord.page is only passed on there.
-    assert [item.replace("\\", "/") for item in backward] == ["mindrecord/__init__.py: tfr_arrow.mindrecord_paging"]
+    assert [item.replace("\\", "/") for item in backward] == ["mindrecord/__init__.py: tfr_arrow.mindrecord.paging"]

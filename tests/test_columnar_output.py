@@ -9,7 +9,7 @@ import pytest
 
 import tfr_arrow as tfr
 from tests.support import example, write_records
-from tfr_arrow.engines import columnar
+from tfr_arrow.engines.columnar import files as columnar
 
 
 @pytest.fixture

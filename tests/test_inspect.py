@@ -28,7 +28,7 @@ TENSOR = bytes.fromhex("0801 1208 12020802 12020803 2218") + bytes(24)
 
 def test_figures_over_many_chunks_and_a_schema_that_widens_late(tmp_path, chunk_bytes, monkeypatch):
     chunk_bytes(3000)
-    monkeypatch.setattr("tfr_arrow.plans.exact.FIRST_GUESS_BYTES", 2000)
+    monkeypatch.setattr("tfr_arrow.plans.scanning.exact.FIRST_GUESS_BYTES", 2000)
     chance = random.Random(1)
     rows = [
         {"id": chance.randrange(-(2**63), 2**63), "ids": [n] * (n % 4) or Empty(int), "grows": 1}

@@ -10,8 +10,8 @@ import pytest
 
 import tfr_arrow as tfr
 from tests.support import frame, write_records
-from tfr_arrow.plans.opening import open_source
-from tfr_arrow.plans.scan import ScanPlan
+from tfr_arrow.plans.opening.sources import open_source
+from tfr_arrow.plans.scanning.plan import ScanPlan
 from tfr_arrow.storage.decompress import zstd
 from tfr_arrow.tfrecord.ranges import Range
 from tfr_arrow.tfrecord.records import Split

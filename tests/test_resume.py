@@ -21,7 +21,7 @@ import tfr_arrow as tfr
 from tests.s3_server import serving_s3
 from tests.support import example, frame, parse, run_command, run_python, unframe, write_records
 from tfr_arrow import bulk
-from tfr_arrow.plans import census
+from tfr_arrow.plans.dividing import census
 from tfr_arrow.storage import journal
 from tfr_arrow.storage.stores import LocalStore
 

@@ -14,7 +14,7 @@ from pyarrow.fs import LocalFileSystem, SubTreeFileSystem
 import tfr_arrow as tfr
 from tests.support import parse, unframe
 from tests.tables import assert_same
-from tfr_arrow.plans import encoding
+from tfr_arrow.plans.writing import encoding
 from tfr_arrow.storage import compress
 from tfr_arrow.tfrecord import spool
 

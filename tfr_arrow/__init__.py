@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tfr_arrow.engines.polars import scan_tfrecord as scan_tfrecord
     from tfr_arrow.engines.tensorflow_spec import feature_spec as feature_spec
     from tfr_arrow.inspecting import inspect as inspect
-    from tfr_arrow.mindrecord_writing import write_mindrecord as write_mindrecord
+    from tfr_arrow.mindrecord.writing import write_mindrecord as write_mindrecord
     from tfr_arrow.reading import count as count
     from tfr_arrow.reading import infer_schema as infer_schema
     from tfr_arrow.reading import read_batches as read_batches
@@ -40,7 +40,7 @@ _MODULES = {
     "engines.polars": ["scan_mindrecord", "scan_tfrecord"],
     "engines.tensorflow_spec": ["feature_spec"],
     "inspecting": ["inspect"],
-    "mindrecord_writing": ["write_mindrecord"],
+    "mindrecord.writing": ["write_mindrecord"],
     "reading": ["count", "infer_schema", "read_batches", "read_table", "read_tfrecord"],
     "storage.outputs": ["WriteResult"],
     "tfrecord.iterator": ["RecordIterator"],

@@ -12,18 +12,14 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from tfr_arrow.engines.columnar_sources import ColumnarSource, columnar_source
+from tfr_arrow.engines.columnar.sources import ColumnarSource, columnar_source
 from tfr_arrow.engines.targets import Target
 from tfr_arrow.engines.task_outputs import finished, publish_finished
 from tfr_arrow.errors import TFRecordError
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.payloads.decoder import Columns
-from tfr_arrow.plans.census import Notes, needs_census, take_census
-from tfr_arrow.plans.copying import keeps_records
-from tfr_arrow.plans.passes import Pass
-from tfr_arrow.plans.scan import ScanPlan
-from tfr_arrow.plans.source import Source
-from tfr_arrow.plans.tasks import (
+from tfr_arrow.plans.dividing.census import Notes, needs_census, take_census
+from tfr_arrow.plans.dividing.tasks import (
     Runner,
     Task,
     ThreadRunner,
@@ -33,7 +29,11 @@ from tfr_arrow.plans.tasks import (
     with_tasks,
     without_callbacks,
 )
-from tfr_arrow.plans.writing import Sink
+from tfr_arrow.plans.passes import Pass
+from tfr_arrow.plans.scanning.plan import ScanPlan
+from tfr_arrow.plans.source import Source
+from tfr_arrow.plans.writing.copying import keeps_records
+from tfr_arrow.plans.writing.files import Sink
 from tfr_arrow.storage.files import DataFile
 from tfr_arrow.storage.journal import digest
 from tfr_arrow.storage.outputs import OutputSet, WriteResult
@@ -67,7 +67,7 @@ def convert_in_parts(
     opened = columnar_source(source, without_callbacks(options)) or portable_source(source, options)
     runner: Runner = ThreadRunner(options.workers)
     if engine == "ray":
-        from tfr_arrow.engines.ray_tasks import RayRunner
+        from tfr_arrow.engines.ray.tasks import RayRunner
 
         runner = RayRunner(options.threads)
     outputs = target.outputs(store, overwrite)

@@ -8,8 +8,8 @@ from typing import Any
 
 from tfr_arrow.errors import TFRecordError
 from tfr_arrow.options import ReadOptions
-from tfr_arrow.plans.mindrecord_source import mindrecord_source
-from tfr_arrow.plans.opening import list_files, open_listed, raw_source
+from tfr_arrow.plans.opening.mindrecord import mindrecord_source
+from tfr_arrow.plans.opening.sources import list_files, open_listed, raw_source
 from tfr_arrow.plans.passes import Outcome, Pass
 from tfr_arrow.plans.source import Source
 from tfr_arrow.storage.files import Borrowed, DataFile
@@ -59,7 +59,7 @@ def repair(source: Any, dest: str | os.PathLike[str], *, overwrite: bool = False
     `dest` is one file, compressed as its name says. If it ends in `/`, it is a folder in which each file keeps its name
     and compression. It is never one of the source's own files.
     """
-    from tfr_arrow.plans.repairing import copy_intact
+    from tfr_arrow.plans.writing.repairing import copy_intact
 
     listing, read, problems = _surveyed(source, options)
     if mindrecord_source(listing, read):
@@ -81,7 +81,7 @@ def write_index(
     if listing.gaps:
         raise listing.gaps[0]
     if mindrecord := mindrecord_source(listing, read):
-        from tfr_arrow.mindrecord_writing import rebuild_indexes
+        from tfr_arrow.mindrecord.writing import rebuild_indexes
 
         if dest is not None:
             raise ValueError("a MindRecord index goes beside its shard; leave the destination out")

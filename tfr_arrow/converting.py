@@ -9,16 +9,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from tfr_arrow.engines.columnar_sources import columnar_source, is_single
+from tfr_arrow.engines.columnar.sources import columnar_source, is_single
 from tfr_arrow.engines.targets import Target, scanned
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.payloads.decoder import Columns
-from tfr_arrow.plans.copying import keeps_records
-from tfr_arrow.plans.exact import with_exact_plan
-from tfr_arrow.plans.opening import open_source
-from tfr_arrow.plans.scan import ScanPlan
-from tfr_arrow.plans.write_options import WriteOptions
-from tfr_arrow.plans.writing import Sink
+from tfr_arrow.plans.opening.sources import open_source
+from tfr_arrow.plans.scanning.exact import with_exact_plan
+from tfr_arrow.plans.scanning.plan import ScanPlan
+from tfr_arrow.plans.writing.copying import keeps_records
+from tfr_arrow.plans.writing.files import Sink
+from tfr_arrow.plans.writing.options import WriteOptions
 from tfr_arrow.reading import as_columns
 from tfr_arrow.storage.outputs import OutputSet, WriteResult
 from tfr_arrow.storage.stores import store_for
@@ -129,7 +129,7 @@ def _to_target(
 def _to_mindrecord(
     source: Any, dest: Any, columns: Columns, expression: Any, options: ReadOptions, keywords: Mapping[str, Any]
 ) -> WriteResult:
-    from tfr_arrow.mindrecord_writing import write_mindrecord_batches
+    from tfr_arrow.mindrecord.writing import write_mindrecord_batches
 
     def write(schema: pa.Schema, batches: Any) -> WriteResult:
         with closing(batches):

@@ -4,14 +4,14 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from tfr_arrow.engines.ray_tasks import RayRunner, cluster_cores
+from tfr_arrow.engines.ray.tasks import RayRunner, cluster_cores
 from tfr_arrow.engines.targets import Target
 from tfr_arrow.engines.task_outputs import publish_finished
 from tfr_arrow.options import ReadOptions, require_at_least
-from tfr_arrow.plans.census import needs_census, take_census
-from tfr_arrow.plans.scan import ScanPlan
-from tfr_arrow.plans.tasks import Task, portable_source, with_tasks
-from tfr_arrow.plans.write_options import WriteOptions
+from tfr_arrow.plans.dividing.census import needs_census, take_census
+from tfr_arrow.plans.dividing.tasks import Task, portable_source, with_tasks
+from tfr_arrow.plans.scanning.plan import ScanPlan
+from tfr_arrow.plans.writing.options import WriteOptions
 from tfr_arrow.reading import as_columns
 from tfr_arrow.storage.outputs import WriteResult
 from tfr_arrow.storage.stores import store_for
@@ -40,7 +40,7 @@ def read_tfrecord(
     """
     from ray.data import read_datasource
 
-    from tfr_arrow.engines.ray_source import TFRecordDatasource
+    from tfr_arrow.engines.ray.source import TFRecordDatasource
 
     require_at_least(1, "task_bytes", task_bytes)
     caller, wanted = ReadOptions(**options), as_columns(columns)
@@ -77,7 +77,7 @@ def write_tfrecord(
     `concurrency` and `ray_remote_args` are Ray's. `options` are those of `tfr_arrow.write_tfrecord`, except `shards`
     and `shuffle`, which the dataset's own `repartition` and `random_shuffle` replace.
     """
-    from tfr_arrow.engines.ray_sink import TFRecordDatasink
+    from tfr_arrow.engines.ray.sink import TFRecordDatasink
 
     writing = WriteOptions(**options)
     if writing.shards or writing.shuffle is not None:

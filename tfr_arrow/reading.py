@@ -12,13 +12,13 @@ import pyarrow as pa
 from tfr_arrow.engines.foreign_threads import guarded
 from tfr_arrow.options import ReadOptions, require_at_least
 from tfr_arrow.payloads.decoder import Columns
-from tfr_arrow.plans.eager import read_whole
-from tfr_arrow.plans.filters import bound_filter
-from tfr_arrow.plans.inference import Inference
-from tfr_arrow.plans.opening import open_source
-from tfr_arrow.plans.scan import ScanPlan
-from tfr_arrow.plans.shards import Shard, Sharding
-from tfr_arrow.plans.shares import plan_of
+from tfr_arrow.plans.dividing.shards import Shard, Sharding
+from tfr_arrow.plans.dividing.shares import plan_of
+from tfr_arrow.plans.opening.sources import open_source
+from tfr_arrow.plans.scanning.eager import read_whole
+from tfr_arrow.plans.scanning.filters import bound_filter
+from tfr_arrow.plans.scanning.inference import Inference
+from tfr_arrow.plans.scanning.plan import ScanPlan
 
 if TYPE_CHECKING:
     import polars as pl

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from tfr_arrow.engines.numpy_batches import Arranger, Batch
-from tfr_arrow.engines.numpy_choices import PadTo, chosen_leaves
-from tfr_arrow.engines.numpy_epochs import Epochs
+from tfr_arrow.engines.numpy.batches import Arranger, Batch
+from tfr_arrow.engines.numpy.choices import PadTo, chosen_leaves
+from tfr_arrow.engines.numpy.epochs import Epochs
 from tfr_arrow.errors import SchemaError
 from tfr_arrow.options import ReadOptions, require_at_least
-from tfr_arrow.plans.opening import open_source
+from tfr_arrow.plans.dividing.shards import Shard, Sharding
+from tfr_arrow.plans.opening.sources import open_source
 from tfr_arrow.plans.prefetch import prefetched
-from tfr_arrow.plans.scan import ScanPlan
-from tfr_arrow.plans.shards import Shard, Sharding
+from tfr_arrow.plans.scanning.plan import ScanPlan
 from tfr_arrow.reading import as_columns
 
 

@@ -7,8 +7,8 @@ from typing import Any
 from tfr_arrow.engines.tables import as_reader, known_rows
 from tfr_arrow.engines.targets import Target
 from tfr_arrow.options import require_at_least, usable_cores
-from tfr_arrow.plans.write_options import WriteOptions
-from tfr_arrow.plans.writing import Sink
+from tfr_arrow.plans.writing.files import Sink
+from tfr_arrow.plans.writing.options import WriteOptions
 from tfr_arrow.storage.outputs import WriteResult
 from tfr_arrow.storage.stores import store_for
 

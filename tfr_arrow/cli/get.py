@@ -53,9 +53,9 @@ def get(
 
 
 def _value(source: Any, row: int, name: str | None, options: ReadOptions) -> Any:
-    from tfr_arrow.plans.opening import open_source
-    from tfr_arrow.plans.picking import pick_row
-    from tfr_arrow.plans.scan import ScanPlan
+    from tfr_arrow.plans.opening.sources import open_source
+    from tfr_arrow.plans.scanning.picking import pick_row
+    from tfr_arrow.plans.scanning.plan import ScanPlan
     from tfr_arrow.showing.values import plain
 
     # A column's own name may hold dots, so each start of the name is looked for, longest first.

@@ -12,8 +12,8 @@ from tfr_arrow.engines.foreign_threads import guarded
 from tfr_arrow.engines.polars_frames import PolarsFilter, to_frame
 from tfr_arrow.errors import TFRecordError
 from tfr_arrow.options import ReadOptions
-from tfr_arrow.plans.opening import open_source
-from tfr_arrow.plans.scan import ScanPlan
+from tfr_arrow.plans.opening.sources import open_source
+from tfr_arrow.plans.scanning.plan import ScanPlan
 
 
 def scan_tfrecord(source: Any, **options: Any) -> pl.LazyFrame:

@@ -10,14 +10,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from tfr_arrow.engines import columnar
+from tfr_arrow.engines.columnar import files as columnar
 from tfr_arrow.payloads.decoder import Columns
-from tfr_arrow.plans.copying import copied, keeps_records
-from tfr_arrow.plans.encoding import encoded
-from tfr_arrow.plans.filters import bound_filter
-from tfr_arrow.plans.scan import ScanPlan
-from tfr_arrow.plans.write_options import WriteOptions
-from tfr_arrow.plans.writing import Part, Sink, write_records
+from tfr_arrow.plans.scanning.filters import bound_filter
+from tfr_arrow.plans.scanning.plan import ScanPlan
+from tfr_arrow.plans.writing.copying import copied, keeps_records
+from tfr_arrow.plans.writing.encoding import encoded
+from tfr_arrow.plans.writing.files import Part, Sink, write_records
+from tfr_arrow.plans.writing.options import WriteOptions
 from tfr_arrow.storage.compress import SUFFIXES, Compressor, compression_by_name
 from tfr_arrow.storage.outputs import OutputSet, WriteResult
 from tfr_arrow.storage.shard_names import shard_name
@@ -93,7 +93,7 @@ class Target:
         """`rows`, if it is known, spares `shards` a pass through a temporary file."""
         if self.to == "tfrecord":
             return write_records(encoded(schema, batches, self.options, sink.threads, rows), self.options, sink)
-        from tfr_arrow.engines.columnar_parts import write_arranged, write_parts
+        from tfr_arrow.engines.columnar.parts import write_arranged, write_parts
 
         if self.options.shuffle is None and not self.options.partition_by and not self.options.shards:
             return write_parts(self.to, schema, batches, self.options, sink)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from tfr_arrow.engines.targets import Target
 from tfr_arrow.errors import TFRecordError
-from tfr_arrow.plans.writing import Part
+from tfr_arrow.plans.writing.files import Part
 from tfr_arrow.storage.outputs import OutputSet, WriteResult
 from tfr_arrow.storage.resumable import FinishedPart, entries_by_name
 from tfr_arrow.storage.stores import Store, join

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfr_arrow.errors import SchemaError, printable
-from tfr_arrow.kernels.example_tape import (
+from tfr_arrow.kernels.example.tape import (
     CONTEXT,
     EMPTY,
     FEATURE_LIST,
@@ -28,10 +28,10 @@ from tfr_arrow.payloads.example.decoder import ExampleDecoder
 from tfr_arrow.payloads.example.hints import NO_HINTS
 from tfr_arrow.payloads.example.leaves import Key, Leaf
 from tfr_arrow.payloads.example.survey import Survey
-from tfr_arrow.plans.inference import Inference
-from tfr_arrow.plans.opening import open_source
+from tfr_arrow.plans.opening.sources import open_source
 from tfr_arrow.plans.partitions import Partitions
-from tfr_arrow.plans.scan import ScanPlan
+from tfr_arrow.plans.scanning.inference import Inference
+from tfr_arrow.plans.scanning.plan import ScanPlan
 from tfr_arrow.plans.source import Source
 
 # For each kind: its dtype, and what stands for a missing value.

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tfr_arrow.engines.polars_frames import PolarsFilter, to_frame
 from tfr_arrow.errors import unknown_column
-from tfr_arrow.plans.filters import RowFilter
+from tfr_arrow.plans.scanning.filters import RowFilter
 
 
 @dataclass(frozen=True)

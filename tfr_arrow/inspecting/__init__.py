@@ -12,11 +12,11 @@ from tfr_arrow.inspecting.report import Feature, Report
 from tfr_arrow.inspecting.tallies import tally_for
 from tfr_arrow.options import ReadOptions, require_at_least
 from tfr_arrow.payloads.decoder import Columns, RawDecoder
-from tfr_arrow.plans.exact import with_exact_plan
-from tfr_arrow.plans.opening import open_source
+from tfr_arrow.plans.opening.sources import open_source
 from tfr_arrow.plans.passes import REMOTE_THREADS
 from tfr_arrow.plans.pool import ordered_map
-from tfr_arrow.plans.scan import ScanPlan
+from tfr_arrow.plans.scanning.exact import with_exact_plan
+from tfr_arrow.plans.scanning.plan import ScanPlan
 from tfr_arrow.plans.source import Source
 from tfr_arrow.reading import as_columns
 from tfr_arrow.storage.files import DataFile
@@ -76,7 +76,7 @@ def _tallied(columns: Columns, n_rows: int | None, plan: ScanPlan) -> tuple[str,
 def _mindrecord_header(source: Source) -> dict[str, Any] | None:
     if source.decoder.payload != "mindrecord":
         return None
-    from tfr_arrow.mindrecord.details import header_details
+    from tfr_arrow.mindrecord_format.details import header_details
 
     return header_details(source.container)
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from tfr_arrow.kernels.example_tape import ANNEX, SEEN
+from tfr_arrow.kernels.example.tape import ANNEX, SEEN
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.payloads.declared import Declared
 from tfr_arrow.payloads.decoder import Decoder, Located, RawDecoder

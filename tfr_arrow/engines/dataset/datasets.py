@@ -9,10 +9,10 @@ from tfr_arrow.engines.dataset.fragments import RecordFragment
 from tfr_arrow.engines.dataset.native import native_dataset
 from tfr_arrow.engines.dataset.scanner import RecordScanner, both
 from tfr_arrow.options import ReadOptions, require_at_least
-from tfr_arrow.plans.filters import ArrowFilter
-from tfr_arrow.plans.opening import open_source
-from tfr_arrow.plans.parts import PART_BYTES, Parts
-from tfr_arrow.plans.scan import ScanPlan
+from tfr_arrow.plans.dividing.parts import PART_BYTES, Parts
+from tfr_arrow.plans.opening.sources import open_source
+from tfr_arrow.plans.scanning.filters import ArrowFilter
+from tfr_arrow.plans.scanning.plan import ScanPlan
 
 # Each fragment costs a search for its two ends, and a slow start.
 FRAGMENT_BYTES = 128 << 20

@@ -9,8 +9,8 @@ import pyarrow.dataset as ds
 
 from tfr_arrow.engines.dataset.native import native_dataset, partition_expression
 from tfr_arrow.engines.dataset.scanner import RecordScanner, both
-from tfr_arrow.plans.parts import Parts
-from tfr_arrow.plans.scan import ScanPlan
+from tfr_arrow.plans.dividing.parts import Parts
+from tfr_arrow.plans.scanning.plan import ScanPlan
 
 
 @dataclass(frozen=True, eq=False, repr=False)

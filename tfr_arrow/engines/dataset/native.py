@@ -7,10 +7,10 @@ import pyarrow.dataset as ds
 from pyarrow import fs
 
 from tfr_arrow.engines.foreign_threads import visit
-from tfr_arrow.plans.filters import guarantee
+from tfr_arrow.plans.dividing.parts import Parts
 from tfr_arrow.plans.partitions import parsed, readable
-from tfr_arrow.plans.parts import Parts
-from tfr_arrow.plans.scan import ScanPlan
+from tfr_arrow.plans.scanning.filters import guarantee
+from tfr_arrow.plans.scanning.plan import ScanPlan
 from tfr_arrow.storage.files import DataFile
 
 

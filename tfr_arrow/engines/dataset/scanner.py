@@ -15,11 +15,11 @@ from tfr_arrow.engines.coalescing import coalesced
 from tfr_arrow.engines.foreign_threads import guarded
 from tfr_arrow.options import require_at_least
 from tfr_arrow.payloads.arrays import array_of_numbers, batch_of, numbers_of
-from tfr_arrow.plans.filters import ArrowFilter, empty_dataset, evaluated, fields_used
+from tfr_arrow.plans.dividing.parts import Parts
 from tfr_arrow.plans.partitions import readable
-from tfr_arrow.plans.parts import Parts
-from tfr_arrow.plans.scan import first_rows
-from tfr_arrow.plans.taking import Taking
+from tfr_arrow.plans.scanning.filters import ArrowFilter, empty_dataset, evaluated, fields_used
+from tfr_arrow.plans.scanning.plan import first_rows
+from tfr_arrow.plans.scanning.taking import Taking
 
 # The columns that pyarrow adds on request.
 TAGS = pa.schema(

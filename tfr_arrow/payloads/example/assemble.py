@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from tfr_arrow.kernels.example_tape import CONTEXT
+from tfr_arrow.kernels.example.tape import CONTEXT
 from tfr_arrow.payloads.arrays import array_of_numbers
 from tfr_arrow.payloads.example.hints import Hint
 from tfr_arrow.payloads.example.leaves import LISTS, STRUCT_NOTE, Leaf, item_type, note_key

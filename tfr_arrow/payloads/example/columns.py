@@ -7,8 +7,8 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from tfr_arrow.errors import SchemaError
-from tfr_arrow.kernels.example_fill import DOUBLE, LIST, NULLS, SCALAR
-from tfr_arrow.kernels.example_tape import (
+from tfr_arrow.kernels.example.fill import DOUBLE, LIST, NULLS, SCALAR
+from tfr_arrow.kernels.example.tape import (
     BYTES,
     CONTEXT,
     EMPTY,

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from tfr_arrow.errors import Place, SchemaError
-from tfr_arrow.kernels.example_tape import (
+from tfr_arrow.kernels.example.tape import (
     CONTEXT,
     EMPTY,
     FEATURE_LIST,

@@ -11,9 +11,9 @@ import pyarrow as pa
 from pyarrow import types
 
 from tfr_arrow.errors import Place, unknown_column
-from tfr_arrow.kernels.annex_notes import split_doubles
-from tfr_arrow.kernels.example_encode import FEED, IN_CONTEXT, IN_EXTRAS, IN_LISTS, encode_rows
-from tfr_arrow.kernels.example_tape import BYTES, STEPS
+from tfr_arrow.kernels.example.encode import FEED, IN_CONTEXT, IN_EXTRAS, IN_LISTS, encode_rows
+from tfr_arrow.kernels.example.notes import split_doubles
+from tfr_arrow.kernels.example.tape import BYTES, STEPS
 from tfr_arrow.kernels.jit import PAD
 from tfr_arrow.options import LARGEST_RECORD_LIMIT
 from tfr_arrow.payloads.example.flatten import NULL_IN_LIST, Hollow, Level, Values, flatten, for_the_wire

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from tfr_arrow.kernels.example_tape import CONTEXT, FLOAT, INT
+from tfr_arrow.kernels.example.tape import CONTEXT, FLOAT, INT
 from tfr_arrow.payloads.arrays import numbers_of
 from tfr_arrow.payloads.example.leaves import LISTS, STRUCT_NOTE, Leaf, note_key, unstorable
 from tfr_arrow.payloads.layouts import plain_layout

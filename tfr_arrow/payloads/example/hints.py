@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from tfr_arrow.errors import Place, SchemaError
-from tfr_arrow.kernels.example_tape import ANNEX_SCHEMA_FIELD
+from tfr_arrow.kernels.example.tape import ANNEX_SCHEMA_FIELD
 from tfr_arrow.kernels.wire import DELIMITED
 from tfr_arrow.payloads.arrays import batch_of
 from tfr_arrow.payloads.example.leaves import LISTS, Key, Leaf, item_type, leaves_of

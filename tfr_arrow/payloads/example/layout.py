@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow.errors import SchemaError
-from tfr_arrow.kernels.example_fill import STEP_LIST, TARGET, fill_targets, lay_out
-from tfr_arrow.kernels.example_tape import FEATURE_LIST, NO_KIND, STEPS
+from tfr_arrow.kernels.example.fill import STEP_LIST, TARGET, fill_targets, lay_out
+from tfr_arrow.kernels.example.tape import FEATURE_LIST, NO_KIND, STEPS
 from tfr_arrow.payloads.arrays import BatchBlock, batch_of
 from tfr_arrow.payloads.example.assemble import Refuted
 from tfr_arrow.payloads.example.columns import Column

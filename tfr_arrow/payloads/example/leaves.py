@@ -9,7 +9,7 @@ from crc32c import crc32c
 from pyarrow import types
 
 from tfr_arrow.errors import SchemaError
-from tfr_arrow.kernels.example_tape import BYTES, CONTEXT, FLOAT, INT, STEPS
+from tfr_arrow.kernels.example.tape import BYTES, CONTEXT, FLOAT, INT, STEPS
 
 # A section and a name.
 Key = tuple[int, str]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tfr_arrow.kernels.annex_notes import correct_doubles, find_notes
+from tfr_arrow.kernels.example.notes import correct_doubles, find_notes
 from tfr_arrow.payloads.example.survey import ANNEX_EXTRAS
 from tfr_arrow.payloads.example.tape import Tape
 from tfr_arrow.storage.memory import allocate

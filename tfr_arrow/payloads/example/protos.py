@@ -9,7 +9,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-from tfr_arrow.kernels.example_tape import ANNEX_EXTRAS_FIELD, ANNEX_SCHEMA_FIELD
+from tfr_arrow.kernels.example.tape import ANNEX_EXTRAS_FIELD, ANNEX_SCHEMA_FIELD
 
 Field = descriptor_pb2.FieldDescriptorProto
 _ANNEX = [("bytes", "schema", ANNEX_SCHEMA_FIELD), ("bytes", "extras", ANNEX_EXTRAS_FIELD)]

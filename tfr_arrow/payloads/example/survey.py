@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from tfr_arrow.errors import Place
-from tfr_arrow.kernels.example_tape import ANNEX, FLAG_COUNT, MISSING, STEPS
+from tfr_arrow.kernels.example.tape import ANNEX, FLAG_COUNT, MISSING, STEPS
 from tfr_arrow.kernels.jit import PAD
 from tfr_arrow.payloads.example.hints import NO_HINTS, Hints
 from tfr_arrow.payloads.example.leaves import Key as Key

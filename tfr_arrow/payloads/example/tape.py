@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tfr_arrow.errors import DecodeError, SchemaError, TFRecordError
-from tfr_arrow.kernels.example_locate import DONE, OUT_OF_SLOTS, SLOTS_USED
-from tfr_arrow.kernels.example_survey import survey_features
-from tfr_arrow.kernels.example_tape import ANNEX_SLOTS, ENTRY, FLAG_COUNT, SLOT
+from tfr_arrow.kernels.example.locate import DONE, OUT_OF_SLOTS, SLOTS_USED
+from tfr_arrow.kernels.example.survey import survey_features
+from tfr_arrow.kernels.example.tape import ANNEX_SLOTS, ENTRY, FLAG_COUNT, SLOT
 from tfr_arrow.kernels.jit import PAD
 from tfr_arrow.payloads.example.survey import Key, Keys, Survey
 from tfr_arrow.storage.memory import allocate

@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from tfr_arrow.errors import DecodeError, SchemaError, TFRecordError
 from tfr_arrow.kernels.jit import PAD
-from tfr_arrow.kernels.message_fill import fill_columns, place_columns
-from tfr_arrow.kernels.message_maps import mark_replaced_entries
-from tfr_arrow.kernels.message_parse import parse_messages
-from tfr_arrow.kernels.message_tables import ENUM, FRAME, GROUP, NOT_UTF8, PLACEMENT, TOO_DEEP
+from tfr_arrow.kernels.message.fill import fill_columns, place_columns
+from tfr_arrow.kernels.message.maps import mark_replaced_entries
+from tfr_arrow.kernels.message.parse import parse_messages
+from tfr_arrow.kernels.message.tables import ENUM, FRAME, GROUP, NOT_UTF8, PLACEMENT, TOO_DEEP
 from tfr_arrow.payloads.arrays import BatchBlock, batch_of
 from tfr_arrow.payloads.message.tables import Tables, Unfolding
 from tfr_arrow.payloads.nested import bytes_parts

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow.kernels import message_tables as t
 from tfr_arrow.kernels.jit import PAD
+from tfr_arrow.kernels.message import tables as t
 from tfr_arrow.kernels.wire import DELIMITED, FIXED32, FIXED64, GROUP_START, VARINT
 from tfr_arrow.payloads.message.types import Field, Types
 
@@ -62,7 +62,7 @@ class Context(NamedTuple):
 
 
 class Tables:
-    """The fields at the dotted paths in `omitted` are skipped. See kernels.message_tables for the tables' meaning."""
+    """The fields at the dotted paths in `omitted` are skipped. See kernels.message.tables for the tables' meaning."""
 
     def __init__(self, unfolding: Unfolding, omitted: Collection[str] = ()) -> None:
         builder = _Builder(unfolding, omitted)

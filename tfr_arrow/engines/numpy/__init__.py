@@ -1,0 +1,1 @@
+"""Training batches as NumPy arrays."""

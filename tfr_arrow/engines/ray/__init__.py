@@ -1,0 +1,1 @@
+"""Ray Data's source and sink, and tasks on Ray."""

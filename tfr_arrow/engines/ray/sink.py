@@ -1,0 +1,52 @@
+"""A folder of TFRecord parts as a Ray Data sink. Tasks write hidden files, and the driver publishes them."""
+
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from ray.data import Datasink
+from ray.data.block import BlockAccessor
+
+from tfr_arrow.engines.targets import Target
+from tfr_arrow.engines.task_outputs import finished
+from tfr_arrow.errors import SchemaError
+from tfr_arrow.plans.writing.files import Sink
+from tfr_arrow.storage.outputs import OutputSet
+from tfr_arrow.storage.resumable import FinishedPart
+
+
+class _Written(NamedTuple):
+    task: int
+    parts: list[FinishedPart]
+    schemas: list[pa.Schema]
+
+
+class TFRecordDatasink(Datasink):
+    """Once the write has ended, `parts` has those of each task's last attempt, in the tasks' order."""
+
+    def __init__(self, target: Target, outputs: OutputSet) -> None:
+        self.target = target
+        self.outputs = outputs
+        self.parts: list[FinishedPart] = []
+
+    def write(self, blocks: Iterable[Any], ctx: Any) -> _Written:
+        written = _Written(ctx.task_idx, [], [])
+        tables = (BlockAccessor.for_block(block).to_arrow() for block in blocks if len(block))
+        # Ray lets a dataset's blocks differ, as when a column is all null in one.
+        for schema, run in groupby(tables, lambda table: table.schema):
+            written.parts.extend(self._parts(schema, (batch for table in run for batch in table.to_batches())))
+            written.schemas.append(schema)
+        return written
+
+    def on_write_complete(self, write_result: Any) -> None:
+        tasks: list[_Written] = sorted(write_result.write_returns, key=lambda written: written.task)
+        try:
+            pa.unify_schemas([pa.schema([]), *(schema for written in tasks for schema in written.schemas)])
+        except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+            raise SchemaError(f"the dataset's blocks disagree about a column, so cast it first: {error}") from None
+        self.parts = [part for written in tasks for part in written.parts] or self._parts(pa.schema([]), [])
+
+    def _parts(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> list[FinishedPart]:
+        store = self.outputs.store
+        return finished(store, self.target.write(schema, batches, Sink(store, self.outputs.temporary, 1)))

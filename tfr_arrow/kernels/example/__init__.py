@@ -1,0 +1,1 @@
+"""Example and SequenceExample: locate, measure and fill to read, and encode to write."""

@@ -1,0 +1,1 @@
+"""Protobuf messages of any type, steered by tables."""

@@ -1,0 +1,1 @@
+"""MindRecord's records, and the pages of its SQLite index."""

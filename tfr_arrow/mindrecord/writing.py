@@ -1,0 +1,208 @@
+"""`write_mindrecord`, and the rebuilding of lost indexes."""
+
+import os
+import posixpath
+import re
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+
+from tfr_arrow.engines.tables import as_reader, known_rows
+from tfr_arrow.errors import SchemaError, TFRecordError, unknown_column
+from tfr_arrow.mindrecord_format.container import MindRecordContainer
+from tfr_arrow.mindrecord_format.flattening import parsed_fill
+from tfr_arrow.mindrecord_format.header import Shard
+from tfr_arrow.mindrecord_format.identify import starts_with_header
+from tfr_arrow.mindrecord_format.index import IndexWriter, current_index
+from tfr_arrow.mindrecord_format.layout import Layout, description_in
+from tfr_arrow.mindrecord_format.patched_file import patched_file
+from tfr_arrow.mindrecord_format.settings import Settings, fields_by_leaf
+from tfr_arrow.mindrecord_format.shard_sets import name_of, shard_names, whole_set
+from tfr_arrow.mindrecord_format.shard_writer import stored_rows
+from tfr_arrow.options import require_at_least, usable_cores
+from tfr_arrow.plans.opening.mindrecord_shards import noted_layout
+from tfr_arrow.plans.source import Source
+from tfr_arrow.plans.writing.mindrecord import MindRecordWrite
+from tfr_arrow.storage.files import Borrowed, DataFile
+from tfr_arrow.storage.outputs import OutputSet, WriteResult
+from tfr_arrow.storage.stores import LocalStore, Store, join, store_for
+from tfr_arrow.storage.swaps import finish_swap
+from tfr_arrow.tfrecord.identify import HEAD_BYTES
+
+NAME_IN_A_FOLDER = "part.mindrecord"
+
+
+def write_mindrecord(
+    data: Any,
+    dest: str | os.PathLike[str],
+    *,
+    shards: int | None = None,
+    index_fields: Sequence[str] | None = None,
+    page_size: int | None = None,
+    header_size: int | None = None,
+    description: str | None = None,
+    statistics: Sequence[Mapping[str, Any]] | None = None,
+    fill_null: Mapping[str, Any] | None = None,
+    append: bool = False,
+    overwrite: bool = False,
+    filesystem: Any = None,
+    threads: int | None = None,
+) -> WriteResult:
+    """Write an Arrow, Polars or pandas table or stream as MindRecord, with the `.db` index that MindSpore needs.
+
+    With `shards`, each holds consecutive rows and has its number added to `dest`. `index_fields` are by default the
+    integer columns. MindRecord has no nulls: `fill_null` gives, by column, the value to write in their place.
+    `append` adds the rows after those of the set at `dest`, if there is one. The result lists the shards written.
+    """
+    reader = as_reader(data)
+    return write_mindrecord_batches(
+        reader.schema,
+        reader,
+        dest,
+        rows=known_rows(data),
+        shards=shards,
+        index_fields=index_fields,
+        page_size=page_size,
+        header_size=header_size,
+        description=description,
+        statistics=statistics,
+        fill_null=fill_null,
+        append=append,
+        overwrite=overwrite,
+        filesystem=filesystem,
+        threads=threads,
+    )
+
+
+def write_mindrecord_batches(
+    schema: pa.Schema,
+    batches: Iterable[pa.RecordBatch],
+    dest: str | os.PathLike[str],
+    *,
+    rows: int | None = None,
+    fill_null: Mapping[str, Any] | None = None,
+    append: bool = False,
+    overwrite: bool = False,
+    filesystem: Any = None,
+    threads: int | None = None,
+    **chosen: Any,
+) -> WriteResult:
+    """`rows` is how many the batches hold, if that is known, and `chosen` has the fields of `Settings`."""
+    if append and overwrite:
+        raise ValueError("pass append or overwrite, not both")
+    require_at_least(1, "threads", threads)
+    settings, fills, threads = Settings(**chosen), fill_null or {}, threads or usable_cores()
+    store, path = store_for(dest, filesystem)
+    folder, name = posixpath.dirname(path), posixpath.basename(path) or NAME_IN_A_FOLDER
+    # Which numbered files are this set's only their headers can tell, so the members are narrowed down below.
+    outputs = OutputSet(store, folder, rf"{re.escape(name)}[0-9]*(\.db)?", overwrite=overwrite or append)
+    outputs.overwrite |= finish_swap(store, folder, outputs.set_id)
+    existing = _existing_shards(store, folder, name)
+    if append and existing:
+        return _append(outputs, existing, schema, batches, settings, fills, threads)
+    outputs.overwrite &= not append
+    layout = _checked_fills(Layout.of(_typed_by_fills(schema, fills)), fills)
+    header = settings.new_header(name, layout)
+    outputs.members = _with_indexes({*header.addresses, *map(name_of, existing)})
+    with outputs:
+        write = MindRecordWrite(outputs, header, layout, header.desc, fills, threads)
+        write.write_set(batches, rows)
+        return WriteResult(outputs.publish(write.files)[::2], write.rows)
+
+
+def _existing_shards(store: Store, folder: str, name: str) -> list[DataFile]:
+    """The file of that name, or the shards that were written under it. `train1` may well be a set of its own."""
+    found = []
+    for entry in sorted(store.entries(folder)):
+        own = posixpath.basename(entry.path)
+        if entry.is_folder or entry.size is None or not re.fullmatch(rf"{re.escape(name)}[0-9]*", own):
+            continue
+        file = DataFile.stored(store, entry)
+        if own == name:
+            found.append(file)
+        elif starts_with_header(file.read(0, HEAD_BYTES)):
+            with suppress(TFRecordError):
+                addresses = Shard.opened(file).header.addresses
+                found += [file] if own in addresses and addresses == shard_names(name, len(addresses)) else []
+    return found
+
+
+def _with_indexes(names: Iterable[str]) -> re.Pattern[str]:
+    return re.compile(rf"({'|'.join(map(re.escape, names))})(\.db)?")
+
+
+def _typed_by_fills(schema: pa.Schema, fills: Mapping[str, Any]) -> pa.Schema:
+    """A column that is all nulls takes the type of what fills it."""
+    for index, field in enumerate(schema):
+        if pa.types.is_null(field.type) and field.name in fills:
+            schema = schema.set(index, field.with_type(pa.scalar(parsed_fill(fills[field.name])).type))
+    return schema
+
+
+def _checked_fills(layout: Layout, fills: Mapping[str, Any]) -> Layout:
+    known = [*layout.schema.names, *fields_by_leaf(layout)] if fills else []
+    for name in fills:
+        if name not in known:
+            raise unknown_column(name, known)
+    return layout
+
+
+def _append(
+    outputs: OutputSet,
+    existing: Sequence[DataFile],
+    schema: pa.Schema,
+    batches: Iterable[pa.RecordBatch],
+    settings: Settings,
+    fills: Mapping[str, Any],
+    threads: int,
+) -> WriteResult:
+    """The last shard is written anew with the rows added, so the order holds and one rename commits them all."""
+    shards = whole_set(Shard.opened(existing[0]))
+    file, header = last = shards[-1]
+    if file.size > header.end + 1 and file.read(file.size - 4, 4) == b"HASH":
+        raise TFRecordError("this MindRecord file ends in a hash, which an append would make wrong", file.path)
+    noted = noted_layout(shards)
+    layout = _checked_fills(noted or Layout.as_stored(header.fields), fills)
+    settings.check_append(header, layout)
+    if sorted(schema.names) != sorted(layout.schema.names):
+        reason = f"the rows to append have the columns {schema.names}, but the set has {layout.schema.names}"
+        raise SchemaError(reason, file.path)
+    store, outputs.members = outputs.store, _with_indexes([name_of(file)])
+    with outputs:
+        write = MindRecordWrite(outputs, header, layout, description_in(header.desc) if noted else None, fills, threads)
+        write.write_extended(last, name_of(file), batches)
+        for temporary in write.files.values():
+            store.sync(temporary)
+            if isinstance(store, LocalStore):
+                shutil.copymode(store.absolute(file.path), store.absolute(temporary))
+        file.read(0, 1)  # Raises if another writer has replaced it since.
+        # No swap marker, which would make readers refuse the old rows: an index that lags can be rebuilt.
+        for name, temporary in write.files.items():
+            store.move(temporary, join(outputs.folder, name))
+    return WriteResult([file.path] if write.files else [], write.rows)
+
+
+def rebuild_indexes(source: Source, overwrite: bool = False) -> WriteResult:
+    """Write the `.db` of each shard whose own is lost, stale or of another name; with `overwrite`, of every shard."""
+    assert isinstance(source.container, MindRecordContainer)
+    written, rows = [], 0
+    for shard in source.container.shards.values():
+        if isinstance(shard.file.origin, Borrowed):
+            raise TFRecordError("an index goes beside its shard, so name the shard by its path", shard.file.path)
+        with current_index(shard, named=True) as index:
+            if index and not overwrite:
+                continue
+        store, entry = shard.file.origin
+        folder, name = posixpath.split(entry.path)
+        with OutputSet(store, folder, re.escape(f"{name}.db"), overwrite=True) as outputs:
+            with patched_file(store, temporary := outputs.temporary()) as file:
+                writer = IndexWriter(file, name, shard.header)
+                for records, places in stored_rows(shard):
+                    writer.add(places, records.scalars)
+                writer.finish()
+            written += outputs.publish({f"{name}.db": temporary})
+        rows += shard.header.rows
+    return WriteResult(written, rows)

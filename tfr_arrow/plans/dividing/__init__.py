@@ -1,0 +1,1 @@
+"""Cut a scan into parts for fragments, workers and clusters."""

@@ -1,0 +1,70 @@
+"""Read several files side by side, a chunk from each in turn. The order depends on the files alone, not on threads."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from itertools import count
+from typing import TypeVar
+
+from tfr_arrow.errors import TFRecordError
+from tfr_arrow.plans.dividing.shares import Share, plan_of
+from tfr_arrow.plans.progress import Reporter, reporting
+from tfr_arrow.plans.scanning.plan import ScanPlan
+
+Item = TypeVar("Item")
+Lanes = Sequence[Sequence[Share]]
+
+LANES = 4
+
+
+def lanes_of(shares: Sequence[Share]) -> Lanes:
+    """Deal the shares into lanes that end at about the same time."""
+    lanes: list[list[Share]] = [[] for _ in shares[:LANES]]
+    sizes = [0] * len(lanes)
+    for share in shares:
+        shortest = sizes.index(min(sizes))
+        lanes[shortest].append(share)
+        sizes[shortest] += share.split.stop - share.split.start + 1
+    return lanes
+
+
+def with_one_allowance(plan: ScanPlan) -> ScanPlan:
+    """A plan whose passes all count towards the same `max_errors`."""
+    options, problems = plan.source.options, count(1)
+
+    def on_problem(problem: TFRecordError) -> None:
+        if options.max_errors is not None and next(problems) > options.max_errors:
+            problem.reason += f" (more problems than max_errors={options.max_errors})"
+            raise problem
+        options.on_problem(problem)
+
+    return plan.with_options(on_problem=on_problem)
+
+
+def interleaved(
+    plan: ScanPlan, lanes: Lanes, read: Callable[[ScanPlan], Generator[Item, None, None]]
+) -> Generator[Item, None, None]:
+    """An item of `read(a lane's plan)` from each lane in turn."""
+    options = plan.source.options
+    threads = options.threads if len(lanes) < 2 else min(options.workers, max(2, options.workers // len(lanes)))
+    total = sum(share.split.stop - share.split.start for lane in lanes for share in lane)
+    done: dict[int, int] = {}
+
+    def on_progress(report: Reporter, run: int, run_done: int, run_total: int) -> None:
+        done[run] = run_done
+        report(sum(done.values()), total)
+
+    def items(lane: Sequence[Share], report: Reporter) -> Generator[Item, None, None]:
+        # A pass numbers its rows on from its first, which holds only within a share.
+        for run in [lane] if options.row_index_name is None else [[share] for share in lane]:
+            progress = options.progress and partial(on_progress, report, run[0].split.file.number)
+            yield from read(plan_of(plan.with_options(threads=threads, progress=progress), run))
+
+    with reporting(options.progress) as report, ExitStack() as stack:
+        turns = deque(stack.enter_context(closing(items(lane, report))) for lane in lanes if lane)
+        while turns:
+            lane = turns.popleft()
+            if (item := next(lane, None)) is not None:
+                turns.append(lane)
+                yield item

@@ -1,0 +1,70 @@
+"""A plan cut into parts that can be read anywhere: whole files, and byte ranges of large ones."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+from tfr_arrow.plans.passes import REMOTE_THREADS
+from tfr_arrow.plans.pool import ordered_map
+from tfr_arrow.plans.scanning.filters import RowFilter
+from tfr_arrow.plans.scanning.plan import ScanPlan
+from tfr_arrow.tfrecord.records import CHUNK_BYTES, Split
+
+PART_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Together they hold each row once, in order. A file of more than `size` bytes is cut, where it can be."""
+
+    plan: ScanPlan
+    size: int = PART_BYTES
+    _can_split: dict[int, bool] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def cuts(self) -> list[Split]:
+        """Where the parts would lie if every file could be split. Finding them takes no I/O."""
+        if self.plan.source.options.on_error == "skip":  # Past damage, only a reader from the start finds the records.
+            return list(self.plan.splits)
+        cuts = []
+        for file, start, stop in self.plan.splits:
+            count = max(-(-(stop - start) // self.size), 1)
+            bounds = [start + (stop - start) * index // count for index in range(count + 1)]
+            cuts += [Split(file, *pair) for pair in pairwise(bounds)]
+        return cuts
+
+    def splits(self, row_filter: RowFilter | None = None) -> list[Split]:
+        """The parts whose folders do not rule out every row."""
+        return [split for index in self._possible(row_filter) for split in self._split(self.cuts[index])]
+
+    def plans(self, row_filter: RowFilter | None = None) -> Iterator[ScanPlan]:
+        """A narrowed plan for each of `splits`."""
+        return (plan for plan in map(self.at, self._possible(row_filter)) if plan.splits)
+
+    def at(self, index: int) -> ScanPlan:
+        """The plan for one of `cuts`. The first cut of a file that cannot be split has all of it, and the rest none."""
+        numbered = self.plan.source.options.row_index_name is not None
+        plan = self.plan.narrowed(self._split(self.cuts[index]), self._first_rows[index] if numbered else 0)
+        # Parts are read side by side, and each needs enough chunks to share among its threads.
+        return replace(plan, chunk_bytes=min(plan.chunk_bytes, CHUNK_BYTES))
+
+    def _possible(self, row_filter: RowFilter | None) -> list[int]:
+        kept = {split.file.number for split in self.plan.pruned(self.plan.splits, row_filter)}
+        firsts = [[cut] for cut in self.cuts if cut.start == 0 < cut.stop < cut.file.size and cut.file.number in kept]
+        list(ordered_map(self._split, firsts, min(len(firsts), REMOTE_THREADS) or 1))  # Look at the files side by side.
+        return [index for index, cut in enumerate(self.cuts) if cut.file.number in kept]
+
+    def _split(self, cut: Split) -> list[Split]:
+        file = cut.file
+        if cut.stop - cut.start == file.size:
+            return [cut]
+        if file.number not in self._can_split:
+            self._can_split[file.number] = self.plan.source.container.can_split(file)
+        return [cut] if self._can_split[file.number] else [] if cut.start else [Split.whole(file)]
+
+    @cached_property
+    def _first_rows(self) -> list[int]:
+        quiet = self.plan.with_options(progress=False, on_problem=lambda problem: None)
+        counts = (quiet.count(splits=self._split(cut)) for cut in self.cuts[:-1])
+        return list(accumulate(counts, initial=self.plan.first_row))

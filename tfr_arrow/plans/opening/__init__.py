@@ -1,0 +1,1 @@
+"""Find out what a source holds, and choose its container and decoder."""

@@ -1,0 +1,1 @@
+"""Settle a schema, and read batches of it."""

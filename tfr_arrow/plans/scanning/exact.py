@@ -1,0 +1,61 @@
+"""Stream a source into something that can start again, with a schema that fits every row."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from tfr_arrow.errors import SchemaError, TFRecordError
+from tfr_arrow.payloads.decoder import Columns
+from tfr_arrow.plans.scanning.decoding import SampleMisled
+from tfr_arrow.plans.scanning.filters import bound_filter
+from tfr_arrow.plans.scanning.inference import Inference
+from tfr_arrow.plans.scanning.plan import ScanPlan
+from tfr_arrow.plans.source import Source
+from tfr_arrow.tfrecord.records import CHUNK_BYTES
+
+Result = TypeVar("Result")
+FIRST_GUESS_BYTES = 4 << 20
+
+
+def with_exact_plan(source: Source, columns: Columns, expression: Any, consume: Callable[[ScanPlan], Result]) -> Result:
+    """Call `consume` with a plan from the first records. If that proves too narrow, infer in full and call again."""
+    source = replace(source, options=replace(source.options, on_problem=_once_each(source.options.on_problem)))
+    inference = Inference(source, columns if expression is None else None).head(FIRST_GUESS_BYTES)
+    if not inference.exact and (guess := _guess(inference, columns, expression)):
+        with suppress(SampleMisled):
+            return consume(guess)
+    return consume(_plan_of(inference.sample(None)))
+
+
+def _plan_of(inference: Inference) -> ScanPlan:
+    """A writer holds much of its own, and is the slower side, so large chunks would cost memory and gain nothing."""
+    plan = ScanPlan.of(inference)
+    return replace(plan, chunk_bytes=min(plan.chunk_bytes, CHUNK_BYTES))
+
+
+def _guess(inference: Inference, columns: Columns, expression: Any) -> ScanPlan | None:
+    """None if the request names what may come later. If it names nothing at all, the exact plan says so."""
+    try:
+        plan = _plan_of(inference)
+        if inference.columns is None:
+            plan.check_overrides()
+        if expression is not None:
+            bound_filter(expression, plan.schema)
+        plan.schema_of(columns)
+    except (SchemaError, pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
+        return None
+    return plan
+
+
+def _once_each(on_problem: Callable[[TFRecordError], object]) -> Callable[[TFRecordError], None]:
+    reported = set()
+
+    def report(problem: TFRecordError) -> None:
+        if (problem.path, problem.offset) not in reported:
+            reported.add((problem.path, problem.offset))
+            on_problem(problem)
+
+    return report

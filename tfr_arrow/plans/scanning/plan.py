@@ -1,0 +1,199 @@
+"""The scan plan: a source with a settled schema, which every lazy interface reads through. It can be pickled."""
+
+from collections import defaultdict
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from tfr_arrow.errors import unknown_column
+from tfr_arrow.payloads.arrays import array_of_numbers
+from tfr_arrow.payloads.declared import Declared
+from tfr_arrow.payloads.decoder import Columns
+from tfr_arrow.plans.partitions import parsed
+from tfr_arrow.plans.passes import Outcome, Pass
+from tfr_arrow.plans.scanning.decoding import Decoding
+from tfr_arrow.plans.scanning.extras import Extras
+from tfr_arrow.plans.scanning.filters import RowFilter
+from tfr_arrow.plans.scanning.inference import Inference
+from tfr_arrow.plans.source import Source
+from tfr_arrow.storage.files import DataFile
+from tfr_arrow.tfrecord.records import CHUNK_BYTES, Rows, Split
+
+# Enough to tell how much a chunk grows as it is decoded.
+DECLARED_SAMPLE_BYTES = 64 << 10
+
+
+@dataclass(frozen=True)
+class ScanPlan:
+    """`exact` says that the schema was inferred from all records.
+
+    A plan that was `narrowed` reads `only` some splits, and numbers their rows from `first_row`.
+    """
+
+    source: Source
+    exact: bool
+    chunk_bytes: int = CHUNK_BYTES
+    only: Sequence[Split] | None = None
+    first_row: int = 0
+
+    @classmethod
+    def sampled(cls, source: Source, columns: Columns = None) -> "ScanPlan":
+        """The plan of a lazy reader. With `columns`, it knows of those only."""
+        if source.options.schema is not None:
+            return cls.of(Inference(source, columns).head(DECLARED_SAMPLE_BYTES))
+        return cls.of(Inference(source, columns).sample(source.options.infer_schema_bytes))
+
+    @classmethod
+    def of(cls, inference: Inference) -> "ScanPlan":
+        plan = cls(inference.source, inference.exact, inference.chunk_bytes)
+        if plan.exact and inference.columns is None:
+            plan.check_overrides()
+        return plan
+
+    @property
+    def splits(self) -> Sequence[Split]:
+        return self.source.splits if self.only is None else self.only
+
+    def narrowed(self, splits: Sequence[Split], first_row: int = 0) -> "ScanPlan":
+        """The plan for some splits, with the same schema. It holds nothing about other files."""
+        source = self.source
+        files = {split.file.number: split.file for split in splits}
+        source = replace(
+            source,
+            files=list(files.values()),
+            container=source.container.narrowed(list(files.values())),
+            partitions=source.partitions.narrowed(self.folder_types, list(files.values())),
+            claims=(),
+            known_counts={number: source.known_counts[number] for number in files if number in source.known_counts},
+        )
+        return replace(self, source=source, only=splits, first_row=first_row)
+
+    def with_options(self, **changes: Any) -> "ScanPlan":
+        """Only for the options that a pass reads: `threads`, `progress`, `on_problem` and `max_errors`."""
+        return replace(self, source=replace(self.source, options=replace(self.source.options, **changes)))
+
+    @cached_property
+    def folder_types(self) -> Mapping[str, pa.DataType]:
+        """The columns that folders give."""
+        keys = tuple(self.source.partitions.types)
+        return Extras.of(self.source, self.source.decoder.schema(keys), keys).from_folders if keys else {}
+
+    def constants(self, file: DataFile) -> dict[str, str | None]:
+        """The folder columns that are sure to be the same in all of a file's rows, as text."""
+        # A file outside such folders may still have the feature.
+        return {
+            key: file.partition.get(key)
+            for key in self.folder_types
+            if key in file.partition or (self.exact and not self.source.decoder.has_seen(key))
+        }
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return self.schema_of(None)
+
+    def schema_of(self, columns: Columns) -> pa.Schema:
+        schema = Extras.of(self.source, self.source.decoder.schema(columns), columns).schema
+        if columns is not None and len(schema) < len(columns):
+            missing = next(name for name in columns if name not in schema.names)
+            raise unknown_column(missing, self._known_names())
+        return schema
+
+    def check_overrides(self) -> None:
+        """Once all records are known, an override that names no feature is a slip, not a column of nulls."""
+        declared = Declared.of(self.source.options)
+        has_seen = self.source.decoder.has_seen
+        unseen = [name for name in declared.fields if not has_seen(name) and name not in self.source.partitions.types]
+        if unseen and not declared.complete and (known := list(filter(has_seen, self.schema.names))):
+            raise unknown_column(unseen[0], known)
+
+    def batches(
+        self,
+        columns: Columns = None,
+        row_filter: RowFilter | None = None,
+        n_rows: int | None = None,
+        splits: Sequence[Split] | None = None,
+        keeps_all: bool = False,
+    ) -> Generator[pa.RecordBatch, None, None]:
+        """Up to `n_rows` of the rows that pass, in batches that are never empty. See `Pass` for `keeps_all`."""
+        self.schema_of(columns)
+        if row_filter and self.source.options.row_index_name in row_filter.columns:
+            return first_rows(self._filtered_late(columns, row_filter, splits), n_rows)
+        decoding = Decoding(self.source, columns, row_filter, widen=False)
+        scan_pass = replace(self.scan_pass(columns, row_filter, n_rows, splits), keeps_all=keeps_all)
+        results = decoding.run(scan_pass, self.first_row)
+        return first_rows((decoded.batch for decoded in results), n_rows)
+
+    def count(self, row_filter: RowFilter | None = None, splits: Sequence[Split] | None = None) -> int:
+        source = self.source
+        if row_filter or not source.decoder.one_row_per_record:
+            return sum(map(len, self.batches((), row_filter, splits=splits, keeps_all=True)))
+        known, unknown = 0, []
+        for split in self.splits if splits is None else splits:
+            if split.file.number in source.known_counts and split == Split.whole(split.file):
+                known += source.known_counts[split.file.number]
+            else:
+                unknown.append(split)
+
+        def count_good(rows: Rows) -> Outcome:
+            if source.options.on_error == "raise":
+                return Outcome(len(rows))
+            located = source.decoder.locate(rows, None)  # To agree with the readers on what is skipped.
+            return Outcome(len(located.rows), problems=located.problems)
+
+        return known + sum(outcome.rows for outcome in Pass(source, unknown, keeps_all=True).run(count_good))
+
+    def scan_pass(
+        self, columns: Columns, row_filter: RowFilter | None, n_rows: int | None, splits: Sequence[Split] | None = None
+    ) -> Pass:
+        """The pass that reads no more than a query needs."""
+        source = self.source
+        splits = self.splits if splits is None else splits
+        index_name = source.options.row_index_name
+        numbered = index_name is not None and (columns is None or index_name in columns)
+        scan_pass = Pass(source, splits if numbered else self.pruned(splits, row_filter), chunk_bytes=self.chunk_bytes)
+        if row_filter is None and source.decoder.one_row_per_record:
+            scan_pass.limit = n_rows
+        return scan_pass
+
+    def pruned(self, splits: Sequence[Split], row_filter: RowFilter | None) -> Sequence[Split]:
+        """The splits whose folders do not rule out every row."""
+        keys = [key for key in row_filter.columns if key in self.folder_types] if row_filter else []
+        if row_filter is None or not keys:
+            return splits
+        known = [tuple(item for item in self.constants(split.file).items() if item[0] in keys) for split in splits]
+        by_keys = defaultdict(list)
+        for items in dict.fromkeys(known):
+            by_keys[tuple(key for key, _ in items)].append(items)
+        possible: set[tuple[tuple[str, str | None], ...]] = {()}
+        for names, group in by_keys.items():
+            if names:
+                arrays = [parsed([dict(items)[key] for items in group], self.folder_types[key]) for key in names]
+                possible.update(group[index] for index in row_filter.possible(pa.record_batch(arrays, list(names))))
+        return [split for split, items in zip(splits, known, strict=True) if items in possible]
+
+    def _filtered_late(
+        self, columns: Columns, row_filter: RowFilter, splits: Sequence[Split] | None
+    ) -> Generator[pa.RecordBatch, None, None]:
+        """A row's number is known only once the rows before it are counted."""
+        both = None if columns is None else tuple(dict.fromkeys([*columns, *row_filter.columns]))
+        for batch in self.batches(both, splits=splits):
+            kept = batch.take(array_of_numbers(row_filter.passing(batch.select(row_filter.columns))))
+            yield kept if columns is None else kept.select(columns)
+
+    def _known_names(self) -> list[str]:
+        source = Inference(self.source, None).sample(CHUNK_BYTES).source
+        return replace(self, source=source).schema.names
+
+
+def first_rows(batches: Iterable[pa.RecordBatch], n_rows: int | None) -> Generator[pa.RecordBatch, None, None]:
+    """Drop empty batches, and stop reading as soon as there are enough rows."""
+    with closing(batch for batch in batches if len(batch)) as filled:
+        while n_rows != 0 and (batch := next(filled, None)) is not None:
+            if n_rows is not None:
+                batch = batch.slice(0, n_rows)
+                n_rows -= len(batch)
+            yield batch

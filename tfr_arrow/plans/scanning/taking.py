@@ -1,0 +1,108 @@
+"""Rows by their numbers, decoding no others."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import groupby
+
+import numpy as np
+import pyarrow as pa
+
+from tfr_arrow.payloads.arrays import array_of_numbers
+from tfr_arrow.payloads.decoder import Columns
+from tfr_arrow.plans.passes import Outcome, Pass
+from tfr_arrow.plans.scanning.decoding import Decoding, rows_of
+from tfr_arrow.plans.scanning.filters import RowFilter
+from tfr_arrow.plans.scanning.plan import ScanPlan
+from tfr_arrow.tfrecord.index import RecordIndex
+from tfr_arrow.tfrecord.records import CHUNK_BYTES, Rows, Split
+
+# Some records, and the number in its file that theirs count from.
+Found = tuple[Rows, int | None]
+
+
+class Taking:
+    """One reading of the rows numbered `wanted`, which rise. A number past the last row is an IndexError."""
+
+    def __init__(self, plan: ScanPlan, wanted: np.ndarray) -> None:
+        self.plan = plan
+        self.wanted = wanted
+        self.passed = self.taken = 0
+
+    def batches(self, columns: Columns, row_filter: RowFilter | None) -> Iterator[pa.RecordBatch]:
+        source = self.plan.source
+        if row_filter or source.options.on_error == "skip" or not source.decoder.one_row_per_record:
+            return self.picked_from(self.plan.batches(columns, row_filter))
+        return self._decoded(columns)
+
+    def picked_from(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """For when only decoding tells which row is which."""
+        while not self._done and (batch := next(batches, None)) is not None:
+            yield rows_of(batch, self._pass_over(len(batch)))
+        self._require_done()
+
+    def _require_done(self) -> None:
+        if not self._done:
+            missing = self.wanted[self.taken]
+            raise pa.ArrowIndexError(f"index {missing} is out of bounds: there are {self.passed} rows")
+
+    @property
+    def _done(self) -> bool:
+        return self.taken == len(self.wanted)
+
+    def _among_next(self, count: int) -> np.ndarray:
+        return self.wanted[self.taken : np.searchsorted(self.wanted, self.passed + count)] - self.passed
+
+    def _pass_over(self, count: int) -> np.ndarray:
+        """Which of the next `count` rows are wanted."""
+        rows = self._among_next(count)
+        self.passed, self.taken = self.passed + count, self.taken + len(rows)
+        return rows
+
+    def _decoded(self, columns: Columns) -> Iterator[pa.RecordBatch]:
+        decoding = Decoding(self.plan.source, columns, None, widen=False)
+        index_name, done = self.plan.source.options.row_index_name, 0
+        for rows, first_record in self._found():
+            batch = decoding.batch_of(rows, first_record)
+            if index_name in batch.schema.names:
+                numbers = array_of_numbers(self.wanted[done : done + len(batch)] + self.plan.first_row)
+                batch = batch.set_column(batch.schema.get_field_index(index_name), batch.field(index_name), numbers)
+            done += len(batch)
+            yield batch
+        self._require_done()
+
+    def _found(self) -> Iterator[Found]:
+        source = self.plan.source
+        # A look for an index costs as much as reading a small file, and small files are quicker read together.
+        for is_large, group in groupby(self.plan.splits, lambda split: split.stop - split.start > CHUNK_BYTES // 8):
+            for splits in ([split] for split in group) if is_large else [list(group)]:
+                if self._done:
+                    return
+                file = splits[0].file
+                is_whole = is_large and splits == [Split.whole(file)]
+                count = source.known_counts.get(file.number) if is_whole else None
+                if count is not None and not len(self._among_next(count)):
+                    self._pass_over(count)
+                    continue
+                index = RecordIndex.beside(file, source.options) if is_whole and count is None else None
+                if index is not None and (found := self._indexed(index)) is not None:
+                    yield from found
+                else:
+                    yield from self._scanned(splits)
+
+    def _indexed(self, index: RecordIndex) -> Iterable[Found] | None:
+        rows = self._among_next(len(index))
+        piece = np.cumsum(index.bounds[rows + 1] - index.bounds[rows]) // CHUNK_BYTES
+        found: list[Found] = []
+        for some in np.split(rows, np.flatnonzero(np.diff(piece)) + 1) if len(rows) else ():
+            if (records := index.take(some)) is None:
+                return None
+            found.append((records, 0))
+        self._pass_over(len(index))
+        return found
+
+    def _scanned(self, splits: list[Split]) -> Iterator[Found]:
+        scan_pass = Pass(self.plan.source, splits)
+        with closing(scan_pass.run(lambda rows: Outcome(len(rows), rows, CHUNK_BYTES))) as outcomes:
+            while not self._done and (outcome := next(outcomes, None)) is not None:
+                if len(rows := self._pass_over(outcome.rows)):
+                    yield outcome.value.take(rows), outcome.first_record

@@ -1,0 +1,1 @@
+"""Batches or records to hidden files."""
