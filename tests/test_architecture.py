@@ -1,23 +1,36 @@
 """Imports point one way, as docs/architecture.md says."""
 
 import ast
+import graphlib
 
 from tests.support import ROOT
 
 PACKAGE = ROOT / "tfr_arrow"
-LAYERS = ["errors", "options", "kernels", "storage", "tfrecord", "payloads", "mindrecord", "plans", "engines"]
+LAYERS = ["errors", "options", "kernels", "storage", "tfrecord", "payloads", "mindrecord_format", "plans", "engines"]
 
 
-def layer(name):
+def layer(module):
+    name = module.partition(".")[0]
     return LAYERS.index(name) if name in LAYERS else len(LAYERS) + (name in ("cli", "__main__"))
 
 
+def imports():
+    """The package's modules that each one imports from, at its top or inside a function."""
+    paths = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
+    graph = {}
+    for module, path in paths.items():
+        nodes = [node for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.ImportFrom)]
+        names = {name for node in nodes for item in node.names for name in (node.module, f"{node.module}.{item.name}")}
+        graph[module] = paths.keys() & {name.removeprefix("tfr_arrow.") for name in names if "tfr_arrow." in name}
+    return graph
+
+
 def test_no_module_imports_from_a_later_layer():
-    backward = []
-    for path in PACKAGE.rglob("*.py"):
-        own = layer(path.relative_to(PACKAGE).with_suffix("").parts[0])
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("tfr_arrow."):
-                backward += [f"{path.relative_to(PACKAGE)}: {node.module}"] * (layer(node.module.split(".")[1]) > own)
-    # The public name tfr_arrow.mindrecord.page is only passed on there.
-    assert [item.replace("\\", "/") for item in backward] == ["mindrecord/__init__.py: tfr_arrow.mindrecord.paging"]
+    pairs = [(module, other) for module, others in imports().items() for other in others]
+    assert len(pairs) > 500
+    assert [(module, other) for module, other in pairs if layer(other) > layer(module)] == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = imports()
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == set(graph)

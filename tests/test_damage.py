@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import tfr_arrow as tfr
-from tests.support import CASES, example, frame, masked_crc, run_python
+from tests.support import CASES, example, frame, masked_crc
 from tfr_arrow.storage.decompress import zstd
 
 COMPRESSORS = {"gzip": gzip.compress, "zlib": zlib.compress, "zstd": zstd.compress}
@@ -314,44 +314,3 @@ def test_a_wrong_file_is_named_and_yields_nothing(data, named):
         read(data)
     with pytest.warns(UserWarning, match=named):
         assert read(data, on_error="skip") == []
-
-
-UNDER_A_CAP = """
-import resource, sys, tfr_arrow as tfr
-small, zeros, huge, long, plain, tiny = sys.argv[1:]
-tfr.count(small, payload="raw", threads=2)
-before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-for path in zeros, huge, long, plain:
-    for read in (lambda: tfr.count(path, threads=2)), (lambda: list(tfr.RecordIterator(path))):
-        try:
-            read()
-        except tfr.TFRecordError as error:
-            print(error.reason)
-print(tfr.count(zeros, on_error="skip", on_problem=id))
-print(sum(map(len, tfr.read_batches(tiny, payload="raw", threads=2))))
-print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) >> (20 if sys.platform == "darwin" else 10))
-"""
-
-
-def test_bombs_and_false_lengths_take_little_memory(tmp_path):
-    pytest.importorskip("resource", reason="memory is measured with the resource module")
-
-    def claiming(length):
-        return struct.pack("<Q", length) + masked_crc(struct.pack("<Q", length))
-
-    zeros = zstd.compress(bytes(16 << 20))
-    files = {
-        "small": frame(b"x"),
-        "zeros": zeros * 4096,
-        "huge": zstd.compress(frame(b"x") + claiming(1 << 40)) + zeros * 4096,
-        "long": gzip.compress(claiming(1 << 30) + bytes(1000)),
-        "plain": claiming(1 << 30) + bytes(1000),
-        "tiny": zstd.compress(frame(b"") * (1 << 20)) * 40,
-    }
-    for name, data in files.items():
-        (tmp_path / name).write_bytes(data)
-    *reasons, skipped, rows, megabytes = run_python("-c", UNDER_A_CAP, *files, cwd=tmp_path).stdout.splitlines()
-    expected = ["found zero bytes", "max_record_bytes", "bytes into a record of", "bytes into a record of"]
-    assert all(words in reason for words, reason in zip(sorted(expected * 2, key=expected.index), reasons, strict=True))
-    assert (int(skipped), int(rows)) == (0, 40 << 20)
-    assert int(megabytes) < 300

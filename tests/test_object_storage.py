@@ -16,8 +16,8 @@ from pyarrow import fs
 import tfr_arrow as tfr
 from tests.s3_server import KEY, SECRET, serving_s3
 from tests.support import example, frame, parse, run_command, run_python, unframe, write_records
+from tfr_arrow.storage.locating import store_for
 from tfr_arrow.storage.remote import s3
-from tfr_arrow.storage.stores import store_for
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,8 @@ import time
 
 import pytest
 
-from tfr_arrow.plans.pool import map_ahead, ordered_map
+from tfr_arrow.plans.pool import ordered_map, prefetched
+from tfr_arrow.plans.sharing import map_shared
 
 
 def jittery(item):
@@ -22,7 +23,7 @@ def test_results_keep_their_order_under_any_budget(threads, cautious):
     streams = (map(jittery, range(*pair)) for pair in itertools.pairwise(bounds))
     results = ordered_map(jittery, streams, threads, weigh=lambda result: 10, budget=25, cautious=cautious)
     assert list(results) == list(range(200))
-    assert list(map_ahead(jittery, range(50), threads)) == list(range(50))
+    assert list(map_shared(jittery, range(50), threads)) == list(range(50))
 
 
 @pytest.mark.parametrize("where", ["work", "stream", "streams"])
@@ -48,3 +49,34 @@ def test_an_endless_source_is_drawn_only_a_little_ahead_and_closing_ends_the_thr
     results.close()
     assert next(drawn) < 40
     assert set(threading.enumerate()) <= before
+
+
+def test_shared_work_raises_the_first_error_after_the_results_before_it():
+    def failing(item):
+        time.sleep(0.02 * (item == 4))
+        if item >= 4:
+            raise KeyError(item)
+        return item
+
+    results = []
+    with pytest.raises(KeyError, match="4"):
+        results.extend(map_shared(failing, range(20), 2))
+    assert results == [0, 1, 2, 3]
+
+
+def test_prefetching_stays_one_item_ahead_and_closes_its_source():
+    events = []
+
+    def make(is_stopped):
+        try:
+            for item in itertools.count():
+                events.append(item)
+                yield item
+        finally:
+            events.append(is_stopped())
+
+    items = prefetched(make)
+    assert [next(items), next(items)] == [0, 1]
+    time.sleep(0.1)
+    items.close()
+    assert events[-1] is True and events[:-1] in ([0, 1, 2], [0, 1])

@@ -139,3 +139,8 @@ def test_a_record_cannot_span_two_small_files(small_files):
     kept = read(small_files, on_error="skip", on_problem=problems.append)
     assert b"whole" in kept and b"halves" not in kept and kept[-1] == b"599/3"
     assert [problem.path for problem in problems] == [str(small_files / name) for name in ("f8", "f9")]
+
+
+def test_a_border_inside_a_long_first_record_that_nests(tmp_path):
+    payloads = [nested(14_000_000), b"end"]
+    assert read_in_parts(write_records(tmp_path / "data", payloads), 3) == payloads

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 import pytest
 
 import tfr_arrow as tfr
-from tests.support import example, run_python, write_records
+from tests.support import example, run_command, run_python, write_records
 
 
 @pytest.fixture
@@ -74,3 +74,25 @@ def test_a_cpu_without_a_crc_instruction_reads_the_same(tmp_path):
     path = write_records(tmp_path / "data", [bytes(range(250)) * 5, b"odd"])
     code = f"import tfr_arrow; print(tfr_arrow.count({str(path)!r}, payload='raw'))"
     assert run_python("-c", code, env={"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}).stdout == "2\n"
+
+
+def test_count_takes_a_filter_on_a_late_feature_too(folder, monkeypatch):
+    monkeypatch.setattr("tfr_arrow.plans.scanning.exact.FIRST_GUESS_BYTES", 2000)
+    write_records(folder / "part-99", [{"id": 0.5, "late": 1}])
+    assert tfr.count(folder, filter=pc.field("id") < 100) == 101
+    assert tfr.count(folder, filter=pc.field("late") == 1) == 1
+    assert run_command("count", folder, "--where", "text = 't'").stdout == "60\n"
+
+
+@pytest.mark.parametrize("columns", [["id"], ["idd"]])
+def test_a_misspelt_override_is_an_error_also_when_columns_are_named(folder, tmp_path_factory, columns):
+    asked = {"columns": columns, "schema_overrides": {"idd": "int16"}}
+    dest = tmp_path_factory.mktemp("out") / "out.parquet"
+    for read in (tfr.read_table, tfr.read_batches, lambda source, **asked: tfr.convert(source, dest, **asked)):
+        with pytest.raises(tfr.SchemaError, match="no column 'idd'; did you mean 'id'"):
+            read(folder, **asked)
+
+
+def test_an_override_may_name_a_late_column_that_is_not_read(folder):
+    write_records(folder / "part-99", [{"late": 1}])
+    assert tfr.read_table(folder, columns=["id"], schema_overrides={"late": "int8"}).shape == (3001, 1)

@@ -126,7 +126,7 @@ MISFITS = [
     ([1, 2], pa.bool_(), "found 2"),
     ([1, 2**24 + 1], pa.float32(), "found 16777217"),
     ([1, 2**63 - 1], pa.float64(), "should be"),
-    ([0.5, 0.1], pa.float16(), "should be halffloat"),
+    ([0.5, 0.1], pa.float16(), "should be float16"),
     ([1, 86_400], pa.time32("s"), "found 86400"),
     ([1, [2, 3]], pa.int64(), "found 2 values"),
     ([[1, 2], [3]], pa.list_(pa.int64(), 2), "should have 2 values, found 1"),
@@ -225,3 +225,8 @@ def test_a_new_name_in_every_record_meets_the_column_limit(tmp_path, chunk_bytes
 def test_the_payload_is_told_from_the_first_record_that_is_not_empty(tmp_path, payloads, columns):
     table = tfr.read_table(write_records(tmp_path / "data", payloads))
     assert (table.column_names, len(table)) == (columns, len(payloads))
+
+
+def test_a_misfit_names_the_type_that_was_asked_for(tmp_path):
+    with pytest.raises(tfr.SchemaError, match=r"should be timestamp\[ms\], found 0.5"):
+        tfr.read_table(write_records(tmp_path / "data", [{"a": 0.5}]), schema_overrides={"a": pa.timestamp("ms")})

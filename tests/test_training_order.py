@@ -228,3 +228,16 @@ def test_a_pytorch_loader_with_forked_and_spawned_workers(tmp_path):
     methods = [method for method in multiprocessing.get_all_start_methods() if method != "forkserver"]
     done = run_python(tmp_path / "loader.py", write_files(tmp_path / "data", [300]), *methods)
     assert done.stdout.split() == ["12"] * (1 + len(methods)) and "not writable" not in done.stderr
+
+
+@pytest.mark.parametrize("shuffle_buffer", [None, 10])
+def test_a_manifests_count_is_checked(tmp_path, shuffling, shuffle_buffer):
+    names = [write_records(tmp_path / f"part{n}", [{"id": n}] * 7).name for n in range(6)]
+
+    def rows(claimed):
+        (manifest := tmp_path / "all.list_tfrecord").write_text("\n".join([str(claimed), *names]))
+        return sum(len(batch["id"]) for batch in tfr.training_batches(manifest, 4, shuffle_buffer=shuffle_buffer))
+
+    assert rows(42) == 42
+    with pytest.raises(tfr.CorruptRecordError, match="counts 43 records, but its files hold 42"):
+        rows(43)

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from tfr_arrow.engines.columnar.sources import ColumnarSource, columnar_source
+from tfr_arrow.engines.columnar.sources import ColumnarSource, open_convertible
 from tfr_arrow.engines.targets import Target
 from tfr_arrow.engines.task_outputs import finished, publish_finished
 from tfr_arrow.errors import TFRecordError
@@ -24,7 +24,7 @@ from tfr_arrow.plans.dividing.tasks import (
     Task,
     ThreadRunner,
     grouped,
-    portable_source,
+    require_names,
     run_tasks,
     with_tasks,
     without_callbacks,
@@ -64,7 +64,8 @@ def convert_in_parts(
         raise ValueError(f"engine must be {' or '.join(map(repr, ENGINES))}, not {engine!r}")
     if target.name:
         raise ValueError(f"Ray and resume write a folder of parts: end {target.name!r} with /")
-    opened = columnar_source(source, without_callbacks(options)) or portable_source(source, options)
+    opened = open_convertible(source, without_callbacks(options))
+    require_names(opened.files)
     runner: Runner = ThreadRunner(options.workers)
     if engine == "ray":
         from tfr_arrow.engines.ray.tasks import RayRunner

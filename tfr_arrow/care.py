@@ -14,9 +14,10 @@ from tfr_arrow.plans.passes import Outcome, Pass
 from tfr_arrow.plans.source import Source
 from tfr_arrow.storage.files import Borrowed, DataFile
 from tfr_arrow.storage.listing import Listing
+from tfr_arrow.storage.locating import store_for
 from tfr_arrow.storage.named_outputs import named_outputs
 from tfr_arrow.storage.outputs import WriteResult
-from tfr_arrow.storage.stores import Store, store_for
+from tfr_arrow.storage.stores import Store
 from tfr_arrow.tfrecord.records import Records, Rows, Split
 
 
@@ -77,9 +78,7 @@ def write_index(
     It goes to `dest`, or beside each file of the source with `.idx` added. MindRecord shards get their `.db` rebuilt.
     """
     read = ReadOptions(**options)
-    listing = list_files(path, read)
-    if listing.gaps:
-        raise listing.gaps[0]
+    listing = list_files(path, read).without_gaps()
     if mindrecord := mindrecord_source(listing, read):
         from tfr_arrow.mindrecord.writing import rebuild_indexes
 

@@ -4,24 +4,23 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import pyarrow as pa
 
-from tfr_arrow.engines.columnar.sources import columnar_source, is_single
+from tfr_arrow.engines.columnar.sources import ColumnarSource, open_convertible
 from tfr_arrow.engines.targets import Target, scanned
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.payloads.decoder import Columns
-from tfr_arrow.plans.opening.sources import open_source
 from tfr_arrow.plans.scanning.exact import with_exact_plan
 from tfr_arrow.plans.scanning.plan import ScanPlan
 from tfr_arrow.plans.writing.copying import keeps_records
 from tfr_arrow.plans.writing.files import Sink
 from tfr_arrow.plans.writing.options import WriteOptions
 from tfr_arrow.reading import as_columns
+from tfr_arrow.storage.locating import store_for
 from tfr_arrow.storage.outputs import OutputSet, WriteResult
-from tfr_arrow.storage.stores import store_for
 
 FORMAT_BY_NAME = {
     "parquet": r"\.(parquet|pq)/?$",
@@ -29,6 +28,7 @@ FORMAT_BY_NAME = {
     "mindrecord": r"\.(mindrecord|mr)/?$",
     "tfrecord": r"\.(tfrecords?|tfrec|tfr|records?)([-.][^/]*)?/?$",
 }
+WRITE_OPTIONS = [field.name for field in fields(WriteOptions) if field.name != "payload"]
 MINDRECORD_OPTIONS = ("index_fields", "page_size", "header_size", "description", "statistics", "fill_null", "append")
 
 
@@ -39,15 +39,6 @@ def convert(
     to: str | None = None,
     columns: Sequence[str] | None = None,
     filter: Any = None,
-    shuffle: int | None = None,
-    compression: str | None = None,
-    compression_level: int | None = None,
-    shards: int | None = None,
-    max_rows_per_file: int | None = None,
-    max_bytes_per_file: int | None = None,
-    partition_by: str | Sequence[str] | None = None,
-    feature_lists: str | Sequence[str] | None = None,
-    plain: bool = False,
     source_compression: str = "auto",
     overwrite: bool = False,
     resume: bool = False,
@@ -57,32 +48,21 @@ def convert(
     """Convert a source in bounded memory, with a schema that fits every row. The output appears whole or not at all.
 
     The source is TFRecord, MindRecord, Parquet or Arrow IPC. `dest` is a file, or if it ends in `/` a folder of parts.
-    `to` is "parquet", "ipc", "tfrecord" or "mindrecord", by default from its name. `shuffle` is the seed of a full
-    shuffle. `compression` is the output's; it and the keywords after it are those of `write_tfrecord`. `options` are
-    the fields of `ReadOptions`, and the keywords of `write_mindrecord`.
+    `to` is "parquet", "ipc", "tfrecord" or "mindrecord", by default from its name. `options` are the keywords of
+    `write_tfrecord` or `write_mindrecord`, and the fields of `ReadOptions`. Of those that both sides have, `payload` is
+    the input's and `compression` the output's.
     """
     mindrecord = {name: value for name in MINDRECORD_OPTIONS if (value := options.pop(name, None)) not in (None, False)}
+    writing = WriteOptions(**{name: options.pop(name) for name in WRITE_OPTIONS if name in options})
     reading = ReadOptions(compression=source_compression, **options)
-    writing = WriteOptions(
-        compression=compression,
-        compression_level=compression_level,
-        shards=shards,
-        max_rows_per_file=max_rows_per_file,
-        max_bytes_per_file=max_bytes_per_file,
-        partition_by=partition_by,
-        feature_lists=feature_lists,
-        plain=plain,
-        shuffle=shuffle,
-    )
     store, path = store_for(dest, reading.filesystem)
     to, wanted, in_parts = _format_of(to, path), as_columns(columns), resume or engine != "threads"
-    source = source if is_single(source) else list(source)
-    if in_parts and (shuffle is not None or shards or to == "mindrecord"):
+    if in_parts and (writing.shuffle is not None or writing.shards or to == "mindrecord"):
         raise ValueError("resume and engine cannot be combined with shuffle, shards or writing MindRecord")
     if to == "mindrecord":
         writing.refuse_all_but(("shards",), to)
         return _to_mindrecord(
-            source, dest, wanted, filter, reading, {**mindrecord, "shards": shards, "overwrite": overwrite}
+            source, dest, wanted, filter, reading, {**mindrecord, "shards": writing.shards, "overwrite": overwrite}
         )
     for name in mindrecord:
         raise ValueError(f"{name} does not apply to writing {to}")
@@ -112,16 +92,16 @@ def _to_target(
     source: Any, target: Target, outputs: OutputSet, columns: Columns, expression: Any, options: ReadOptions
 ) -> WriteResult:
     sink = Sink(outputs.store, outputs.temporary, options.workers)
-    if tables := columnar_source(source, options):
-        with closing(tables.batches(columns, expression)) as batches:
-            rows = tables.rows if expression is None else None
-            return target.publish(outputs, target.write(tables.schema_of(columns), batches, sink, rows))
+    opened = open_convertible(source, options)
+    if isinstance(opened, ColumnarSource):
+        with closing(opened.batches(columns, expression)) as batches:
+            rows = opened.rows if expression is None else None
+            return target.publish(outputs, target.write(opened.schema_of(columns), batches, sink, rows))
 
     def write(plan: ScanPlan) -> WriteResult:
         outputs.discard()
         return target.publish(outputs, target.write_scan(plan, columns, expression, sink))
 
-    opened = open_source(source, options)
     copies = target.to == "tfrecord" and keeps_records(opened, columns, expression, target.options)
     return with_exact_plan(opened, target.options.partition_by if copies else columns, expression, write)
 
@@ -137,9 +117,9 @@ def _to_mindrecord(
                 schema, batches, dest, filesystem=options.filesystem, threads=options.threads, **keywords
             )
 
-    if tables := columnar_source(source, options):
-        return write(tables.schema_of(columns), tables.batches(columns, expression))
-    opened = open_source(source, options)
+    opened = open_convertible(source, options)
+    if isinstance(opened, ColumnarSource):
+        return write(opened.schema_of(columns), opened.batches(columns, expression))
     return with_exact_plan(
         opened, columns, expression, lambda plan: write(plan.schema_of(columns), scanned(plan, columns, expression))
     )

@@ -48,9 +48,12 @@ class TFRecordError(Exception):
         return printable(f"{place}: {self.reason}" if place else self.reason)
 
     def counted_from(self, first_record: int | None) -> Self:
-        """Turn a record number within a chunk into one within the file."""
-        self.record = None if self.record is None or first_record is None else self.record + first_record
-        return self
+        """A copy whose record number, within a chunk until now, is within the file.
+
+        Raising a copy also keeps the error out of a cycle with its traceback, which would pin the chunk's buffers.
+        """
+        record = None if self.record is None or first_record is None else self.record + first_record
+        return type(self)(self.reason, self.path, record, self.offset, self.size)
 
 
 class CorruptRecordError(TFRecordError):

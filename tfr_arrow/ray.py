@@ -9,12 +9,13 @@ from tfr_arrow.engines.targets import Target
 from tfr_arrow.engines.task_outputs import publish_finished
 from tfr_arrow.options import ReadOptions, require_at_least
 from tfr_arrow.plans.dividing.census import needs_census, take_census
-from tfr_arrow.plans.dividing.tasks import Task, portable_source, with_tasks
+from tfr_arrow.plans.dividing.tasks import Task, require_names, with_tasks, without_callbacks
+from tfr_arrow.plans.opening.sources import open_source
 from tfr_arrow.plans.scanning.plan import ScanPlan
 from tfr_arrow.plans.writing.options import WriteOptions
 from tfr_arrow.reading import as_columns
+from tfr_arrow.storage.locating import store_for
 from tfr_arrow.storage.outputs import WriteResult
-from tfr_arrow.storage.stores import store_for
 
 __all__ = ["read_tfrecord", "write_tfrecord"]
 
@@ -44,7 +45,8 @@ def read_tfrecord(
 
     require_at_least(1, "task_bytes", task_bytes)
     caller, wanted = ReadOptions(**options), as_columns(columns)
-    opened = portable_source(source, caller)
+    opened = open_source(source, without_callbacks(caller))
+    require_names(opened.files)
 
     def planned(tasks: list[Task]) -> tuple[ScanPlan, list[Task]]:
         if caller.row_index_name is not None or (caller.infer_schema_bytes is None and needs_census(opened)):

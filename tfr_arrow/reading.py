@@ -16,6 +16,7 @@ from tfr_arrow.plans.dividing.shards import Shard, Sharding
 from tfr_arrow.plans.dividing.shares import plan_of
 from tfr_arrow.plans.opening.sources import open_source
 from tfr_arrow.plans.scanning.eager import read_whole
+from tfr_arrow.plans.scanning.exact import with_exact_plan
 from tfr_arrow.plans.scanning.filters import bound_filter
 from tfr_arrow.plans.scanning.inference import Inference
 from tfr_arrow.plans.scanning.plan import ScanPlan
@@ -88,9 +89,12 @@ def infer_schema(source: Any, **options: Any) -> pa.Schema:
     return ScanPlan.of(Inference(open_source(source, ReadOptions(**options)), None).read_all()).schema
 
 
-def count(source: Any, **options: Any) -> int:
-    """The number of rows in a source. Every CRC is checked, and no feature is decoded."""
-    return ScanPlan(open_source(source, ReadOptions(**options)), exact=False).count()
+def count(source: Any, *, filter: Any = None, **options: Any) -> int:
+    """The number of rows in a source, or of those that pass `filter`. Every CRC is checked."""
+    opened = open_source(source, ReadOptions(**options))
+    if filter is None:
+        return ScanPlan(opened, exact=False).count()
+    return with_exact_plan(opened, (), filter, lambda plan: plan.count(bound_filter(filter, plan.schema)))
 
 
 def as_columns(columns: Sequence[str] | None) -> Columns:

@@ -14,7 +14,7 @@ from tfr_arrow.errors import SchemaError
 from tfr_arrow.options import ReadOptions, require_at_least
 from tfr_arrow.plans.dividing.shards import Shard, Sharding
 from tfr_arrow.plans.opening.sources import open_source
-from tfr_arrow.plans.prefetch import prefetched
+from tfr_arrow.plans.pool import prefetched
 from tfr_arrow.plans.scanning.plan import ScanPlan
 from tfr_arrow.reading import as_columns
 

@@ -9,8 +9,8 @@ from tfr_arrow.engines.targets import Target
 from tfr_arrow.options import require_at_least, usable_cores
 from tfr_arrow.plans.writing.files import Sink
 from tfr_arrow.plans.writing.options import WriteOptions
+from tfr_arrow.storage.locating import store_for
 from tfr_arrow.storage.outputs import WriteResult
-from tfr_arrow.storage.stores import store_for
 
 
 def write_tfrecord(

@@ -9,6 +9,7 @@ import tfr_arrow as tfr
 from tfr_arrow.cli.options import AsJson, Overwrite, Sources, reads, source_of
 from tfr_arrow.cli.output import print_json
 from tfr_arrow.errors import printable
+from tfr_arrow.showing.grids import counted
 
 if TYPE_CHECKING:
     from tfr_arrow.care import Report
@@ -18,8 +19,8 @@ if TYPE_CHECKING:
 def verify(sources: Sources, as_json: AsJson = False, **options: Any) -> None:
     """List every damaged record, cut file, missing shard and wrong count. Exits with 1 if there is any."""
     report = tfr.verify(source_of(sources), **options)
-    intact = f"{_counted(report.records, 'intact record')} in {_counted(len(report.files), 'file')}"
-    _show(report, as_json, f"{'ok' if report.ok else _counted(len(report.problems), 'problem')}: {intact}")
+    intact = f"{counted(report.records, 'intact record')} in {counted(len(report.files), 'file')}"
+    _show(report, as_json, f"{'ok' if report.ok else counted(len(report.problems), 'problem')}: {intact}")
     if not report.ok:
         raise typer.Exit(1)
 
@@ -36,8 +37,8 @@ def repair(
 ) -> None:
     """Copy every intact record, and list what was lost. The originals are never changed."""
     report = tfr.repair(source_of(sources), dest, overwrite=overwrite, **options)
-    copied = f"copied {_counted(report.records, 'record')} to {_place(report.files)}"
-    _show(report, as_json, f"{copied}; {_counted(len(report.problems), 'problem')}")
+    copied = f"copied {counted(report.records, 'record')} to {_place(report.files)}"
+    _show(report, as_json, f"{copied}; {counted(len(report.problems), 'problem')}")
 
 
 @reads()
@@ -53,7 +54,7 @@ def index(
     if as_json:
         print_json(dataclasses.asdict(result))
     else:
-        written = f"indexed {_counted(result.rows, 'record')} in {_place(result.files)}"
+        written = f"indexed {counted(result.rows, 'record')} in {_place(result.files)}"
         print(written if result.files else "every index is up to date")
 
 
@@ -63,16 +64,12 @@ def _show(report: "Report", as_json: bool, summary: str) -> None:
         print_json({"ok": report.ok, "files": report.files, "records": report.records, "problems": problems})
         return
     for problem in report.problems:
-        print(f"{problem} ({_counted(problem.size, 'byte')} lost)" if problem.size else problem)
+        print(f"{problem} ({counted(problem.size, 'byte')} lost)" if problem.size else problem)
     print(summary)
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def _place(files: list[str]) -> str:
-    return printable(files[0]) if len(files) == 1 else _counted(len(files), "file")
+    return printable(files[0]) if len(files) == 1 else counted(len(files), "file")
 
 
 COMMANDS = [verify, repair, index]

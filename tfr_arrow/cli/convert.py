@@ -7,12 +7,21 @@ from typing import Annotated, Any
 import typer
 
 import tfr_arrow as tfr
-from tfr_arrow.cli.options import AsJson, ColumnNames, Overwrite, Sources, names_in, reads, source_of
+from tfr_arrow.cli.options import (
+    AsJson,
+    ColumnNames,
+    Condition,
+    Overwrite,
+    Sources,
+    filter_of,
+    names_in,
+    reads,
+    source_of,
+)
 from tfr_arrow.cli.output import print_json
 from tfr_arrow.errors import printable
 from tfr_arrow.showing.grids import counted
 
-WHERE = 'Keep the rows that meet a SQL condition, such as "label = 1 and price > 3".'
 RESUME = "Keep finished parts, so that running it again after a failure does only what is left. DEST must be a folder."
 
 
@@ -32,7 +41,7 @@ def convert(
         str | None, typer.Option(help="parquet, ipc, tfrecord or mindrecord. By default, from DEST's name.")
     ] = None,
     columns: ColumnNames = None,
-    where: Annotated[str | None, typer.Option(help=WHERE, metavar="SQL")] = None,
+    where: Condition = None,
     shuffle: Annotated[int | None, _writing("Shuffle all rows, through the disk.", "SEED")] = None,
     compression: Annotated[str | None, _writing("The output's. For TFRecord, by default from DEST's name.")] = None,
     compression_level: Annotated[int | None, _writing("Its level.")] = None,
@@ -56,10 +65,6 @@ def convert(
     **options: Any,
 ) -> None:
     """Convert between TFRecord, MindRecord, Parquet and Arrow IPC, with a schema that fits every record."""
-    if where is not None:
-        from tfr_arrow.engines.where import Where  # It loads Polars.
-
-        options["filter"] = Where(where)
     if bad := [pair for pair in fill_null or () if "=" not in pair]:
         raise ValueError(f"expected NAME=VALUE, not {bad[0]!r}")
     result = tfr.convert(
@@ -67,6 +72,7 @@ def convert(
         dest,
         to=to,
         columns=names_in(columns),
+        filter=filter_of(where),
         shuffle=shuffle,
         compression=compression,
         compression_level=compression_level,

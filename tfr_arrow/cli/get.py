@@ -12,7 +12,7 @@ from tfr_arrow.cli.output import json_line, print_text
 from tfr_arrow.errors import printable
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.showing.grids import counted
-from tfr_arrow.storage.stores import store_for
+from tfr_arrow.storage.locating import store_for
 
 
 @reads()

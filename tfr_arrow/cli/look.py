@@ -6,7 +6,7 @@ import typer
 
 import tfr_arrow as tfr
 from tfr_arrow.cli.get import get
-from tfr_arrow.cli.options import AsJson, ColumnNames, Sources, names_in, reads, source_of
+from tfr_arrow.cli.options import AsJson, ColumnNames, Condition, Sources, filter_of, names_in, reads, source_of
 from tfr_arrow.cli.output import print_grid, print_json, print_table, print_text
 
 
@@ -31,21 +31,17 @@ def head(
     sources: Sources,
     rows: Annotated[int, typer.Option("--rows", "-n", min=0, help="How many rows.")] = 5,
     columns: ColumnNames = None,
-    where: Annotated[
-        str | None,
-        typer.Option(metavar="SQL", help='Keep the rows that meet a condition, such as "label = 1 and price > 3".'),
-    ] = None,
+    where: Condition = None,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
     """Show the first rows. With --json, one object a line: bytes as base64, NaN and infinities as strings."""
     if where is None:
         options["progress"] = False
-    else:
-        from tfr_arrow.engines.where import Where  # It loads Polars.
-
-        options["filter"] = Where(where)
-    print_table(tfr.read_table(source_of(sources), columns=names_in(columns), n_rows=rows, **options), as_json)
+    table = tfr.read_table(
+        source_of(sources), columns=names_in(columns), filter=filter_of(where), n_rows=rows, **options
+    )
+    print_table(table, as_json)
 
 
 @reads()
@@ -56,7 +52,7 @@ def schema(
     **options: Any,
 ) -> None:
     """Show each column's type, inferred from every record."""
-    from tfr_arrow.showing.values import type_name
+    from tfr_arrow.payloads.types import type_name
 
     if tensorflow:
         spec = tfr.feature_spec(source_of(sources), **options)
@@ -67,9 +63,9 @@ def schema(
 
 
 @reads()
-def count(sources: Sources, as_json: AsJson = False, **options: Any) -> None:
+def count(sources: Sources, where: Condition = None, as_json: AsJson = False, **options: Any) -> None:
     """Count the rows, checking every CRC."""
-    rows = tfr.count(source_of(sources), **options)
+    rows = tfr.count(source_of(sources), filter=filter_of(where), **options)
     print_json({"rows": rows} if as_json else rows)
 
 

@@ -21,6 +21,10 @@ Sources = Annotated[
 ColumnNames = Annotated[
     list[str] | None, typer.Option("--columns", "-c", metavar="A,B", help="Only these columns. May be repeated.")
 ]
+Condition = Annotated[
+    str | None,
+    typer.Option(metavar="SQL", help='Keep the rows that meet a condition, such as "label = 1 and price > 3".'),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an existing output.")]
 PANEL = "Reading options"
@@ -30,6 +34,14 @@ PYTHON_ONLY = ("on_problem", "filesystem")
 def source_of(sources: list[str]) -> Any:
     items = [sys.stdin.buffer if source == "-" else source for source in sources]
     return items[0] if len(items) == 1 else items
+
+
+def filter_of(where: str | None) -> Any:
+    if where is None:
+        return None
+    from tfr_arrow.engines.where import Where  # It loads Polars.
+
+    return Where(where)
 
 
 def names_in(lists: list[str] | None) -> list[str] | None:

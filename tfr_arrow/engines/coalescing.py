@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
+from tfr_arrow.payloads.types import has_dictionary
+
 # Joining copies, so it pays only for batches that are small.
 SMALL_BYTES, JOINED_BYTES = 512 << 10, 1 << 20
 MOST_JOINED = 16
@@ -11,7 +13,7 @@ MOST_JOINED = 16
 
 def coalesced(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     """The same rows. The first batches are not held back, since a consumer may want no more than those."""
-    if any(map(_has_dictionary, schema.types)):  # Joined dictionaries may outgrow their index type.
+    if any(map(has_dictionary, schema.types)):  # Joined dictionaries may outgrow their index type.
         yield from batches
         return
     held: list[pa.RecordBatch] = []
@@ -34,8 +36,3 @@ def _joined(held: list[pa.RecordBatch]) -> pa.RecordBatch:
     batch = held[0] if len(held) == 1 else pa.concat_batches(held)
     held.clear()
     return batch
-
-
-def _has_dictionary(kind: pa.DataType) -> bool:
-    kind = getattr(kind, "storage_type", kind)
-    return pa.types.is_dictionary(kind) or any(_has_dictionary(kind.field(n).type) for n in range(kind.num_fields))

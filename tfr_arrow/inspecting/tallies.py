@@ -9,13 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfr_arrow.inspecting.report import Feature
+from tfr_arrow.payloads.layouts import plain_layout
+from tfr_arrow.payloads.types import LISTS, is_bytes, is_time, type_name
 from tfr_arrow.showing.contents import DOUBTFUL, JSON, TEXT, UNKNOWN, content_of
-from tfr_arrow.showing.values import has_items, is_time, time_text, type_name
+from tfr_arrow.showing.values import time_text
 
 SAMPLES = 3
 SAMPLE_CHARACTERS = 40
 VALUES_EXAMINED_AT_FIRST = 32
-WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 class Extremes:
@@ -85,8 +86,7 @@ class Strings(Tally):
         self.samples: dict[str, dict[str, None]] = {}
 
     def _add(self, values: pa.Array) -> None:
-        if self.kind in WITHOUT_VIEWS:
-            values = values.cast(WITHOUT_VIEWS[self.kind])
+        values = plain_layout(values)
         sizes = _BINARY_LENGTH([values])
         self.sizes.add(sizes)
         self.bytes += _SUM([sizes]).as_py()
@@ -171,11 +171,11 @@ class Wrapped(Tally):
 def tally_for(kind: pa.DataType) -> Tally:
     if pa.types.is_dictionary(kind) or isinstance(kind, pa.BaseExtensionType):
         return Wrapped(kind)
-    if has_items(kind):
+    if isinstance(kind, LISTS):
         return Lists(kind)
     if pa.types.is_struct(kind) and kind.num_fields:
         return Structs(kind)
-    if "string" in str(kind) or "binary" in str(kind):
+    if is_bytes(kind):
         return Strings(kind)
     is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
     return Numbers(kind) if is_number or is_time(kind) or pa.types.is_boolean(kind) else Tally(kind)

@@ -5,11 +5,9 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 
-from tfr_arrow.kernels.intrinsics import I32, I64, load8, operation, shift_right
+from tfr_arrow.kernels.intrinsics import I32, I64, call_external, load8, operation, shift_right
 from tfr_arrow.kernels.jit import Bytes, Ints, inlined
 
 POLYNOMIAL = 0x82F63B78
@@ -55,8 +53,7 @@ def _crc_word_by_table(state: int, word: int) -> int:
 
 def _crc_word_by_instruction(name: str, state_type: Any) -> Any:
     def crc_word(context: Any, builder: Any, state: Any, word: Any) -> Any:
-        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(state_type, [state_type, I64]), name)
-        return builder.zext(builder.call(function, [builder.trunc(state, state_type), word]), I64)
+        return builder.zext(call_external(builder, name, state_type, builder.trunc(state, state_type), word), I64)
 
     return operation(numba.int64)(crc_word)
 

@@ -47,7 +47,7 @@ def operation(result: Any) -> Callable[[Callable[..., Any]], Any]:
     return define
 
 
-def _address(context: Any, builder: Any, array: Any, position: Any, size: Any, pointee: Any) -> Any:
+def address_in(context: Any, builder: Any, array: Any, position: Any, size: Any, pointee: Any) -> Any:
     if numba.config.BOUNDSCHECK:
         too_far = builder.icmp_unsigned(">", position, array.nitems)
         too_long = builder.icmp_unsigned(">", size, builder.sub(array.nitems, position))
@@ -56,11 +56,17 @@ def _address(context: Any, builder: Any, array: Any, position: Any, size: Any, p
     return builder.bitcast(builder.gep(array.data, [position]), pointee.as_pointer())
 
 
+def call_external(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    """Call one of LLVM's or Python's own functions."""
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
 def _loader(size: int) -> Any:
     """`load(data, position)`: an unsigned value of `size` bytes."""
 
     def load(context: Any, builder: Any, data: Any, position: Any) -> Any:
-        address = _address(context, builder, data, position, I64(size), ir.IntType(8 * size))
+        address = address_in(context, builder, data, position, I64(size), ir.IntType(8 * size))
         return builder.zext(builder.load(address, align=1), I64)
 
     return operation(types.int64)(load)
@@ -71,7 +77,8 @@ def _storer(size: int) -> Any:
 
     def store(context: Any, builder: Any, out: Any, position: Any, value: Any) -> None:
         width = ir.IntType(8 * size)
-        builder.store(builder.trunc(value, width), _address(context, builder, out, position, I64(size), width), align=1)
+        address = address_in(context, builder, out, position, I64(size), width)
+        builder.store(builder.trunc(value, width), address, align=1)
 
     return operation(types.void)(store)
 
@@ -83,46 +90,49 @@ store1, store2, store4, store8 = map(_storer, (1, 2, 4, 8))
 @operation(types.void)
 def copy(context: Any, builder: Any, out: Any, out_position: Any, data: Any, position: Any, size: Any) -> None:
     """memcpy: the ranges must not overlap."""
-    target = _address(context, builder, out, out_position, size, I8)
-    cgutils.raw_memcpy(builder, target, _address(context, builder, data, position, size, I8), size, 1)
+    target = address_in(context, builder, out, out_position, size, I8)
+    cgutils.raw_memcpy(builder, target, address_in(context, builder, data, position, size, I8), size, 1)
 
 
-@operation(types.void)
-def copy32(context: Any, builder: Any, out: Any, out_position: Any, data: Any, position: Any) -> None:
-    """Copy 32 bytes in one step. LLVM would merge a `copy` of 32 into a neighbouring call of memcpy."""
-    vector = ir.VectorType(I8, 32)
-    block = builder.load(_address(context, builder, data, position, I64(32), vector), align=1)
-    builder.store(block, _address(context, builder, out, out_position, I64(32), vector), align=1)
+def _block_copier(size: int) -> Any:
+    """`copy(out, out_position, data, position)` in one step. LLVM would merge a short `copy` into a nearby memcpy."""
+
+    def copy_block(context: Any, builder: Any, out: Any, out_position: Any, data: Any, position: Any) -> None:
+        vector = ir.VectorType(I8, size)
+        block = builder.load(address_in(context, builder, data, position, I64(size), vector), align=1)
+        builder.store(block, address_in(context, builder, out, out_position, I64(size), vector), align=1)
+
+    return operation(types.void)(copy_block)
+
+
+copy16, copy32 = map(_block_copier, (16, 32))
 
 
 @operation(types.void)
 def widen8(context: Any, builder: Any, out: Any, out_position: Any, data: Any, position: Any) -> None:
     """Write 8 bytes as 8 int64s."""
     narrow, wide = ir.VectorType(I8, 8), ir.VectorType(I64, 8)
-    block = builder.load(_address(context, builder, data, position, I64(8), narrow), align=1)
-    builder.store(builder.zext(block, wide), _address(context, builder, out, out_position, I64(64), wide), align=1)
+    block = builder.load(address_in(context, builder, data, position, I64(8), narrow), align=1)
+    builder.store(builder.zext(block, wide), address_in(context, builder, out, out_position, I64(64), wide), align=1)
 
 
 @operation(types.void)
 def prefetch(context: Any, builder: Any, data: Any, position: Any) -> None:
     """Ask for the cache line of an item of any array. The index may be out of bounds."""
     address = builder.bitcast(builder.gep(data.data, [position]), I8.as_pointer())
-    kind = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
-    builder.call(
-        cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [address, I32(0), I32(2), I32(1)]
-    )
+    call_external(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
 
 
 @operation(types.void)
 def zero(context: Any, builder: Any, out: Any, position: Any, size: Any) -> None:
-    cgutils.memset(builder, _address(context, builder, out, position, size, I8), size, 0)
+    cgutils.memset(builder, address_in(context, builder, out, position, size, I8), size, 0)
 
 
 @operation(types.int64)
 def top_bits(context: Any, builder: Any, data: Any, position: Any) -> Any:
     """The top bit of each of 64 bytes, the first byte's lowest."""
     vector = ir.VectorType(I8, 64)
-    block = builder.load(_address(context, builder, data, position, I64(64), vector), align=1)
+    block = builder.load(address_in(context, builder, data, position, I64(64), vector), align=1)
     return builder.bitcast(builder.icmp_signed("<", block, vector(None)), I64)
 
 
@@ -136,7 +146,7 @@ def _range_test(count: int) -> Any:
             first = builder.insert_element(vector(None), builder.trunc(value, I8), I32(0))
             return builder.shuffle_vector(first, first, ir.VectorType(I32, count)(None))
 
-        block = builder.load(_address(context, builder, data, position, I64(count), vector), align=1)
+        block = builder.load(address_in(context, builder, data, position, I64(count), vector), align=1)
         inside = builder.icmp_unsigned("<=", builder.sub(block, repeated(low)), repeated(builder.sub(high, low)))
         return builder.zext(builder.bitcast(inside, ir.IntType(count)), I64)
 
@@ -150,8 +160,8 @@ bytes_between, first_bytes_between = _range_test(64), _range_test(16)
 def first_difference(context: Any, builder: Any, data: Any, position: Any, other: Any, other_position: Any) -> Any:
     """The index of the first of 32 bytes that differs between two places, or 32."""
     vector = ir.VectorType(I8, 32)
-    left = builder.load(_address(context, builder, data, position, I64(32), vector), align=1)
-    right = builder.load(_address(context, builder, other, other_position, I64(32), vector), align=1)
+    left = builder.load(address_in(context, builder, data, position, I64(32), vector), align=1)
+    right = builder.load(address_in(context, builder, other, other_position, I64(32), vector), align=1)
     differing = builder.bitcast(builder.icmp_unsigned("!=", left, right), I32)
     return builder.zext(builder.cttz(differing, cgutils.false_bit), I64)
 
@@ -203,3 +213,19 @@ def low_bits(context: Any, builder: Any, count: Any) -> Any:
     """A mask of `count` bits; all 64 for any count above that."""
     partial = builder.not_(builder.shl(I64(-1), builder.and_(count, I64(63))))
     return builder.select(builder.icmp_signed("<", count, I64(64)), partial, I64(-1))
+
+
+@operation(types.float64)
+def float64_from_bits(context: Any, builder: Any, bits: Any) -> Any:
+    return builder.bitcast(bits, ir.DoubleType())
+
+
+@operation(types.int64)
+def float32_bits(context: Any, builder: Any, value: Any) -> Any:
+    """The bits of the float32 nearest to a float64."""
+    return builder.zext(builder.bitcast(builder.fptrunc(value, ir.FloatType()), I32), I64)
+
+
+@operation(types.int64)
+def swap_bytes(context: Any, builder: Any, value: Any) -> Any:
+    return builder.bswap(value)

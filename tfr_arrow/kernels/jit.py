@@ -36,9 +36,12 @@ def array_of(dtype: Any, *, ndim: int = 1, readonly: bool = False) -> Any:
 
 Bytes = Annotated[np.ndarray, array_of(np.uint8, readonly=True)]
 Ints = Annotated[np.ndarray, array_of(np.int64, readonly=True)]
+Int32s = Annotated[np.ndarray, array_of(np.int32, readonly=True)]
+Table = Annotated[np.ndarray, array_of(np.int64, ndim=2, readonly=True)]
 MutableBytes = Annotated[np.ndarray, array_of(np.uint8)]
 MutableInts = Annotated[np.ndarray, array_of(np.int64)]
 MutableInt32s = Annotated[np.ndarray, array_of(np.int32)]
+MutableTable = Annotated[np.ndarray, array_of(np.int64, ndim=2)]
 
 _SCALARS = {int: numba.int64, bool: numba.boolean, float: numba.float64}
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}

@@ -11,8 +11,10 @@ from tfr_arrow.kernels.intrinsics import (
     I8,
     I32,
     I64,
-    _address,
+    address_in,
+    call_external,
     copy,
+    copy16,
     leading_zeros,
     load8,
     low_bits,
@@ -23,10 +25,10 @@ from tfr_arrow.kernels.intrinsics import (
     store8,
 )
 from tfr_arrow.kernels.jit import Bytes, MutableBytes, array_of, inlined
+from tfr_arrow.kernels.wire import CONTINUED
 
 _BYTES = array_of("u1", readonly=True)
 _WORDS = ir.VectorType(I64, 8)
-CONTINUED = 0x8080808080808080 - (1 << 64)
 
 
 @operation(_BYTES)
@@ -38,12 +40,7 @@ def bytes_at(context: Any, builder: Any, address: Any, size: Any) -> Any:
 
 
 def _load_words(context: Any, builder: Any, data: Any, position: Any) -> Any:
-    return builder.load(_address(context, builder, data, position, I64(64), _WORDS), align=1)
-
-
-def _llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v8i64"), arguments)
+    return builder.load(address_in(context, builder, data, position, I64(64), _WORDS), align=1)
 
 
 def _each(value: int) -> Any:
@@ -51,19 +48,20 @@ def _each(value: int) -> Any:
 
 
 def _sizes(builder: Any, words: Any) -> Any:
-    zeros = _llvm(builder, "ctlz", _WORDS, builder.or_(words, _each(1)), cgutils.false_bit)
+    zeros = call_external(builder, "llvm.ctlz.v8i64", _WORDS, builder.or_(words, _each(1)), cgutils.false_bit)
     return builder.lshr(builder.sub(_each(640), builder.mul(zeros, _each(9))), _each(6))
 
 
 @operation(types.int64)
 def _any_bits8(context: Any, builder: Any, data: Any, position: Any) -> Any:
     """The bits that are set in any of 8 int64s."""
-    return _llvm(builder, "vector.reduce.or", I64, _load_words(context, builder, data, position))
+    return call_external(builder, "llvm.vector.reduce.or.v8i64", I64, _load_words(context, builder, data, position))
 
 
 @operation(types.int64)
 def _varint_sizes8(context: Any, builder: Any, data: Any, position: Any) -> Any:
-    return _llvm(builder, "vector.reduce.add", I64, _sizes(builder, _load_words(context, builder, data, position)))
+    sizes = _sizes(builder, _load_words(context, builder, data, position))
+    return call_external(builder, "llvm.vector.reduce.add.v8i64", I64, sizes)
 
 
 @operation(types.void)
@@ -71,7 +69,7 @@ def _narrow8(context: Any, builder: Any, out: Any, at: Any, data: Any, position:
     """Write 8 int64s as 8 bytes."""
     narrow = ir.VectorType(I8, 8)
     low = builder.trunc(_load_words(context, builder, data, position), narrow)
-    builder.store(low, _address(context, builder, out, at, I64(8), narrow), align=1)
+    builder.store(low, address_in(context, builder, out, at, I64(8), narrow), align=1)
 
 
 @operation(types.int64)
@@ -85,16 +83,9 @@ def _put_varints8(context: Any, builder: Any, out: Any, at: Any, data: Any, posi
     last_byte = builder.shl(_each(-1), builder.shl(builder.sub(sizes, _each(1)), _each(3)))
     words = builder.or_(words, builder.and_(builder.not_(last_byte), _each(CONTINUED)))
     for lane in map(I32, range(8)):
-        builder.store(builder.extract_element(words, lane), _address(context, builder, out, at, I64(8), I64), align=1)
+        builder.store(builder.extract_element(words, lane), address_in(context, builder, out, at, I64(8), I64), align=1)
         at = builder.add(at, builder.extract_element(sizes, lane))
     return at
-
-
-@operation(types.void)
-def copy16(context: Any, builder: Any, out: Any, at: Any, data: Any, position: Any) -> None:
-    vector = ir.VectorType(I8, 16)
-    block = builder.load(_address(context, builder, data, position, I64(16), vector), align=1)
-    builder.store(block, _address(context, builder, out, at, I64(16), vector), align=1)
 
 
 @inlined

@@ -4,38 +4,30 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
-from tfr_arrow.kernels.intrinsics import I8, I32, I64, operation
-from tfr_arrow.kernels.jit import Ints, MutableInts, kernel
-from tfr_arrow.kernels.repeats import Int32s
-
-
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    """A function of Python's stable C interface."""
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+from tfr_arrow.kernels.intrinsics import I8, I32, I64, call_external, operation
+from tfr_arrow.kernels.jit import Int32s, Ints, MutableInts, kernel
 
 
 @operation(types.int64)
 def _take_gil(context: Any, builder: Any) -> Any:
-    return builder.sext(_call(builder, "PyGILState_Ensure", I32), I64)
+    return builder.sext(call_external(builder, "PyGILState_Ensure", I32), I64)
 
 
 @operation(types.void)
 def _release_gil(context: Any, builder: Any, state: Any) -> None:
-    _call(builder, "PyGILState_Release", ir.VoidType(), builder.trunc(state, I32))
+    call_external(builder, "PyGILState_Release", ir.VoidType(), builder.trunc(state, I32))
 
 
 @operation(types.void)
 def _move_reference(context: Any, builder: Any, old: Any, new: Any) -> None:
-    _call(builder, "Py_IncRef", ir.VoidType(), builder.inttoptr(new, I8.as_pointer()))
-    _call(builder, "Py_DecRef", ir.VoidType(), builder.inttoptr(old, I8.as_pointer()))
+    call_external(builder, "Py_IncRef", ir.VoidType(), builder.inttoptr(new, I8.as_pointer()))
+    call_external(builder, "Py_DecRef", ir.VoidType(), builder.inttoptr(old, I8.as_pointer()))
 
 
 @operation(types.void)
 def _prefetch_object(context: Any, builder: Any, address: Any) -> None:
-    _call(
+    call_external(
         builder, "llvm.prefetch.p0", ir.VoidType(), builder.inttoptr(address, I8.as_pointer()), I32(1), I32(2), I32(1)
     )
 

@@ -1,13 +1,7 @@
 """Notice short strings that repeat, so that each costs one Python object and not one for each row."""
 
-from typing import Annotated
-
-import numpy as np
-
 from tfr_arrow.kernels.intrinsics import load8, low_bits, prefetch, shift_right, wrapping_multiply
-from tfr_arrow.kernels.jit import Bytes, MutableInt32s, MutableInts, array_of, inlined, kernel
-
-Int32s = Annotated[np.ndarray, array_of(np.int32, readonly=True)]
+from tfr_arrow.kernels.jit import Bytes, Int32s, MutableInt32s, MutableInts, inlined, kernel
 
 # A slot of the table has this many bytes of a string, then one for its size and four for its code.
 LONGEST_MATCHED = 27

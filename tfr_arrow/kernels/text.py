@@ -1,6 +1,6 @@
-"""Tell text from other bytes: valid UTF-8 with no control characters but white space."""
+"""Tell UTF-8 from other bytes. *Text* is UTF-8 with no control characters but white space."""
 
-from tfr_arrow.kernels.intrinsics import bytes_between, first_bytes_between, low_bits
+from tfr_arrow.kernels.intrinsics import bytes_between, first_bytes_between, low_bits, top_bits
 from tfr_arrow.kernels.jit import Bytes, helper, inlined
 
 
@@ -10,14 +10,28 @@ def is_short_ascii_text(data: Bytes, start: int, length: int) -> bool:
     return ~first_bytes_between(data, start, 0x20, 0x7E) & low_bits(length) == 0
 
 
+@inlined
+def is_text(data: Bytes, start: int, end: int) -> bool:
+    return _is_utf8(data, start, end, 0)
+
+
+@inlined
+def is_utf8(data: Bytes, start: int, end: int) -> bool:
+    return (end - start <= 64 and not top_bits(data, start) & low_bits(end - start)) or _is_utf8(data, start, end, -1)
+
+
 @helper
-def is_text(data: Bytes, position: int, end: int) -> bool:
-    """Checks 64 bytes at a time, as bit masks. Blocks overlap by three bytes, so that each character lies in one."""
+def _is_utf8(data: Bytes, position: int, end: int, controls: int) -> bool:
+    """Checks 64 bytes at a time, as bit masks. Blocks overlap by three bytes, so that each character lies in one.
+
+    `controls` has all bits set to allow control characters, or none.
+    """
     unchecked = -1
     while position < end:
         within = low_bits(end - position)
         if ~bytes_between(data, position, 0x20, 0x7E) & within:
             plain = bytes_between(data, position, 0x20, 0x7E) | bytes_between(data, position, 0x09, 0x0D)
+            plain |= ~top_bits(data, position) & controls
             leads = bytes_between(data, position, 0xC2, 0xF4) & within
             trails = bytes_between(data, position, 0x80, 0xBF) & within
             leads_of_3 = bytes_between(data, position, 0xE0, 0xF4) & within
@@ -32,6 +46,7 @@ def is_text(data: Bytes, position: int, end: int) -> bool:
             banned = (
                 bytes_between(data, position, 0xC2, 0xC2) << 1 & below_a0 & ~bytes_between(data, position, 0x85, 0x85)
             )
+            banned &= ~controls
             banned |= bytes_between(data, position, 0xE0, 0xE0) << 1 & below_a0
             banned |= bytes_between(data, position, 0xED, 0xED) << 1 & ~below_a0
             banned |= bytes_between(data, position, 0xF0, 0xF0) << 1 & below_90

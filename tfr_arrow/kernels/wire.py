@@ -6,6 +6,7 @@ See https://protobuf.dev/programming-guides/encoding/.
 from tfr_arrow.kernels.intrinsics import (
     copy,
     copy32,
+    count_ones,
     leading_zeros,
     load1,
     load8,
@@ -20,6 +21,10 @@ from tfr_arrow.kernels.intrinsics import (
 from tfr_arrow.kernels.jit import Bytes, MutableBytes, helper, inlined
 
 VARINT, FIXED64, DELIMITED, GROUP_START, GROUP_END, FIXED32 = range(6)
+# The tags of the first three fields, where they are delimited.
+FIELD_1, FIELD_2, FIELD_3 = (number << 3 | DELIMITED for number in (1, 2, 3))
+# The continuation bit of each byte in a word.
+CONTINUED = 0x8080808080808080 - (1 << 64)
 
 
 @inlined
@@ -38,7 +43,9 @@ def varint_of_size(data: Bytes, position: int, size: int) -> int:
 @inlined
 def read_varint(data: Bytes, position: int, end: int) -> tuple[int, int]:
     """A varint's value and the position after it."""
-    size = trailing_zeros(~top_bits(data, position)) + 1
+    size = (trailing_zeros(~load8(data, position) & CONTINUED) >> 3) + 1
+    if size > 8:
+        size = trailing_zeros(~top_bits(data, position)) + 1
     if size > 10 or position + size > end:
         return 0, -1
     return varint_of_size(data, position, size), position + size
@@ -87,6 +94,24 @@ def read_field(data: Bytes, position: int, end: int) -> tuple[int, int, int]:
 
 
 @inlined
+def count_varints(data: Bytes, position: int, end: int) -> tuple[int, bool]:
+    """How many varints a packed run holds, or -1 if one is cut or too long, and whether any has over 49 bits."""
+    count = any_sevens = 0
+    while position < end:
+        within = low_bits(end - position)
+        continued = top_bits(data, position) & within
+        twos = continued & shift_right(continued, 1)
+        fours = twos & shift_right(twos, 2)
+        sevens = fours & shift_right(fours, 3)
+        if continued == within or sevens & shift_right(sevens, 3):
+            return -1, False
+        count += count_ones(within & ~continued)
+        any_sevens |= sevens
+        position += 64 - leading_zeros(within & ~continued)
+    return count, any_sevens != 0
+
+
+@inlined
 def unpack_varints(out: MutableBytes, at: int, data: Bytes, position: int, end: int) -> int:
     """Write a well-formed packed run as int64s, and return the position after them. It may overshoot by 56 bytes."""
     while position < end:
@@ -119,11 +144,3 @@ def append(out: MutableBytes, at: int, data: Bytes, start: int, end: int) -> int
     else:
         copy(out, at, data, start, end - start)
     return at + end - start
-
-
-@inlined
-def has_run_of_ones(bits: int) -> bool:
-    """Whether seven bits in a row are set: in a mask of continuation bits, a varint too long to be a sure float64."""
-    bits &= shift_right(bits, 1)
-    bits &= shift_right(bits, 2)
-    return bits & shift_right(bits, 3) != 0

@@ -16,7 +16,7 @@ from tfr_arrow.mindrecord_format.decoder import MindRecordDecoder
 from tfr_arrow.mindrecord_format.header import Shard
 from tfr_arrow.mindrecord_format.index import column_of, current_index, has_whole_strings
 from tfr_arrow.options import ReadOptions, require_at_least
-from tfr_arrow.payloads.conform import is_text, unwrapped
+from tfr_arrow.payloads.types import is_text, unwrapped
 from tfr_arrow.plans.opening.sources import open_source
 from tfr_arrow.plans.scanning.filters import ArrowFilter
 from tfr_arrow.plans.scanning.plan import ScanPlan

@@ -27,8 +27,9 @@ from tfr_arrow.plans.opening.mindrecord_shards import noted_layout
 from tfr_arrow.plans.source import Source
 from tfr_arrow.plans.writing.mindrecord import MindRecordWrite
 from tfr_arrow.storage.files import Borrowed, DataFile
+from tfr_arrow.storage.locating import store_for
 from tfr_arrow.storage.outputs import OutputSet, WriteResult
-from tfr_arrow.storage.stores import LocalStore, Store, join, store_for
+from tfr_arrow.storage.stores import LocalStore, Store, join
 from tfr_arrow.storage.swaps import finish_swap
 from tfr_arrow.tfrecord.identify import HEAD_BYTES
 

@@ -1,6 +1,5 @@
 """Arrow columns as MindRecord fields: one field for each leaf of a column, whose lists become its shape."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from tfr_arrow.errors import SchemaError
 from tfr_arrow.mindrecord_format.fields import NUMBERS, Field, is_shape
 from tfr_arrow.payloads.arrays import array_of_numbers
 from tfr_arrow.payloads.misfit import Misfit
+from tfr_arrow.payloads.types import has_wild_scale, is_bytes, is_text, is_time
 
 VARIABLE_LISTS = pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType
 
@@ -45,16 +45,11 @@ def stored_type(kind: pa.DataType) -> str | None:
         return "float64" if kind.bit_width == 64 else "float32"
     if types.is_boolean(kind) or types.is_null(kind):
         return "int32"
-    if types.is_integer(kind) or (types.is_temporal(kind) and not types.is_interval(kind)):
+    if types.is_integer(kind) or is_time(kind):
         return "int64" if kind.bit_width == 64 or types.is_uint32(kind) else "int32"
-    if types.is_decimal(kind):
-        # Arrow crashes on parsing one whose scale is beyond the digits that its width can have.
-        return "string" if abs(kind.scale) <= int((kind.bit_width - 1) * math.log10(2)) else None
-    if kind in (pa.string(), pa.large_string(), pa.string_view()):
+    if is_text(kind) or (types.is_decimal(kind) and not has_wild_scale(kind)):
         return "string"
-    if kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or types.is_fixed_size_binary(kind):
-        return "bytes"
-    return None
+    return "bytes" if is_bytes(kind) else None
 
 
 def leaves(name: str, kind: pa.DataType, shape: tuple[int, ...] = ()) -> Iterator[Field]:

@@ -17,7 +17,7 @@ from tfr_arrow.mindrecord_format.header import Group, Shard
 from tfr_arrow.mindrecord_format.runs import Run, Stretch, read_together
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.storage.files import DataFile
-from tfr_arrow.tfrecord.records import Chunk, Read, Rows, Split
+from tfr_arrow.tfrecord.records import Chunk, Read, Rows, Split, as_read
 
 # A row group's pieces are fetched one after another, so where each request is slow there are fewer of them.
 REMOTE_PIECE_FACTOR = 4
@@ -174,8 +174,4 @@ def lost_rows(fault: str, count: int) -> str:
 def _reads(chunks: Iterable[Chunk], *, opens_split: bool) -> Iterator[Read]:
     for chunk in chunks:
         chunk.opens_split, opens_split = opens_split, False
-        yield partial(_itself, chunk)
-
-
-def _itself(chunk: Chunk) -> Chunk:
-    return chunk
+        yield as_read(chunk)

@@ -6,20 +6,36 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow.kernels.gather import gather_spans
 from tfr_arrow.kernels.jit import PAD
+from tfr_arrow.kernels.spans import gather_spans
 from tfr_arrow.storage.memory import allocate
 
 
-def array_of_numbers(values: np.ndarray) -> pa.Array:
-    # pa.array() would import pandas, which takes longer than reading a small file.
-    buffer = pa.py_buffer(np.ascontiguousarray(values))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+def bitmap_of(flags: np.ndarray) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def array_of_numbers(values: np.ndarray, valid: np.ndarray | None = None) -> pa.Array:
+    """Or of bools. pa.array() would import pandas, which takes longer than reading a small file."""
+    data = bitmap_of(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
+    validity = None if valid is None else bitmap_of(valid)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
 
 
 def numbers_of(array: pa.Array) -> np.ndarray:
-    """The values of an array of numbers that has no nulls."""
-    return np.from_dlpack(array)
+    """The values of an array of numbers or bools that has no nulls."""
+    return _bits(array.buffers()[1], array) if pa.types.is_boolean(array.type) else np.from_dlpack(array)
+
+
+def validity_of(array: pa.Array) -> np.ndarray:
+    if array.null_count in (0, len(array)):
+        return np.full(len(array), not array.null_count)
+    return _bits(array.buffers()[0], array)
+
+
+def _bits(buffer: pa.Buffer, array: pa.Array) -> np.ndarray:
+    bits = np.unpackbits(np.frombuffer(buffer, np.uint8), count=array.offset + len(array), bitorder="little")
+    return bits[array.offset :].view(bool)
 
 
 def array_of_spans(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> pa.Array:

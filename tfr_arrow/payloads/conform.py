@@ -7,10 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from tfr_arrow.payloads.arrays import array_of_numbers, numbers_of
-from tfr_arrow.payloads.layouts import plain_layout
-from tfr_arrow.payloads.misfit import Misfit as Misfit
-from tfr_arrow.payloads.misfit import checked as checked
+from tfr_arrow.payloads.arrays import array_of_numbers, numbers_of, validity_of
+from tfr_arrow.payloads.layouts import decoded, plain_layout
+from tfr_arrow.payloads.misfit import Misfit
+from tfr_arrow.payloads.types import innermost, is_bytes, is_list, is_text, is_time, type_name, unwrapped
+from tfr_arrow.tfrecord.framed import bounds_of
 
 POLARS_ENUM = b"_PL_ENUM_VALUES2"
 
@@ -60,7 +61,7 @@ def conform(array: pa.Array, target: pa.DataType) -> pa.Array:
     if isinstance(source, pa.BaseExtensionType):
         return conform(array.storage, target)
     if types.is_dictionary(source):
-        return conform(plain_layout(array.dictionary).take(array.indices), target)
+        return conform(decoded(array), target)
     if isinstance(target, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(target, conform(array, target.storage_type))
     if types.is_map(source) or types.is_map(target):
@@ -77,37 +78,13 @@ def conform(array: pa.Array, target: pa.DataType) -> pa.Array:
     return _to_scalar(array, target)
 
 
-def is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not types.is_map(kind)
-
-
-def is_text(kind: pa.DataType) -> bool:
-    return types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind)
-
-
-def is_bytes(kind: pa.DataType) -> bool:
-    binary = types.is_binary(kind) or types.is_large_binary(kind) or types.is_binary_view(kind)
-    return binary or types.is_fixed_size_binary(kind) or is_text(kind)
-
-
-def unwrapped(kind: pa.DataType) -> pa.DataType:
-    """The type that holds an extension's or a dictionary's values."""
-    while isinstance(kind, pa.BaseExtensionType | pa.DictionaryType):
-        kind = kind.value_type if types.is_dictionary(kind) else kind.storage_type
-    return kind
-
-
-def _depth(kind: pa.DataType) -> int:
-    return 1 + _depth(unwrapped(kind).value_type) if is_list(unwrapped(kind)) else 0
-
-
 def _lists(lengths: np.ndarray, values: pa.Array, nulls: pa.Array) -> pa.Array:
-    offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
+    offsets = bounds_of(lengths).astype(np.int32)
     return pa.ListArray.from_arrays(array_of_numbers(offsets), values, mask=nulls)
 
 
 def _each_in_a_list(array: pa.Array) -> pa.Array:
-    return _lists(numbers_of(array.is_valid().cast(pa.int8())), array.drop_null(), array.is_null())
+    return _lists(validity_of(array), array.drop_null(), array.is_null())
 
 
 def _lengths(array: pa.Array) -> np.ndarray:
@@ -118,12 +95,12 @@ def _to_list(array: pa.Array, target: pa.DataType) -> pa.Array:
     lengths, values, item = _lengths(array), array.flatten(), target.value_type
     # A flat run of values fills fixed-size inner lists, row-major.
     sizes: list[int] = []
-    while _depth(item) > _depth(values.type) and types.is_fixed_size_list(unwrapped(item)):
+    while innermost(item)[1] > innermost(values.type)[1] and types.is_fixed_size_list(unwrapped(item)):
         sizes.append(unwrapped(item).list_size)
         item = unwrapped(item).value_type
     group = math.prod(sizes)
     if types.is_fixed_size_list(target):
-        wrong = lengths[(lengths != target.list_size * group) & (numbers_of(array.is_valid().cast(pa.int8())) == 1)]
+        wrong = lengths[(lengths != target.list_size * group) & validity_of(array)]
         if len(wrong):
             raise Misfit(f"should have {target.list_size * group} values, found {wrong[0]}")
     if sizes:
@@ -141,7 +118,7 @@ def _to_list(array: pa.Array, target: pa.DataType) -> pa.Array:
 def _only_values(array: pa.Array, target: pa.DataType) -> pa.Array:
     lengths = _lengths(array)
     if lengths.max() > 1:
-        raise Misfit(f"should be one {target}, found {lengths.max()} values")
+        raise Misfit(f"should be one {type_name(target)}, found {lengths.max()} values")
     return (
         _lists(lengths, array.flatten(), pc.equal(array_of_numbers(lengths), 0))
         .cast(pa.list_(array.type.value_type, 1))
@@ -155,18 +132,18 @@ def _to_scalar(array: pa.Array, target: pa.DataType) -> pa.Array:
         if types.is_decimal(target):
             return _cast(conform(array, pa.string()), target)
         if not is_bytes(target):
-            raise Misfit(f"should be {target}, found bytes")
+            raise _misfit(target, "bytes")
         return _cast(array, target, "bytes that are not UTF-8" if is_text(target) else "bytes of another length")
     if is_bytes(target) or types.is_nested(target) or types.is_null(target):
-        raise Misfit(f"should be {target}, found {'float' if types.is_floating(source) else source}")
+        raise _misfit(target, "float" if types.is_floating(source) else source)
     if types.is_temporal(source) and not types.is_temporal(target):
-        return conform(array.view(pa.int32() if source.bit_width == 32 else pa.int64()), target)
-    if types.is_temporal(target) and not types.is_temporal(source) and not types.is_interval(target):
-        result = conform(array, pa.int32() if target.bit_width == 32 else pa.int64()).view(target)
+        return conform(array.view(_ticks(source)), target)
+    if is_time(target) and not types.is_temporal(source):
         try:
+            result = conform(array, _ticks(target)).view(target)
             result.validate(full=True)
-        except pa.ArrowInvalid:
-            raise Misfit(f"should be {target}, found {array[-1]}") from None
+        except (Misfit, pa.ArrowInvalid):
+            raise _misfit(target, array[-1]) from None
         return result
     if types.is_integer(source) and types.is_decimal(target):
         return _cast(array.cast(pa.decimal128(20, 0)), target)
@@ -176,13 +153,21 @@ def _to_scalar(array: pa.Array, target: pa.DataType) -> pa.Array:
         try:
             same = pc.equal(_wide(result.cast(source, safe=types.is_integer(source))), _wide(array))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            raise Misfit(f"should be {target}, found {array[-1]}") from None
+            raise _misfit(target, array[-1]) from None
         if types.is_floating(source) and types.is_floating(target):
             same = pc.or_(same, pc.is_nan(_wide(array)))
         if not pc.all(same).as_py():
-            raise Misfit(f"should be {target}, found {array[-1]}")
+            raise _misfit(target, f"{array[-1]}, which it cannot hold exactly")
         return result
     return _cast(_wide(array), target)
+
+
+def _ticks(kind: pa.DataType) -> pa.DataType:
+    return pa.int32() if kind.bit_width == 32 else pa.int64()
+
+
+def _misfit(target: pa.DataType, found: object) -> Misfit:
+    return Misfit(f"should be {type_name(target)}, found {found}")
 
 
 def _wide(array: pa.Array) -> pa.Array:
@@ -194,4 +179,4 @@ def _cast(array: pa.Array, target: pa.DataType, found: str | None = None, *, saf
     try:
         return array.cast(target, safe=safe)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
-        raise Misfit(f"should be {target}, found {found or str(array[-1])[:80]}") from None
+        raise _misfit(target, found or str(array[-1])[:80]) from None

@@ -35,6 +35,11 @@ class Located:
     record_of_row: np.ndarray | None = None
     batch_bytes: int = 0
 
+    @property
+    def each_row(self) -> Any:
+        """`rows`, with an item for each row of the batch."""
+        return self.rows if self.record_of_row is None else self.rows.take(self.record_of_row)
+
 
 class Decoder(ABC):
     payload: str

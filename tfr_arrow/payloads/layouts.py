@@ -1,4 +1,4 @@
-"""Arrow's layouts of text and bytes."""
+"""Views and dictionaries as the plain arrays that Arrow's kernels take."""
 
 import pyarrow as pa
 from pyarrow import types
@@ -9,3 +9,8 @@ def plain_layout(array: pa.Array) -> pa.Array:
     if types.is_string_view(array.type) or types.is_binary_view(array.type):
         return array.cast(pa.large_string() if types.is_string_view(array.type) else pa.large_binary())
     return array
+
+
+def decoded(array: pa.Array) -> pa.Array:
+    """A dictionary array's values."""
+    return plain_layout(array.dictionary).take(array.indices)

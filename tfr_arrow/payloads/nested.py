@@ -5,34 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow.payloads.arrays import array_of_numbers, numbers_of
-
-
-def bitmap_of(flags: np.ndarray) -> pa.Buffer:
-    return pa.py_buffer(np.packbits(flags, bitorder="little"))
-
-
-def array_of_values(values: np.ndarray, valid: np.ndarray | None = None) -> pa.Array:
-    """Numbers or bools."""
-    data = bitmap_of(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
-    validity = None if valid is None else bitmap_of(valid)
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
-
-
-def _bits(buffer: pa.Buffer, array: pa.Array) -> np.ndarray:
-    bits = np.unpackbits(np.frombuffer(buffer, np.uint8), count=array.offset + len(array), bitorder="little")
-    return bits[array.offset :].view(bool)
-
-
-def values_of(array: pa.Array) -> np.ndarray:
-    """Numbers or bools, of an array that has no nulls."""
-    return _bits(array.buffers()[1], array) if pa.types.is_boolean(array.type) else numbers_of(array)
-
-
-def validity_of(array: pa.Array) -> np.ndarray:
-    if array.null_count in (0, len(array)):
-        return np.full(len(array), not array.null_count)
-    return _bits(array.buffers()[0], array)
+from tfr_arrow.payloads.arrays import array_of_numbers, bitmap_of, validity_of
 
 
 def valid_rows(array: pa.Array) -> np.ndarray:
@@ -107,4 +80,4 @@ def spread(count: int, kind: pa.DataType, *parts: tuple[np.ndarray, pa.Array]) -
     targets = np.concatenate([rows for rows, _ in parts])
     sources[targets] = np.arange(len(targets))
     values = parts[0][1] if len(parts) == 1 else pa.concat_arrays([array for _, array in parts])
-    return values.take(array_of_values(sources, sources >= 0))
+    return values.take(array_of_numbers(sources, sources >= 0))

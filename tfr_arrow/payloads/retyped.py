@@ -64,7 +64,7 @@ class Converting(Decoder):
         schema, conversions = self._output(columns)
 
         def place(row: int) -> Place:
-            return located.rows.place(row if located.record_of_row is None else located.record_of_row[row])
+            return located.each_row.place(row)
 
         def converted(name: str) -> pa.Array:
             inputs = [present[key] if key in present else pa.nulls(len(batch)) for key in conversions[name].inputs]

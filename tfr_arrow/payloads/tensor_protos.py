@@ -6,18 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow.payloads.arrays import array_of_numbers
+from tfr_arrow.payloads.arrays import array_of_numbers, numbers_of
 from tfr_arrow.payloads.message.parser import Parser
 from tfr_arrow.payloads.message.tables import Unfolding
 from tfr_arrow.payloads.message.types import Field, Types
 from tfr_arrow.payloads.misfit import Misfit
-from tfr_arrow.payloads.nested import (
-    bytes_parts,
-    lengths_of,
-    list_parts,
-    picked,
-    values_of,
-)
+from tfr_arrow.payloads.nested import bytes_parts, lengths_of, list_parts, picked
 from tfr_arrow.tfrecord.framed import bounds_of
 
 # The field numbers are those of tensorflow/core/framework/tensor.proto and tensor_shape.proto.
@@ -105,11 +99,11 @@ class TensorProtos:
 
     def __init__(self, serialised: pa.Array) -> None:
         self._batch = batch = _parser().values(serialised)
-        self.dtypes = values_of(batch["dtype"])
+        self.dtypes = numbers_of(batch["dtype"])
         self._dim_offsets, dims = list_parts(batch["shape"].field("dim"))
-        self._dims = values_of(dims.field("size"))
+        self._dims = numbers_of(dims.field("size"))
         self.ranks = np.diff(self._dim_offsets)
-        self.sizes = np.where(values_of(batch["shape"].field("unknown_rank")), np.nan, 1.0)
+        self.sizes = np.where(numbers_of(batch["shape"].field("unknown_rank")), np.nan, 1.0)
         if len(self._dims):
             shaped = np.flatnonzero(self.ranks)
             with np.errstate(all="ignore"):
@@ -156,7 +150,7 @@ class TensorProtos:
             content = bytes_parts(picked(self._batch["content"], rows))[1]
             values = raw_values(content, "uint8" if name == "bool" else name)
         else:
-            values = values_of(self._padded(rows, field))
+            values = numbers_of(self._padded(rows, field))
             if field == "half":
                 values = raw_values(values.astype(np.uint16).view(np.uint8), name)
         return narrowed_values(values, dtype)

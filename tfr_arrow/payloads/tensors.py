@@ -11,21 +11,14 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow.errors import SchemaError, unknown_column
-from tfr_arrow.payloads.conform import conform, is_bytes, is_list
+from tfr_arrow.payloads.arrays import array_of_numbers, validity_of
+from tfr_arrow.payloads.conform import conform
 from tfr_arrow.payloads.decoder import Columns
 from tfr_arrow.payloads.misfit import Misfit
-from tfr_arrow.payloads.nested import (
-    array_of_values,
-    bytes_parts,
-    list_parts,
-    lists_of,
-    picked,
-    spread,
-    tensors_of,
-    validity_of,
-)
+from tfr_arrow.payloads.nested import bytes_parts, list_parts, lists_of, picked, spread, tensors_of
 from tfr_arrow.payloads.retyped import Conversion, Converting, Output
 from tfr_arrow.payloads.tensor_protos import DTYPES, STRING, TensorProtos, raw_values
+from tfr_arrow.payloads.types import is_bytes, is_list
 from tfr_arrow.tfrecord.framed import bounds_of
 
 CODES = {pa.type_for_alias(dtype.name): code for code, dtype in DTYPES.items() if dtype.name != "bfloat16"}
@@ -92,7 +85,9 @@ def decode_tensors(array: pa.Array, target: Target) -> pa.Array:
         parts.append((rows[chosen], _from_protos(protos, chosen, lengths[rows], target)))
     if len(rows := np.flatnonzero(is_raw)):
         content = bytes_parts(picked(array, rows))[1] if parts else content
-        parts.append((rows, target.holding(array_of_values(raw_values(content, target.dtype)), lengths[rows] // width)))
+        parts.append(
+            (rows, target.holding(array_of_numbers(raw_values(content, target.dtype)), lengths[rows] // width))
+        )
     return spread(len(array), target.type, *parts)
 
 
@@ -112,7 +107,7 @@ def _from_protos(protos: TensorProtos, rows: np.ndarray, lengths: np.ndarray, ta
     if CODES[target.value_type] == STRING:
         values = conform(protos.strings(rows), target.value_type)
     else:
-        values = array_of_values(protos.numbers(rows, target.dtype))
+        values = array_of_numbers(protos.numbers(rows, target.dtype))
     return target.holding(values, protos.sizes[rows].astype(np.int64))
 
 
@@ -127,11 +122,11 @@ def _within(array: pa.Array, path: Path, convert: Callable[[pa.Array], pa.Array]
     fields, children, index = list(array.type), array.flatten(), array.type.get_field_index(path[0])
     children[index] = _within(children[index], path[1:], convert)
     fields[index] = fields[index].with_type(children[index].type)
-    return pa.StructArray.from_arrays(children, fields=fields, mask=None if valid is None else array_of_values(~valid))
+    return pa.StructArray.from_arrays(children, fields=fields, mask=None if valid is None else array_of_numbers(~valid))
 
 
-def innermost(kind: pa.DataType) -> pa.DataType:
-    return innermost(kind.value_type) if pa.types.is_list(kind) else kind
+def within_lists(kind: pa.DataType) -> pa.DataType:
+    return within_lists(kind.value_type) if pa.types.is_list(kind) else kind
 
 
 def path_in(name: str, schema: pa.Schema) -> Path | None:
@@ -146,7 +141,7 @@ def path_in(name: str, schema: pa.Schema) -> Path | None:
         if part not in names:
             prefix = name[: len("/".join(path[:depth])) + 1]
             raise unknown_column(name, [prefix + other for other in names] or schema.names)
-        kind = innermost(kind.field(part).type)
+        kind = within_lists(kind.field(part).type)
     return path
 
 

@@ -8,7 +8,8 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow.payloads.nested import bitmap_of
+from tfr_arrow.payloads.arrays import bitmap_of
+from tfr_arrow.payloads.types import is_bytes, is_text
 from tfr_arrow.storage.files import DataFile
 
 NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
@@ -58,16 +59,20 @@ def parsed(texts: Sequence[str | None], kind: pa.DataType) -> pa.Array:
     validity = bitmap_of(np.array([text is not None for text in texts], bool))
     if pa.types.is_dictionary(kind):
         return parsed(texts, kind.value_type).dictionary_encode().cast(kind)
+    if pa.types.is_time(kind):  # Arrow parses a time of day only after a date.
+        return parsed([text and f"1970-01-01 {text}" for text in texts], pa.timestamp(kind.unit)).cast(kind)
     if kind == pa.int64() and _type_of([text for text in texts if text is not None] or ["0"]) == kind:
         numbers = np.array([int(text or 0) for text in texts], np.int64)
         return pa.Array.from_buffers(kind, len(texts), [validity, pa.py_buffer(numbers)])
-    is_binary = kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind)
+    is_binary = is_bytes(kind) and not is_text(kind)
     values = [
         (text if is_binary else readable(text)).encode(errors="surrogateescape") if text else b"" for text in texts
     ]
     offsets = np.cumsum([0, *map(len, values)], dtype=np.int32)
     buffers = [validity, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
     array = pa.Array.from_buffers(pa.binary() if is_binary else pa.string(), len(texts), buffers)
+    if pa.types.is_duration(kind):  # Arrow prints these as numbers, and has no cast back from text.
+        array = array.cast(pa.int64())
     return array if array.type == kind else array.cast(kind)
 
 

@@ -126,10 +126,7 @@ class Pass:
     def _worked(self, work: Work, chunk: Chunk) -> tuple[Chunk, Outcome | None]:
         if self.limit is not None and len(chunk.rows) > self.limit:
             return chunk, None
-        try:
-            outcome = work(chunk.rows)
-        except TFRecordError as error:  # Kept, since the chunk may yet prove to be a wrong guess or past the limit.
-            outcome = Outcome(0, error=error)
+        outcome = _attempted(work, chunk.rows)
         if self.limit is None:
             chunk.rows = _NO_ROWS
         return chunk, outcome
@@ -143,10 +140,7 @@ class Pass:
         while wanted and start < len(chunk.rows):
             stop = start + int(wanted)
             rows = chunk.rows.take(slice(start, stop))
-            try:
-                part = work(rows)
-            except TFRecordError as error:
-                part = Outcome(0, error=error)
+            part = _attempted(work, rows)
             yield _with_losses(part, chunk, rows.numbers[-1])
             start, wanted = stop, wanted - part.rows
 
@@ -161,15 +155,14 @@ class Pass:
     def raise_or_report(self, problems: Iterable[TFRecordError], first_record: int | None) -> None:
         options = self.source.options
         for problem in problems:
-            problem.counted_from(first_record)
             self.problems += 1
             if options.on_error == "raise":
-                raise problem
+                raise problem.counted_from(first_record)
             if options.max_errors is not None and self.problems > options.max_errors:
                 problem.reason += f" (more problems than max_errors={options.max_errors})"
-                raise problem
+                raise problem.counted_from(first_record)
             if not self.quiet:
-                options.on_problem(problem)
+                options.on_problem(problem.counted_from(first_record))
 
     def check_claims(self, splits: Sequence[Split], counts: Counter[int]) -> None:
         read_whole = {split.file.number for split in splits if split.stop - split.start == split.file.size}
@@ -178,6 +171,13 @@ class Pass:
             if found != records and all(file.number in read_whole for file in files):
                 reason = f"it counts {records:,} records, but its files hold {found:,}"
                 self.raise_or_report([CorruptRecordError(reason, claimant)], None)
+
+
+def _attempted(work: Work, rows: Rows) -> Outcome:
+    try:
+        return work(rows)
+    except TFRecordError as error:  # Kept, since the chunk may yet prove to be a wrong guess or past the limit.
+        return Outcome(0, error=error.counted_from(0))
 
 
 def _with_losses(outcome: Outcome, chunk: Chunk, last_record: float) -> Outcome:

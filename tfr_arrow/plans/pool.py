@@ -26,6 +26,11 @@ class _Cell:
     error: BaseException | None = None
     weight: int = 0
 
+    def take_error(self) -> Any:
+        """Left here, it would be in a cycle with its traceback, and pin the failed work's buffers."""
+        error, self.error = self.error, None
+        return error
+
 
 @dataclass(slots=True)
 class _Stream:
@@ -60,22 +65,16 @@ def ordered_map(
         pool.stop()
 
 
-def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Generator[Result, None, None]:
-    """`work(item)` for each item, in order. The caller's thread draws the items, so Ctrl-C reaches a slow source."""
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-    executor = ThreadPoolExecutor(threads, "tfr_arrow")
-    pending: deque[Future[Result]] = deque()
+def prefetched(make: Callable[[Callable[[], bool]], Generator[Item, None, None]]) -> Generator[Item, None, None]:
+    """The items of `make(is_stopped)`, each made on another thread while the last is in use. None wait in a queue."""
+    items = make(lambda: pool.stopped)
+    pool: _Pool[Item, Item] = _Pool(lambda item: item, iter([items]), 1, lambda item: 1, 1, math.inf)
     try:
-        for item in items:
-            pending.append(executor.submit(work, item))
-            del item
-            while pending and (len(pending) > threads or pending[0].done()):
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        yield from pool.results()
     finally:
-        executor.shutdown(cancel_futures=True)
+        # The garbage collector may close an abandoned reader from a thread that the pool's is waiting for.
+        if pool.stop(wait=not threading.current_thread().name.startswith("tfr_arrow")):
+            items.close()
 
 
 class _Pool(Generic[Item, Result]):
@@ -103,24 +102,26 @@ class _Pool(Generic[Item, Result]):
     def results(self) -> Iterator[Result]:
         while cell := self._next_cell():
             if cell.error:
-                raise cell.error
+                raise cell.take_error()
             yield cell.result
             del cell
             self.lead *= 2.0
 
-    def stop(self) -> None:
+    def stop(self, *, wait: bool = True) -> bool:
+        """Returns whether the threads have ended."""
         if os.getpid() != self.process:  # A fork has none of the threads, and one of them may have held the lock.
-            return
+            return False
         with self.has_job:
             self.stopped = True
             self.has_job.notify_all()
             self.has_result.notify_all()
         # The garbage collector may close an abandoned reader from one of its own threads.
-        if threading.current_thread() not in self.threads:
-            for thread in self.threads:
-                thread.join()
+        wait &= threading.current_thread() not in self.threads
+        for thread in self.threads if wait else ():
+            thread.join()
         self.open.clear()
         self.drawable.clear()
+        return wait
 
     def _next_cell(self) -> _Cell | None:
         if os.getpid() != self.process:

@@ -12,35 +12,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tfr_arrow.payloads.types import LISTS, is_time
 from tfr_arrow.showing.grids import size_text
 
 # A brief form stops growing at about this many characters, however large the value.
 BRIEF_CHARACTERS = 200
 LEAST_ROOM = 16
 FLOATS = {pa.float16(): np.float16, pa.float32(): np.float32, pa.float64(): np.float64}
-
-
-def type_name(kind: pa.DataType) -> str:
-    """As `--schema` takes it, for the types that it takes."""
-    if isinstance(kind, pa.FixedShapeTensorType):
-        return f"{type_name(kind.value_type)}[{','.join(map(str, kind.shape))}]"
-    if pa.types.is_fixed_size_list(kind):
-        return f"fixed_size_list<{type_name(kind.value_type)}, {kind.list_size}>"
-    if pa.types.is_map(kind):
-        return f"map<{type_name(kind.key_type)}, {type_name(kind.item_type)}>"
-    if pa.types.is_struct(kind):
-        return f"struct<{', '.join(f'{field.name}: {type_name(field.type)}' for field in kind)}>"
-    if has_items(kind) or pa.types.is_dictionary(kind):
-        return f"{str(kind).partition('<')[0]}<{type_name(kind.value_type)}>"
-    return FLOATS[kind].__name__ if pa.types.is_floating(kind) else str(kind).replace(", tz=", ", ")
-
-
-def has_items(kind: pa.DataType) -> bool:
-    return pa.types.is_nested(kind) and not pa.types.is_struct(kind) and not pa.types.is_union(kind)
-
-
-def is_time(kind: pa.DataType) -> bool:
-    return pa.types.is_temporal(kind) and not pa.types.is_interval(kind)
 
 
 def time_text(ticks: int, kind: pa.DataType) -> str:
@@ -72,7 +50,7 @@ def plain(scalar: pa.Scalar) -> Any:
     scalar = unwrapped(scalar)
     if not scalar.is_valid:
         return None
-    if has_items(scalar.type):
+    if isinstance(scalar.type, LISTS):
         return plain_values(scalar.values)
     if pa.types.is_struct(scalar.type):
         return {field.name: plain(scalar[number]) for number, field in enumerate(scalar.type)}

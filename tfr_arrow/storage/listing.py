@@ -10,14 +10,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from tfr_arrow.errors import TFRecordError
 from tfr_arrow.storage.files import Borrowed, DataFile
 from tfr_arrow.storage.globs import SHARD_SET, WILDCARD, glob, is_visible, shard_set, visible_files
+from tfr_arrow.storage.locating import Stores
 from tfr_arrow.storage.manifests import is_manifest, read_manifest
 from tfr_arrow.storage.shard_names import find_gaps
-from tfr_arrow.storage.stores import Entry, Store, Stores, join
+from tfr_arrow.storage.stores import Entry, Store, join
 from tfr_arrow.storage.swaps import MARKERS, refuse_half_swapped
 
 SIDECAR = re.compile(
@@ -55,6 +56,12 @@ class Listing:
     @property
     def files(self) -> list[DataFile]:
         return [found.file for found in self.found]
+
+    def without_gaps(self) -> Self:
+        """Raises the first of `gaps`."""
+        if self.gaps:
+            raise self.gaps[0]
+        return self
 
 
 def natural_key(path: str) -> tuple[str, str]:

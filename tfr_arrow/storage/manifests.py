@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from tfr_arrow.errors import TFRecordError, printable
 from tfr_arrow.storage.files import DataFile
-from tfr_arrow.storage.stores import URI, Entry, Store, Stores, join
+from tfr_arrow.storage.locating import Stores
+from tfr_arrow.storage.stores import URI, Entry, Store, join
 
 COUNT = re.compile(r"[0-9]{1,20}")
 

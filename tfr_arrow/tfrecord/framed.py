@@ -1,7 +1,7 @@
 """Whole records, framing included, on their way to a file."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -51,7 +51,6 @@ class Framed:
         taken.groups = None if self.groups is None else self.groups[rows]
         return taken
 
-    def first_with(self, suffix: bytes) -> bytes:
-        """The first record, with more bytes at the end of its payload."""
-        payload = self.data[self.bounds[0] + HEADER : self.bounds[1] - FOOTER].tobytes() + suffix
-        return b"".join(frame_parts(payload))
+    def first_with(self, suffix: bytes) -> list[Any]:
+        """The parts of the first record, with more bytes at the end of its payload."""
+        return frame_parts(self.data.data[self.bounds[0] + HEADER : self.bounds[1] - FOOTER], suffix)

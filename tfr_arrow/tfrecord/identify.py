@@ -1,6 +1,7 @@
 """Tell a file's compression from its first bytes, and name what a file is when it is not TFRecord."""
 
 import struct
+from typing import Any
 
 from crc32c import crc32c
 
@@ -34,10 +35,11 @@ def masked_crc(data: bytes) -> int:
     return masked(crc32c(data))
 
 
-def frame_parts(payload: bytes) -> tuple[bytes, bytes, bytes]:
-    """A record's header, payload and footer."""
-    length = struct.pack("<Q", len(payload))
-    return length + struct.pack("<I", masked_crc(length)), payload, struct.pack("<I", masked_crc(payload))
+def frame_parts(payload: Any, suffix: bytes = b"") -> list[Any]:
+    """A record's header, its payload in two parts, and its footer."""
+    length = struct.pack("<Q", len(payload) + len(suffix))
+    footer = struct.pack("<I", masked(crc32c(suffix, crc32c(payload))))
+    return [length + struct.pack("<I", masked_crc(length)), payload, suffix, footer]
 
 
 def header_length(header: bytes) -> int | None:

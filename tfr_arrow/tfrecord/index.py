@@ -17,6 +17,7 @@ from tfr_arrow.options import ReadOptions
 from tfr_arrow.storage.files import DataFile
 from tfr_arrow.storage.memory import allocate
 from tfr_arrow.storage.stores import Entry
+from tfr_arrow.tfrecord.framed import bounds_of
 from tfr_arrow.tfrecord.frames import Frames
 from tfr_arrow.tfrecord.identify import header_length
 from tfr_arrow.tfrecord.records import Records
@@ -87,7 +88,7 @@ class RecordIndex:
         numbers = self._worth_reading(rows)
         offsets = self.bounds[numbers]
         sizes = self.bounds[numbers + 1] - offsets
-        places = np.append(0, np.cumsum(sizes))
+        places = bounds_of(sizes)
         size = int(places[-1])
         data = allocate(size + PAD)
         firsts = np.flatnonzero(np.diff(numbers, prepend=-2) != 1)

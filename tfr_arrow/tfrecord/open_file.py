@@ -10,7 +10,7 @@ from typing import Any
 
 from crc32c import crc32c
 
-from tfr_arrow.storage.stores import store_for
+from tfr_arrow.storage.locating import store_for
 from tfr_arrow.tfrecord.identify import masked
 
 _HEADER = struct.Struct("<QI")

@@ -6,7 +6,6 @@ range's end. A payload may itself hold TFRecords, so a guess counts only once th
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -16,14 +15,13 @@ from tfr_arrow.kernels.jit import PAD
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.storage.files import DataFile
 from tfr_arrow.storage.memory import allocate, enlarged
+from tfr_arrow.storage.stores import ReadInto
 from tfr_arrow.tfrecord.frames import Frames
 from tfr_arrow.tfrecord.records import Chunk
 
 # Read past a range's end at once, and leave room for more, since its last record runs on.
 OVERREAD_BYTES = 16 << 10
 SPARE_BYTES = 256 << 10
-
-ReadInto = Callable[[int, Any], None]
 
 
 @dataclass(frozen=True, slots=True)

@@ -102,3 +102,8 @@ class Chunk:
 
 
 Read = Callable[[], Chunk]
+
+
+def as_read(chunk: Chunk) -> Read:
+    """The read of a chunk that is at hand."""
+    return lambda: chunk

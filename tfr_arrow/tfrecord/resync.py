@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tfr_arrow.kernels.crc import ALL_ONES, POLYNOMIAL
 from tfr_arrow.kernels.framing import FOOTER, HEADER, OVERHEAD
 from tfr_arrow.storage.files import DataFile
-from tfr_arrow.storage.varints import varint
+from tfr_arrow.storage.varints import varint, varint_at
 from tfr_arrow.tfrecord.identify import MASK_DELTA, OTHER_FORMATS, masked
 from tfr_arrow.tfrecord.window import Window
 
@@ -131,10 +131,9 @@ class Resync:
         """Whether an Example's fields lead from here to a CRC, and then to a header or the end of the file."""
         for _ in range(MOST_FIELDS_FOLLOWED):
             field = self.window.read(position, 6)
-            digits = next((count for count, byte in enumerate(field[1:], 1) if byte < 128), 0)
-            if not digits or field[0] not in EXAMPLE_TAGS:
+            if not field or field[0] not in EXAMPLE_TAGS or min(field[1:], default=128) > 127:
                 break
-            position += 1 + digits + sum((byte & 127) << 7 * n for n, byte in enumerate(field[1 : 1 + digits]))
+            position += sum(varint_at(field, 1))
             if position + FOOTER == self.size or self.window.length_at(position + FOOTER) is not None:
                 return True
         return False

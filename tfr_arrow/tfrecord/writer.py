@@ -17,7 +17,7 @@ from tfr_arrow.kernels.framing import OVERHEAD
 from tfr_arrow.kernels.jit import PAD
 from tfr_arrow.options import compression_named
 from tfr_arrow.storage.compress import compression_by_name
-from tfr_arrow.storage.stores import store_for
+from tfr_arrow.storage.locating import store_for
 from tfr_arrow.storage.stream_compress import StreamCompressor, stream_compressor
 from tfr_arrow.storage.stream_compress import ZlibOptions as ZlibOptions
 from tfr_arrow.tfrecord.framed import Framed, bounds_of

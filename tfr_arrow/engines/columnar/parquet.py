@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from tfr_arrow.engines.columnar.parquet_joining import ParquetJoiner
 from tfr_arrow.errors import SchemaError
-from tfr_arrow.plans.pool import map_ahead
+from tfr_arrow.plans.sharing import map_shared
 
 PAGE_BYTES = 1 << 20
 SAMPLE_VALUES = 4096
@@ -31,7 +31,7 @@ def write_parquet(
     groups = chain(iter([first]), groups)
     del first
     joiner = ParquetJoiner(file)
-    for parquet in map_ahead(encode, groups, threads):
+    for parquet in map_shared(encode, groups, threads, spare=1):
         joiner.append(parquet)
     joiner.finish()
     return joiner.rows

@@ -9,8 +9,10 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tfr_arrow.engines.columnar.files import row_groups, write_columnar
+from tfr_arrow.engines.columnar.folder_columns import without_folder_columns
 from tfr_arrow.errors import SchemaError
 from tfr_arrow.options import LARGEST_RECORD_LIMIT, ReadOptions
+from tfr_arrow.payloads.types import has_dictionary
 from tfr_arrow.plans.opening.sources import open_source
 from tfr_arrow.plans.scanning.plan import ScanPlan
 from tfr_arrow.plans.writing.encoding import encoded
@@ -40,7 +42,7 @@ def write_parts(
     parts: list[Part] = []
     while waiting is not None or not parts:
         content = one_file()
-        if to == "ipc" and "dictionary<" in str(schema.types):
+        if to == "ipc" and any(map(has_dictionary, schema.types)):
             content = _with_one_dictionary(schema, content, sink.scratch_folder)
         groups, path = row_groups(content, schema), sink.temporary()
         rows = write_columnar(
@@ -58,8 +60,7 @@ def write_arranged(
     reading = ReadOptions(
         payload="sequence_example", schema=schema, threads=sink.threads, max_record_bytes=LARGEST_RECORD_LIMIT
     )
-    # Other programs expect a column that folders give to be in no file.
-    kept = pa.schema([field for field in schema if field.name not in options.partition_by], schema.metadata)
+    kept = without_folder_columns(schema, options.partition_by)
     parts = []
     for records in write_records(encoded(schema, batches, arranging, sink.threads, rows), arranging, sink):
         entry = sink.store.entry(records.path)

@@ -1,24 +1,25 @@
 """Parquet and Arrow IPC files as the source of a conversion, streamed in bounded memory."""
 
-import os
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from typing import Any
 
 import pyarrow as pa
 
+from tfr_arrow.engines.columnar.folder_columns import with_folder_columns
 from tfr_arrow.errors import Place, SchemaError, TFRecordError, unknown_column
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.payloads.arrays import array_of_numbers, batch_of
 from tfr_arrow.payloads.declared import Declared
 from tfr_arrow.payloads.decoder import Columns
-from tfr_arrow.plans.opening.sources import list_files
+from tfr_arrow.payloads.types import unwrapped
+from tfr_arrow.plans.opening.sources import list_files, open_listed
 from tfr_arrow.plans.partitions import Partitions, parsed
 from tfr_arrow.plans.progress import reporting
 from tfr_arrow.plans.scanning.filters import bound_filter
+from tfr_arrow.plans.source import Source
 from tfr_arrow.storage.files import Borrowed, DataFile
-from tfr_arrow.storage.stores import store_for
 from tfr_arrow.tfrecord.identify import header_length
 
 BATCH_BYTES = 8 << 20
@@ -27,7 +28,7 @@ USABLE_OPTIONS = ("schema", "schema_overrides", "payload", "filesystem", "thread
 
 
 def columnar_format(file: DataFile) -> str | None:
-    head = file.read(0, 12)
+    head = b"" if isinstance(file.origin, Borrowed) else file.read(0, 12)
     return next(
         (name for magic, name in FORMATS.items() if head.startswith(magic) and header_length(head) is None), None
     )
@@ -47,10 +48,11 @@ class ColumnarSource:
         for field in fields(options):
             if field.name not in USABLE_OPTIONS and getattr(options, field.name) != field.default:
                 raise ValueError(f"{field.name} does not apply to reading Parquet or Arrow IPC")
-        schema, counts = None, []
+        schema, counts, partitions = None, [], Partitions.of(files)
         for file in files:
-            with _opened(file) as (own, rows, _):
+            with _opened(file) as (stored, rows, _):
                 counts.append(rows)
+            own = with_folder_columns(stored, file, partitions)
             try:
                 schema = pa.unify_schemas([own] if schema is None else [schema, own])
             except pa.ArrowException as error:
@@ -59,7 +61,7 @@ class ColumnarSource:
                 ) from None
         assert schema is not None
         columns = {field.name: field for field in schema}
-        columns |= {key: pa.field(key, kind) for key, kind in Partitions.of(files).types.items() if key not in columns}
+        columns |= {key: pa.field(key, kind) for key, kind in partitions.types.items() if key not in columns}
         declared = Declared.of(options)
         for name in declared.fields.keys() - columns.keys() if not declared.complete else ():
             raise unknown_column(name, columns)
@@ -94,36 +96,25 @@ class ColumnarSource:
                 report(done, total)
 
 
-def is_single(source: Any) -> bool:
-    return isinstance(source, str | bytes) or hasattr(source, "read") or not isinstance(source, Iterable)
-
-
-def columnar_source(source: Any, options: ReadOptions) -> ColumnarSource | None:
-    """None if the source is of another format. It must be named by paths: looking into a pipe would use it up."""
-    for item in [source] if is_single(source) else source:
-        if not isinstance(item, str | bytes | os.PathLike):
-            return None
-        store, path = store_for(os.fsdecode(item), options.filesystem)
-        if store.is_local and (entry := store.entry(path)) and not entry.is_folder and entry.size is None:
-            return None
-    listing = list_files(source, options)
-    if not columnar_format(listing.files[0]):
-        return None
-    if listing.gaps:
-        raise listing.gaps[0]
-    return ColumnarSource.open(listing.files, options)
+def open_convertible(source: Any, options: ReadOptions) -> Source | ColumnarSource:
+    listing = list_files(source, options).without_gaps()
+    if columnar_format(listing.files[0]):
+        return ColumnarSource.open(listing.files, options)
+    return open_listed(listing, options)
 
 
 def _fitted(batch: pa.RecordBatch, schema: pa.Schema, file: DataFile, first_row: int) -> pa.RecordBatch:
     if batch.schema == schema:
         return batch
-    from tfr_arrow.payloads.conform import checked, conform_field
+    from tfr_arrow.payloads.conform import conform_field
+    from tfr_arrow.payloads.misfit import checked
 
     present = dict(zip(batch.schema.names, batch.columns, strict=True))
 
     def column(field: pa.Field) -> pa.Array:
         if field.name not in present and field.name in file.partition:
-            return pa.repeat(parsed([file.partition[field.name]], field.type)[0], len(batch))
+            value = parsed([file.partition[field.name]], unwrapped(field.type))[0]
+            present[field.name] = pa.repeat(value, len(batch))
         arrays = [present.get(field.name, pa.nulls(len(batch)))]
         return checked(
             field.name, lambda array: conform_field(array, field), arrays, lambda row: Place(file.path, first_row + row)

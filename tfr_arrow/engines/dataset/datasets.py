@@ -45,7 +45,7 @@ class RecordDataset(ds.UnionDataset):
 
     def scanner(self, columns: Any = None, filter: Any = None, *settings: Any, **named: Any) -> RecordScanner:
         """As `Dataset.scanner`. Only the columns and rows that are asked for are decoded."""
-        return RecordScanner(self._parts, self.schema, columns, both(self._filter, filter), *settings, **named)
+        return RecordScanner(self._parts, RecordFragment, columns, both(self._filter, filter), *settings, **named)
 
     def get_fragments(self, filter: Any = None) -> Iterator[RecordFragment]:
         """The fragments that their folders do not rule out. Those of a filtered dataset are filtered too."""

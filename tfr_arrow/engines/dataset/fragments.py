@@ -42,7 +42,7 @@ class RecordFragment:
     ) -> RecordScanner | ds.Scanner:
         condition = both(self._filter, filter)
         if schema is None or schema == self.physical_schema:
-            return RecordScanner(self._parts, self.physical_schema, columns, condition, *settings, **named)
+            return RecordScanner(self._parts, RecordFragment, columns, condition, *settings, **named)
         return self._native().scanner(schema, columns, condition, *settings, **named)
 
     def to_batches(self, *arguments: Any, **named: Any) -> Iterator[pa.RecordBatch]:

@@ -4,7 +4,7 @@ Not a `Scanner.from_batches`, which can be read only once, reads far ahead of it
 exit after an early stop.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from tfr_arrow.payloads.arrays import array_of_numbers, batch_of, numbers_of
 from tfr_arrow.plans.dividing.parts import Parts
 from tfr_arrow.plans.partitions import readable
 from tfr_arrow.plans.scanning.filters import ArrowFilter, empty_dataset, evaluated, fields_used
-from tfr_arrow.plans.scanning.plan import first_rows
+from tfr_arrow.plans.scanning.plan import ScanPlan, first_rows
 from tfr_arrow.plans.scanning.taking import Taking
 
 # The columns that pyarrow adds on request.
@@ -45,7 +45,7 @@ class RecordScanner:
     def __init__(
         self,
         parts: Parts,
-        schema: pa.Schema,
+        fragment_of: Callable[[ScanPlan], Any],
         columns: Any = None,
         filter: Any = None,
         batch_size: int = 1 << 17,
@@ -57,7 +57,8 @@ class RecordScanner:
         memory_pool: Any = None,
     ) -> None:
         require_at_least(1, "batch_size", batch_size)
-        self.dataset_schema = schema
+        self.dataset_schema = schema = parts.plan.schema
+        self._fragment_of = fragment_of
         self.projected_schema = empty_dataset(schema).scanner(columns, filter).projected_schema
         self._parts = parts
         self._plan = parts.plan if use_threads else parts.plan.with_options(threads=1)
@@ -131,10 +132,8 @@ class RecordScanner:
         return self._projected(self._sized(batches))
 
     def _with_fragments(self) -> Iterator[ds.TaggedRecordBatch]:
-        from tfr_arrow.engines.dataset.fragments import RecordFragment  # Fragments make scanners too.
-
         for fragment_index, plan in enumerate(self._parts.plans(self._filter)):
-            fragment = RecordFragment(plan)
+            fragment = self._fragment_of(plan)
             batches = self._sized(plan.batches(self._columns, self._filter))
             batch_index, batch = 0, next(batches, None)
             while batch is not None:

@@ -15,7 +15,7 @@ from tfr_arrow.engines.numpy.choices import Leaf
 from tfr_arrow.engines.numpy.forms import Cells, Numbers, Objects, objects_at
 from tfr_arrow.engines.numpy.shapes import leaves
 from tfr_arrow.errors import Place
-from tfr_arrow.payloads.conform import Misfit, checked
+from tfr_arrow.payloads.misfit import Misfit, checked
 from tfr_arrow.storage.memory import allocate
 
 Batch = dict[str, np.ndarray]

@@ -10,7 +10,9 @@ import pyarrow as pa
 from tfr_arrow.engines.numpy.forms import Dense, Form, Numbers, Objects, Ragged, Replacing
 from tfr_arrow.engines.numpy.shapes import LISTS, Level, leaves, sampled_shapes
 from tfr_arrow.errors import SchemaError, unknown_column
-from tfr_arrow.payloads.conform import Misfit, conform, is_bytes, is_text
+from tfr_arrow.payloads.conform import conform
+from tfr_arrow.payloads.misfit import Misfit
+from tfr_arrow.payloads.types import is_bytes, is_text
 from tfr_arrow.plans.source import Source
 
 PadTo = int | Mapping[str, int | Sequence[int | None]] | None

@@ -4,11 +4,10 @@ Rows are shuffled a window at a time. A window has whole chunks, at least one fr
 """
 
 import itertools
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from threading import Event
 from typing import TypeVar
 
 import numpy as np
@@ -19,7 +18,7 @@ from tfr_arrow.payloads.decoder import Columns
 from tfr_arrow.plans.dividing.lanes import Lanes, interleaved, lanes_of, with_one_allowance
 from tfr_arrow.plans.dividing.shares import Share
 from tfr_arrow.plans.dividing.shuffled_records import ShuffledRecords, raw_chunks
-from tfr_arrow.plans.passes import Outcome
+from tfr_arrow.plans.passes import Outcome, Pass
 from tfr_arrow.plans.scanning.decoding import Decoded, Decoding
 from tfr_arrow.plans.scanning.plan import ScanPlan
 from tfr_arrow.tfrecord.container import TFRecordContainer
@@ -46,11 +45,11 @@ class Epochs:
     shuffle_buffer: int
     random: np.random.Generator
 
-    def pieces(self, stopped: Event) -> Generator[Piece, None, None]:
+    def pieces(self, is_stopped: Callable[[], bool]) -> Generator[Piece, None, None]:
         rows = 0
         for _ in itertools.count() if self.count is None else range(self.count):
             before = rows
-            with closing(self._epoch(rows, stopped)) as pieces:
+            with closing(self._epoch(rows, is_stopped)) as pieces:
                 for piece in pieces:
                     rows += piece.rows
                     yield piece
@@ -58,7 +57,7 @@ class Epochs:
             if rows == before:
                 return
 
-    def _epoch(self, rows_before: int, stopped: Event) -> Generator[Piece, None, None]:
+    def _epoch(self, rows_before: int, is_stopped: Callable[[], bool]) -> Generator[Piece, None, None]:
         plan = with_one_allowance(self.plan)
         if not self.shuffle_buffer:
             yield from interleaved(plan, [self.shares], self._decoded)
@@ -69,13 +68,14 @@ class Epochs:
         plan = replace(plan, chunk_bytes=size)
         if self._shuffles_records:
             with closing(interleaved(plan, lanes, raw_chunks)) as chunks:
-                windows = self._windows(chunks, lanes, stopped)
+                windows = self._windows(chunks, lanes, is_stopped)
                 records = ShuffledRecords(windows, self.random.permutation, size, self.batch_size, rows_before)
                 source = replace(plan.source, container=records, claims=(), known_counts={})
-                yield from self._decoded(replace(plan, source=source).with_options(progress=False))
+                quiet = replace(plan, source=source).with_options(progress=False)
+                yield from self._decoded(quiet.scan_pass(None, None, None), 0)
         else:
             with closing(interleaved(plan, lanes, self._decoded)) as pieces:
-                for window in self._windows(pieces, lanes, stopped):
+                for window in self._windows(pieces, lanes, is_stopped):
                     yield shuffled(window, self.random.permutation(sum(piece.rows for piece in window)))
 
     @property
@@ -84,11 +84,11 @@ class Epochs:
         rows_are_records = isinstance(source.container, TFRecordContainer) and source.decoder.one_row_per_record
         return rows_are_records and self.growth > MOST_GROWTH and source.options.row_index_name is None
 
-    def _windows(self, parts: Iterable[Part], lanes: Lanes, stopped: Event) -> Iterator[list[Part]]:
+    def _windows(self, parts: Iterable[Part], lanes: Lanes, is_stopped: Callable[[], bool]) -> Iterator[list[Part]]:
         window: list[Part] = []
         rows = 0
         for part in parts:
-            if stopped.is_set():
+            if is_stopped():
                 return
             window.append(part)
             rows += part.rows
@@ -98,9 +98,9 @@ class Epochs:
         if window:
             yield window
 
-    def _decoded(self, plan: ScanPlan) -> Generator[Piece, None, None]:
-        decoding = Decoding(plan.source, self.columns, None, widen=False, places=True)
-        with closing(decoding.run(plan.scan_pass(self.columns, None, None), plan.first_row)) as results:
+    def _decoded(self, scan_pass: Pass, first_row: int) -> Generator[Piece, None, None]:
+        decoding = Decoding(scan_pass.source, self.columns, None, widen=False, places=True)
+        with closing(decoding.run(scan_pass, first_row)) as results:
             for decoded in results:
                 if decoded.batch:
                     yield self.arranger.piece(decoded.batch, partial(_place, decoded))

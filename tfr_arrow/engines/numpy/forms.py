@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfr_arrow.engines.numpy.shapes import lists_of
+from tfr_arrow.engines.numpy.shapes import flat_lists
 from tfr_arrow.engines.numpy.vocabulary import Vocabulary
 from tfr_arrow.kernels.references import take_objects
-from tfr_arrow.payloads.arrays import numbers_of
-from tfr_arrow.payloads.conform import Misfit
+from tfr_arrow.payloads.arrays import numbers_of, validity_of
+from tfr_arrow.payloads.misfit import Misfit
 from tfr_arrow.storage.memory import allocate
 
 # The codes that every table of objects starts with.
@@ -52,7 +52,7 @@ class Numbers:
         values = _writable(values, values.dtype)
         if not array.null_count:
             return Cells(values, np.zeros(len(values), bool) if self.masked else None)
-        missing, values = _missing(array), values.copy()
+        missing, values = ~validity_of(array), values.copy()
         values[np.flatnonzero(missing)] = self.filler(values.dtype, MISSING)
         return Cells(values, missing if self.masked else None)
 
@@ -85,7 +85,7 @@ class Objects(_Coded):
             objects = np.concatenate([self._reserved, array.to_numpy(zero_copy_only=False)])
             codes = np.arange(FIRST_CODE, len(objects), dtype=np.int32)
         if array.null_count:
-            codes[np.flatnonzero(_missing(array))] = MISSING
+            codes[np.flatnonzero(~validity_of(array))] = MISSING
         return Cells(codes, None, objects)
 
     @cached_property
@@ -107,8 +107,8 @@ class Dense:
     tensor: pa.FixedShapeTensorType | None = None
 
     def cells(self, array: pa.Array) -> Cells:
-        array = lists_of(array)
-        lengths, missing = _lengths(array), _missing(array)
+        array = flat_lists(array)
+        lengths, missing = _lengths(array), ~validity_of(array)
         wrong = lengths[lengths > self.size if self.padded else (lengths != self.size) & ~missing]
         if len(wrong) and self.padded:
             raise Misfit(f"has {wrong[0]} values here, more than pad_to={self.size}")
@@ -148,7 +148,7 @@ class Ragged(_Coded):
         flat = array.flatten()
         flat = pa.concat_arrays([flat, pa.nulls(1, flat.type)]) if self.fills else flat
         items = self.items.cells(flat).finished()
-        lengths, missing = _lengths(array), _missing(array)
+        lengths, missing = _lengths(array), ~validity_of(array)
         ends = np.cumsum(lengths)
         lists = map(items.__getitem__, map(slice, (ends - lengths).tolist(), ends.tolist()))
         objects = np.empty(FIRST_CODE + len(array), object)
@@ -167,7 +167,7 @@ class Replacing:
     default: pa.Scalar
 
     def cells(self, array: pa.Array) -> Cells:
-        return self.lists.cells(pc.coalesce(lists_of(array), self.default) if array.null_count else array)
+        return self.lists.cells(pc.coalesce(flat_lists(array), self.default) if array.null_count else array)
 
 
 Form = Numbers | Objects | Dense | Ragged
@@ -189,18 +189,11 @@ def _writable(values: np.ndarray, dtype: Any) -> np.ndarray:
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=values))
 
 
-def _missing(array: pa.Array) -> np.ndarray:
-    if array.null_count in (0, len(array)):
-        return np.full(len(array), array.null_count > 0)
-    bits = np.unpackbits(~np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
-    return bits[array.offset : array.offset + len(array)].view(bool)
-
-
 def _lengths(lists: pa.Array) -> np.ndarray:
     """A missing list counts as empty."""
     if isinstance(lists.type, pa.FixedSizeListType):
-        return ~_missing(lists) * lists.type.list_size
-    return np.diff(numbers_of(lists.offsets)) * ~_missing(lists) if len(lists) else np.zeros(0, np.int64)
+        return validity_of(lists) * lists.type.list_size
+    return np.diff(numbers_of(lists.offsets)) * validity_of(lists) if len(lists) else np.zeros(0, np.int64)
 
 
 def _spread(items: np.ndarray, present: np.ndarray, missing: np.ndarray, padding: Any, absent: Any) -> np.ndarray:

@@ -66,7 +66,7 @@ def _with_items(lists: pa.Array, items: pa.Array) -> pa.Array:
     return pa.Array.from_buffers(kind, len(lists), lists.buffers()[: kind.num_buffers], -1, lists.offset, [items])
 
 
-def lists_of(array: pa.Array) -> pa.Array:
+def flat_lists(array: pa.Array) -> pa.Array:
     """A tensor as the flat lists that hold it. Any other array as it is."""
     return array.storage if isinstance(array.type, pa.FixedShapeTensorType) else array
 
@@ -107,7 +107,7 @@ class _Measuring(Decoder):
 
     def build(self, located: Located, columns: Columns) -> pa.RecordBatch:
         decoder = self.source.decoder.learn(located.findings)
-        rows = located.rows if located.record_of_row is None else located.rows.take(located.record_of_row)
+        rows = located.each_row
         return Extras.of(self.source, decoder.schema(columns), columns).added_to(decoder.build(located, columns), rows)
 
     def locate(self, rows: Rows, columns: Columns) -> Located:
@@ -124,9 +124,9 @@ class _Measuring(Decoder):
 
 
 def _levels(array: pa.Array) -> Iterator[Level]:
-    array = lists_of(array)
+    array = flat_lists(array)
     while isinstance(array.type, LISTS):
         extremes = pc.min_max(pc.list_value_length(array)).as_py()
         yield Level(array.null_count > 0, *(() if extremes["min"] is None else extremes.values()))
-        array = lists_of(array.flatten())
+        array = flat_lists(array.flatten())
     yield Level(array.null_count > 0)

@@ -11,11 +11,10 @@ from numba import uint64
 
 from tfr_arrow.kernels.example.tape import ANNEX_EXTRAS_FIELD, BYTES, FLOAT, INT
 from tfr_arrow.kernels.framing import HEADER, OVERHEAD
-from tfr_arrow.kernels.intrinsics import load1, load4, load8, store1, store2, store4, store8
+from tfr_arrow.kernels.intrinsics import copy16, load1, load4, load8, store1, store2, store4, store8
 from tfr_arrow.kernels.jit import PAD, Bytes, MutableBytes, MutableInts, array_of, helper, inlined, kernel
 from tfr_arrow.kernels.packing import (
     bytes_at,
-    copy16,
     delimited_size,
     packed_size,
     put_bytes,
@@ -25,11 +24,10 @@ from tfr_arrow.kernels.packing import (
     varint_size,
 )
 from tfr_arrow.kernels.sealing import seal
-from tfr_arrow.kernels.wire import DELIMITED
+from tfr_arrow.kernels.wire import DELIMITED, FIELD_1, FIELD_2
 
 # The parts of a record, in order.
 IN_CONTEXT, IN_LISTS, IN_EXTRAS = range(3)
-FIELD_1, FIELD_2 = 1 << 3 | DELIMITED, 2 << 3 | DELIMITED
 EXTRAS_TAG = ANNEX_EXTRAS_FIELD << 3 | DELIMITED
 # With key and value this short, each length in an entry takes one byte.
 SHORT = 122

@@ -31,7 +31,7 @@ from tfr_arrow.kernels.intrinsics import (
     top_bits,
     zero,
 )
-from tfr_arrow.kernels.jit import PAD, Bytes, Ints, MutableBytes, array_of, helper, inlined, kernel
+from tfr_arrow.kernels.jit import PAD, Bytes, Ints, MutableBytes, MutableTable, array_of, helper, inlined, kernel
 from tfr_arrow.kernels.wire import append, read_delimited, read_varint, unpack_varints, varint_of_size
 
 # What a feature becomes. A STEP_LIST is the outer list only: the target after it is its child.
@@ -50,7 +50,6 @@ TARGET = np.dtype(
     align=True,
 )
 Targets = Annotated[np.ndarray, array_of(TARGET)]
-Pairs = Annotated[np.ndarray, array_of(np.int64, ndim=2)]
 
 
 @inlined
@@ -59,7 +58,7 @@ def _width(kind: int) -> int:
 
 
 @helper
-def _reserve(buffers: Pairs, count: int, size: int) -> int:
+def _reserve(buffers: MutableTable, count: int, size: int) -> int:
     """Place one more buffer after `count` others, aligned, and with room for wide stores to overshoot."""
     buffers[count, 0] = (buffers[count - 1, 0] + buffers[count - 1, 1] + PAD + 63) & -64 if count else 0
     buffers[count, 1] = size
@@ -76,7 +75,9 @@ def _marks_size(targets: Targets) -> int:
 
 
 @kernel
-def lay_out(targets: Targets, rows: int, slots: Slots, nodes: Pairs, buffers: Pairs) -> tuple[int, int, int]:
+def lay_out(
+    targets: Targets, rows: int, slots: Slots, nodes: MutableTable, buffers: MutableTable
+) -> tuple[int, int, int]:
     """Describe the arrays in Arrow's order: `nodes` of length and null count, `buffers` of offset and size.
 
     Returns the number of each and the block's size.

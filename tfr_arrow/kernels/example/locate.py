@@ -23,12 +23,11 @@ from tfr_arrow.kernels.example.tape import (
 )
 from tfr_arrow.kernels.intrinsics import load1, load4, load8, shift_right, wrapping_add
 from tfr_arrow.kernels.jit import Bytes, Ints, MutableBytes, MutableInt32s, MutableInts, helper, inlined
-from tfr_arrow.kernels.wire import DELIMITED, read_delimited, read_field
+from tfr_arrow.kernels.wire import DELIMITED, FIELD_1, FIELD_2, FIELD_3, read_delimited, read_field
 
 DONE, IRREGULAR, OUT_OF_SLOTS, OUT_OF_ENTRIES = range(4)
 # The cells of `used`.
 SLOTS_USED, ENTRIES_USED = 0, 1
-FIELD_1, FIELD_2, FIELD_3 = (number << 3 | DELIMITED for number in (1, 2, 3))
 
 
 @helper

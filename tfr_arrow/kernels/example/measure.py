@@ -30,12 +30,33 @@ from tfr_arrow.kernels.example.tape import (
     Slots,
     prefetch_entries,
 )
-from tfr_arrow.kernels.intrinsics import count_ones, leading_zeros, load1, load8, low_bits, top_bits, trailing_zeros
+from tfr_arrow.kernels.intrinsics import (
+    leading_zeros,
+    load1,
+    load8,
+    low_bits,
+    top_bits,
+    trailing_zeros,
+    wrapping_add,
+)
 from tfr_arrow.kernels.jit import Bytes, MutableBytes, array_of, helper, inlined
 from tfr_arrow.kernels.text import is_short_ascii_text, is_text
-from tfr_arrow.kernels.wire import DELIMITED, FIXED32, VARINT, has_run_of_ones, read_delimited, read_varint
+from tfr_arrow.kernels.wire import (
+    DELIMITED,
+    FIXED32,
+    VARINT,
+    count_varints,
+    read_delimited,
+    read_varint,
+    varint_of_size,
+)
 
 FirstRows = Annotated[np.ndarray, array_of(np.int32, ndim=2)]
+
+
+@inlined
+def _is_inexact(value: int) -> bool:
+    return leading_zeros(value ^ value >> 63) + trailing_zeros(value) < 64 - 53
 
 
 @helper
@@ -57,7 +78,7 @@ def _measure_each(data: Bytes, position: int, end: int, form: int, flags: int) -
             position += 4
         else:
             value, position = read_varint(data, position, end)
-            if leading_zeros(~value if value < 0 else value) + trailing_zeros(value) < 64 - 53:
+            if _is_inexact(value):
                 flags |= INEXACT
         if not 0 <= position <= end:
             return -1, 0, flags
@@ -65,19 +86,19 @@ def _measure_each(data: Bytes, position: int, end: int, form: int, flags: int) -
     return count, size, flags
 
 
-@inlined
-def _count_short_varints(data: Bytes, position: int, end: int) -> int:
-    """The number of varints in a packed run, or -1 if any needs a closer look."""
-    count = 0
-    while position < end:
-        within = low_bits(end - position)
-        continued = top_bits(data, position) & within
-        last_bytes = ~continued & within
-        if last_bytes == 0 or has_run_of_ones(continued):
-            return -1
-        count += count_ones(last_bytes)
-        position += 64 - leading_zeros(last_bytes)
-    return count
+@helper
+def _has_inexact(data: Bytes, position: int, end: int) -> bool:
+    """Whether a well-formed packed run has a value that is not exact in float64."""
+    found = False
+    while position < end and not found:
+        last_bytes, start = ~top_bits(data, position) & low_bits(end - position), 0
+        while last_bytes:
+            stop = trailing_zeros(last_bytes) + 1
+            found |= _is_inexact(varint_of_size(data, position + start, stop - start))
+            start = stop
+            last_bytes &= wrapping_add(last_bytes, -1)
+        position += start
+    return found
 
 
 @helper
@@ -142,7 +163,9 @@ def measure_slot(
         elif form == FLOAT and (end - start) & 3 == 0:
             count = (end - start) >> 2
         elif form == INT:
-            count = _count_short_varints(data, start, end)
+            count, has_long = count_varints(data, start, end)
+            if has_long and not flags & INEXACT and _has_inexact(data, start, end):
+                found |= INEXACT
         elif form == NO_KIND or form == STEP_RANGE:
             count = end - start
         if count < 0:

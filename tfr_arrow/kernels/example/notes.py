@@ -3,22 +3,20 @@
 A note is a 4-byte key, a varint size and a body. docs/annex.md describes the bodies.
 """
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
-from llvmlite import ir
-from numba import types, uint64
+from numba import uint64
 
 from tfr_arrow.kernels.crc import ALL_ONES, crc_word
 from tfr_arrow.kernels.example.tape import Entries
 from tfr_arrow.kernels.intrinsics import (
-    I32,
-    I64,
+    float32_bits,
     float32_from_bits,
     float64_bits,
+    float64_from_bits,
     load4,
     load8,
-    operation,
     store4,
     store8,
     wrapping_add,
@@ -31,13 +29,6 @@ KEY_BYTES = CHECK_BYTES = 4
 # For each key and row, the start and end of the note's body: both 0 if there is none.
 Spans = Annotated[np.ndarray, array_of(np.int32, ndim=3)]
 RowSpans = Annotated[np.ndarray, array_of(np.int32, ndim=2)]
-
-
-@operation(types.int64)
-def _rounded(context: Any, builder: Any, bits: Any) -> Any:
-    """The bits of the float32 nearest to a float64, given by its bits."""
-    single = builder.fptrunc(builder.bitcast(bits, ir.DoubleType()), ir.FloatType())
-    return builder.zext(builder.bitcast(single, I32), I64)
 
 
 @inlined
@@ -64,7 +55,7 @@ def split_doubles(
         changed = far = 0
         check = ALL_ONES
         for index in range(first, last):
-            single = _rounded(load8(doubles, 8 * index))
+            single = float32_bits(float64_from_bits(load8(doubles, 8 * index)))
             store4(singles, 4 * index, single)
             check = crc_word(check, _widened(single))
             correction = _correction(doubles, singles, index)

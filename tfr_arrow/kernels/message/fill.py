@@ -1,11 +1,7 @@
 """Turn the scratch rows of parsed messages into the buffers of an Arrow batch."""
 
-from typing import Annotated
-
-import numpy as np
-
 from tfr_arrow.kernels.intrinsics import copy, load1, load4, load8, shift_right, store1, store4, store8, zero
-from tfr_arrow.kernels.jit import PAD, Bytes, Ints, MutableBytes, array_of, helper, inlined, kernel
+from tfr_arrow.kernels.jit import PAD, Bytes, Ints, MutableBytes, MutableTable, helper, inlined, kernel
 from tfr_arrow.kernels.message.tables import (
     BITS32,
     BITS64,
@@ -26,7 +22,6 @@ from tfr_arrow.kernels.message.tables import (
 )
 from tfr_arrow.kernels.wire import append
 
-Pairs = Annotated[np.ndarray, array_of(np.int64, ndim=2)]
 TILE_BYTES = 24 << 10
 # Arrow counts the nulls itself, if they are ever asked for.
 UNKNOWN_NULL_COUNT = -1
@@ -56,7 +51,7 @@ def _enum_name(
 
 
 @inlined
-def _place(buffers: Pairs, number: int, at: int, size: int) -> tuple[int, int]:
+def _place(buffers: MutableTable, number: int, at: int, size: int) -> tuple[int, int]:
     buffers[number, 0], buffers[number, 1] = at, size
     return number + 1, (at + size + 63) & -64
 
@@ -64,7 +59,7 @@ def _place(buffers: Pairs, number: int, at: int, size: int) -> tuple[int, int]:
 @kernel
 def place_columns(
     arena: Bytes, groups: Groups, columns: ColumnTable, enums: Ints, name_starts: Ints,
-    placements: Placements, nodes: Pairs, buffers: Pairs,
+    placements: Placements, nodes: MutableTable, buffers: MutableTable,
 ) -> tuple[int, int]:  # fmt: skip
     """Fill in the tables of a `BatchBlock`. Returns the number of buffers, and the size of them all."""
     number = at = 0

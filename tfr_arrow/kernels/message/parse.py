@@ -4,13 +4,10 @@ import numpy as np
 
 from tfr_arrow.kernels.intrinsics import (
     copy,
-    count_ones,
-    leading_zeros,
     load1,
     load4,
     load8,
     low_bits,
-    shift_right,
     store1,
     store4,
     store8,
@@ -47,8 +44,9 @@ from tfr_arrow.kernels.message.tables import (
     find_sorted,
     low_int32,
 )
-from tfr_arrow.kernels.utf8 import is_utf8
+from tfr_arrow.kernels.text import is_utf8
 from tfr_arrow.kernels.wire import (
+    CONTINUED,
     DELIMITED,
     FIXED32,
     FIXED64,
@@ -56,14 +54,13 @@ from tfr_arrow.kernels.wire import (
     GROUP_START,
     VARINT,
     append,
+    count_varints,
     read_delimited,
     read_small,
     read_varint,
     unpack_varints,
     varint_of_size,
 )
-
-CONTINUATION_BITS = 0x8080808080808080 - 2**64
 
 
 @helper
@@ -127,22 +124,6 @@ def _clear(arena: MutableBytes, groups: Groups, columns: ColumnTable, index: int
     zero(arena, row + column["first_cell"], column["cell_stop"] - column["first_cell"])
 
 
-@inlined
-def _count_varints(data: Bytes, position: int, end: int) -> int:
-    """How many varints a packed run holds, or NONE if one is cut or longer than ten bytes."""
-    count = 0
-    while position < end:
-        within = low_bits(end - position)
-        more = top_bits(data, position) & within
-        twos = more & shift_right(more, 1)
-        fours = twos & shift_right(twos, 2)
-        if more == within or fours & shift_right(fours, 4) & shift_right(twos, 8):
-            return NONE
-        count += count_ones(within & ~more)
-        position += 64 - leading_zeros(within & ~more)
-    return count
-
-
 @helper
 def _unpack(
     arena: MutableBytes, groups: Groups, actions: Actions, enums: Ints, index: int, row: int,
@@ -151,7 +132,7 @@ def _unpack(
     """Append a packed run, and return a fault or 0."""
     action = actions[index]
     width = action["width"]
-    count = (end - start) >> (1 + (width >> 2)) if width else _count_varints(data, start, end)
+    count = (end - start) >> (1 + (width >> 2)) if width else count_varints(data, start, end)[0]
     if count < 0 or (width and count * width != end - start):
         return MALFORMED
     if not action["flags"] & APPEND:
@@ -212,7 +193,7 @@ def _store_plain_fields(
         elif form == PLAIN_VARINT:
             stop = start + 1
             if value & 128:
-                size = (trailing_zeros(~value & CONTINUATION_BITS) >> 3) + 1
+                size = (trailing_zeros(~value & CONTINUED) >> 3) + 1
                 if size > 8:
                     break
                 value, stop = varint_of_size(data, start, size), start + size

@@ -1,25 +1,12 @@
 """Read MindRecord's records, and the fields and packed integers inside its blob records."""
 
-from typing import Annotated, Any
-
-import numpy as np
-from numba import types
-
-from tfr_arrow.kernels.intrinsics import count_ones, load1, load8, operation, shift_right, store8
-from tfr_arrow.kernels.jit import Bytes, Ints, MutableBytes, MutableInts, array_of, inlined, kernel
-
-Table = Annotated[np.ndarray, array_of(np.int64, ndim=2, readonly=True)]
-MutableTable = Annotated[np.ndarray, array_of(np.int64, ndim=2)]
+from tfr_arrow.kernels.intrinsics import count_ones, load1, load8, shift_right, store8, swap_bytes
+from tfr_arrow.kernels.jit import Bytes, Ints, MutableBytes, MutableInts, MutableTable, Table, inlined, kernel
 
 # The columns of a table that describes blob fields. SLOT is the field's row in the output, or -1 to pass it over.
 SLOT, ITEM_BYTES, PACKED, UNIT, VARIES = range(5)
 BAD_LENGTH, BAD_ITEMS, BAD_SHAPE = range(1, 4)
 LOW_OF_EACH_PAIR = 0x5555555555555555
-
-
-@operation(types.int64)
-def swap_bytes(context: Any, builder: Any, value: Any) -> Any:
-    return builder.bswap(value)
 
 
 @inlined

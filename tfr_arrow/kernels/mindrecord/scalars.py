@@ -3,15 +3,10 @@
 See https://github.com/msgpack/msgpack/blob/master/spec.md.
 """
 
-from typing import Any
-
-from llvmlite import ir
-from numba import types
-
-from tfr_arrow.kernels.intrinsics import float32_from_bits, float64_bits, load1, load8, low_bits, operation
-from tfr_arrow.kernels.jit import Bytes, Ints, MutableInts, helper, inlined, kernel
-from tfr_arrow.kernels.mindrecord.blobs import MutableTable, Table, load_big_endian
-from tfr_arrow.kernels.utf8 import is_utf8
+from tfr_arrow.kernels.intrinsics import float32_from_bits, float64_bits, float64_from_bits, load1, load8, low_bits
+from tfr_arrow.kernels.jit import Bytes, Ints, MutableInts, MutableTable, Table, helper, inlined, kernel
+from tfr_arrow.kernels.mindrecord.blobs import load_big_endian
+from tfr_arrow.kernels.text import is_utf8
 
 INT32, INT64, FLOAT32, FLOAT64, STRING, OTHER = range(6)
 # The columns of a table that describes scalar fields. SLOT is the field's row in the output, or -1 to pass it over.
@@ -19,17 +14,6 @@ NAME_START, NAME_LENGTH, TYPE, SLOT = range(4)
 MALFORMED, MISSING, REPEATED, WRONG_TYPE, OUT_OF_RANGE, NOT_UTF8 = range(1, 7)
 # From here on a float64 rounds to an infinite float32.
 FLOAT32_LIMIT = 2.0**128 - 2.0**103
-
-
-@operation(types.float64)
-def float64_from_bits(context: Any, builder: Any, bits: Any) -> Any:
-    return builder.bitcast(bits, ir.DoubleType())
-
-
-@operation(types.int64)
-def float32_bits(context: Any, builder: Any, value: Any) -> Any:
-    """The bits of the float32 nearest to a float64."""
-    return builder.zext(builder.bitcast(builder.fptrunc(value, ir.FloatType()), ir.IntType(32)), ir.IntType(64))
 
 
 @inlined

@@ -3,11 +3,18 @@
 See https://www.sqlite.org/fileformat2.html, sections 1.6 (b-tree pages) and 2.1 (records).
 """
 
-from tfr_arrow.kernels.intrinsics import copy, leading_zeros, store1, store2, store4, zero
-from tfr_arrow.kernels.jit import Bytes, MutableBytes, helper, inlined, kernel
-from tfr_arrow.kernels.mindrecord.blobs import MutableTable, Table, swap_bytes
+from tfr_arrow.kernels.intrinsics import (
+    copy,
+    float64_from_bits,
+    leading_zeros,
+    store1,
+    store2,
+    store4,
+    swap_bytes,
+    zero,
+)
+from tfr_arrow.kernels.jit import Bytes, MutableBytes, MutableTable, Table, helper, inlined, kernel
 from tfr_arrow.kernels.mindrecord.encode import store_big_endian
-from tfr_arrow.kernels.mindrecord.scalars import float64_from_bits
 from tfr_arrow.kernels.wire import append
 
 PAGE = 16384

@@ -8,20 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfr_arrow.payloads.arrays import array_of_numbers, batch_of
+from tfr_arrow.payloads.arrays import array_of_numbers, batch_of, numbers_of
 from tfr_arrow.payloads.decoder import Columns, Decoder, Located, narrowed
 from tfr_arrow.payloads.events.messages import parser_of
 from tfr_arrow.payloads.events.values import AUDIO, HISTOGRAM, IMAGE, Values
-from tfr_arrow.payloads.nested import (
-    array_of_values,
-    filled_rows,
-    has_content,
-    lengths_of,
-    list_parts,
-    picked,
-    valid_rows,
-    values_of,
-)
+from tfr_arrow.payloads.nested import filled_rows, has_content, lengths_of, list_parts, picked, valid_rows
 from tfr_arrow.tfrecord.records import Records, Rows
 
 RUN = "run"
@@ -63,7 +54,7 @@ class Events:
     def for_each_value(self, name: str) -> pa.Array:
         if self.is_one_each:
             return self.batch[name].slice(len(self.batch) - len(self.values))
-        return array_of_numbers(values_of(self.batch[name])[self.event_of_value])
+        return array_of_numbers(numbers_of(self.batch[name])[self.event_of_value])
 
     @cached_property
     def tags(self) -> pa.Array:
@@ -71,7 +62,7 @@ class Events:
         tags, node_names = self.values.field("tag"), self.values.field("node_name")
         if not has_content(node_names):
             return tags
-        return pc.if_else(array_of_values(lengths_of(tags) == 0), node_names, tags)
+        return pc.if_else(array_of_numbers(lengths_of(tags) == 0), node_names, tags)
 
     def first_plugins(self) -> dict[str, str]:
         """The plugin that is first named for each tag."""
@@ -139,4 +130,4 @@ class EventDecoder(Decoder):
 
 def _numbered(strings: pa.Array) -> tuple[np.ndarray, list[str]]:
     encoded = strings.dictionary_encode()
-    return values_of(encoded.indices).astype(np.int64), encoded.dictionary.to_pylist()
+    return numbers_of(encoded.indices).astype(np.int64), encoded.dictionary.to_pylist()

@@ -8,17 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfr_arrow.payloads.arrays import array_of_numbers
+from tfr_arrow.payloads.arrays import array_of_numbers, numbers_of, validity_of
 from tfr_arrow.payloads.events.messages import parser_of
-from tfr_arrow.payloads.nested import (
-    filled_rows,
-    lists_of,
-    picked,
-    spread,
-    valid_rows,
-    validity_of,
-    values_of,
-)
+from tfr_arrow.payloads.nested import filled_rows, lists_of, picked, spread, valid_rows
 from tfr_arrow.payloads.tensor_protos import STRING, TensorProtos
 from tfr_arrow.tfrecord.framed import bounds_of
 
@@ -175,7 +167,7 @@ class Values:
             return rows
         rows = rows[self._tensors.sizes[rows] >= 2]
         strings, offsets = self._strings(rows)
-        is_number = values_of(pc.match_substring_regex(strings, r"\A[0-9]{1,9}\z"))
+        is_number = numbers_of(pc.match_substring_regex(strings, r"\A[0-9]{1,9}\z"))
         return rows[is_number[offsets[:-1]] & is_number[offsets[:-1] + 1]]
 
     @cached_property

@@ -10,12 +10,13 @@ import pyarrow as pa
 from pyarrow import types
 
 from tfr_arrow.kernels.example.tape import CONTEXT
-from tfr_arrow.payloads.arrays import array_of_numbers
+from tfr_arrow.payloads.arrays import array_of_numbers, bitmap_of, validity_of
 from tfr_arrow.payloads.example.hints import Hint
-from tfr_arrow.payloads.example.leaves import LISTS, STRUCT_NOTE, Leaf, item_type, note_key
+from tfr_arrow.payloads.example.leaves import STRUCT_NOTE, Leaf, note_key
 from tfr_arrow.payloads.example.notes import Notes
 from tfr_arrow.payloads.misfit import Misfit
-from tfr_arrow.payloads.nested import bitmap_of, validity_of
+from tfr_arrow.payloads.types import LISTS, item_type
+from tfr_arrow.tfrecord.framed import bounds_of
 
 # A null takes as much room as a value of a fixed size, so a schema's word alone could exhaust memory.
 MOST_PADDING = 1 << 28
@@ -84,7 +85,7 @@ def _noted(note: int, kind: pa.DataType, values: pa.Array, rows: np.ndarray, not
         numbers = notes.corrected(note, _numbers(values, f"f{values.type.byte_width}"), rows)
     else:
         numbers = _numbers(values, "i8")
-        negatives = np.concatenate([[0], np.cumsum(numbers < 0)])[rows]
+        negatives = bounds_of(numbers < 0)[rows]
         if ((np.diff(negatives) > 0) & ~notes.marked(note, len(rows) - 1)).any():
             raise Misfit("should be uint64, found a negative int64; pass scalars=False for the values on the wire")
     return pa.Array.from_buffers(kind, len(values), [values.buffers()[0], pa.py_buffer(numbers)], values.null_count)

@@ -34,10 +34,10 @@ from tfr_arrow.payloads.example.hints import Hint, Hints
 from tfr_arrow.payloads.example.leaves import STEPS_SUFFIX, Key, Leaf, as_feature_list, leaves_of, struct_notes
 from tfr_arrow.payloads.example.notes import Notes
 from tfr_arrow.payloads.example.survey import ANNEX_EXTRAS, Survey
+from tfr_arrow.payloads.types import innermost, is_text
 
 KIND_NAMES = {HAS_BYTES: "bytes", HAS_FLOAT: "float", HAS_INT: "int64"}
 ANY_KIND = HAS_BYTES | HAS_FLOAT | HAS_INT
-TEXT_TYPES = pa.string(), pa.large_string(), pa.string_view()
 
 
 class Wire(NamedTuple):
@@ -117,14 +117,14 @@ def plan_columns(survey: Survey, naming: Naming, declared: Declared, scalars: bo
     names = list(declared.fields) if declared.complete else stored + others
     if wanted is not None:
         for name in set(wanted) & hints.refuted.keys() - set(names):
-            raise _copy_of(hints.refuted[name])
+            raise hints.refuted[name].counted_from(None)
         names = list(filter(set(wanted).__contains__, names))
     written = {leaf.key: leaf.type for hint in hints.columns.values() for leaf in hint.leaves}
 
     def column(name: str) -> Column:
         field = declared.fields.get(name)
         if name in hints.clashes and (field is None or pa.types.is_temporal(innermost(field.type)[0])):
-            raise _copy_of(hints.clashes[name])
+            raise hints.clashes[name].counted_from(None)
         if name in hinted:
             return _retyped(hinted_column(survey, hinted[name]), field)
         key = features.get(name, (CONTEXT, name))
@@ -165,8 +165,6 @@ def inferred_column(survey: Survey, key: Key, name: str, scalars: bool, written:
 
 
 def declared_column(survey: Survey, key: Key, field: pa.Field, written: pa.DataType | None) -> Column:
-    from tfr_arrow.payloads.conform import is_text  # pyarrow.compute is slow to load.
-
     item, depth = innermost(field.type)
     scalar = depth <= (key[0] == STEPS) and not survey.flags_of(key) & MANY
     wire = plan_wire(survey, key, scalar=scalar, text=is_text(item), whole=not pa.types.is_floating(item))
@@ -174,16 +172,6 @@ def declared_column(survey: Survey, key: Key, field: pa.Field, written: pa.DataT
     if survey.flags_of(ANNEX_EXTRAS) & SEEN and item in (pa.float64(), pa.uint64()):
         written = item
     return _retyped(_wire_column(survey, wire, field.name, written), field)
-
-
-def innermost(kind: pa.DataType) -> tuple[pa.DataType, int]:
-    """What a type's lists hold, and how many they are."""
-    from tfr_arrow.payloads.conform import is_list, unwrapped
-
-    kind, depth = unwrapped(kind), 0
-    while is_list(kind):
-        kind, depth = unwrapped(kind.value_type), depth + 1
-    return kind, depth
 
 
 def _declared_hint(field: pa.Field | None) -> Hint | None:
@@ -212,7 +200,7 @@ def _bears_out(survey: Survey, leaf: Leaf) -> bool:
 def _always_fits(leaf: Leaf, wire: Wire) -> bool:
     if leaf.dictionary is not None:
         return False
-    if leaf.type in TEXT_TYPES:
+    if is_text(leaf.type):
         return "string" in str(wire.type)
     is_wide = pa.types.is_timestamp(leaf.type) or pa.types.is_duration(leaf.type)
     return is_wide or leaf.type in (pa.int64(), pa.uint64(), pa.float32(), pa.float64(), pa.large_binary())
@@ -223,7 +211,7 @@ def _assembled(survey: Survey, hint: Hint) -> Column:
     for leaf in hint.leaves:
         flags, depth = survey.flags_of(leaf.key), bool(leaf.cell_sizes) + (leaf.key[0] == STEPS)
         kind = DOUBLE if leaf.kind == FLOAT and flags & HAS_INT else leaf.kind
-        text = kind == BYTES and not flags & NOT_TEXT and leaf.type in TEXT_TYPES
+        text = kind == BYTES and not flags & NOT_TEXT and is_text(leaf.type)
         wires.append(Wire(leaf.key, LIST if leaf.cell_sizes else SCALAR, kind, _wire_type(kind, text, depth)))
     notes = [leaf.note for leaf in hint.leaves if leaf.note is not None]
     if wires[0].type == hint.field.type and not notes:
@@ -258,11 +246,6 @@ def _retyped(column: Column, field: pa.Field | None) -> Column:
         return conform_field(column.finish(*arrays, notes=notes) if column.finish else arrays[0], field)
 
     return column._replace(field=field, finish=finish)
-
-
-def _copy_of(error: SchemaError) -> SchemaError:
-    """Whoever catches an error may renumber its record."""
-    return SchemaError(error.reason, error.path, None, error.offset)
 
 
 def plan_wire(survey: Survey, key: Key, *, scalar: bool, text: bool, whole: bool = False) -> Wire:

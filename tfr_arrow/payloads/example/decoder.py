@@ -25,11 +25,12 @@ from tfr_arrow.kernels.example.tape import (
 )
 from tfr_arrow.payloads.declared import Declared
 from tfr_arrow.payloads.decoder import Columns, Decoder, Located
-from tfr_arrow.payloads.example.columns import Naming, innermost, keys_for, plan_columns
+from tfr_arrow.payloads.example.columns import Naming, keys_for, plan_columns
 from tfr_arrow.payloads.example.hints import NO_HINTS, Hints
 from tfr_arrow.payloads.example.layout import Layout
 from tfr_arrow.payloads.example.survey import ANNEX_SCHEMA, Key, Keys, Survey
 from tfr_arrow.payloads.example.tape import Locator, Tape, too_many_columns
+from tfr_arrow.payloads.types import innermost
 from tfr_arrow.tfrecord.records import Records, Rows
 
 _NEWS = {

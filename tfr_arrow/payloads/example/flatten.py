@@ -8,9 +8,10 @@ import pyarrow as pa
 from pyarrow import types
 
 from tfr_arrow.kernels.example.tape import CONTEXT, FLOAT, INT
-from tfr_arrow.payloads.arrays import numbers_of
-from tfr_arrow.payloads.example.leaves import LISTS, STRUCT_NOTE, Leaf, note_key, unstorable
-from tfr_arrow.payloads.layouts import plain_layout
+from tfr_arrow.payloads.arrays import numbers_of, validity_of
+from tfr_arrow.payloads.example.leaves import STRUCT_NOTE, Leaf, note_key, unstorable
+from tfr_arrow.payloads.layouts import decoded
+from tfr_arrow.payloads.types import LISTS
 from tfr_arrow.tfrecord.framed import bounds_of
 
 NULL_IN_LIST = "it has a null inside a list, which a feature cannot hold; fill or drop those"
@@ -39,11 +40,6 @@ class Hollow(NamedTuple):
     rows: np.ndarray
 
 
-def flags_of(array: pa.Array) -> np.ndarray:
-    """Whether each item is valid."""
-    return numbers_of(array.is_valid().cast(pa.uint8())).view(bool)
-
-
 def flatten(column: str, name: str, array: pa.Array, levels: tuple[Level, ...] = ()) -> Iterator[Values | Hollow]:
     """The values of each leaf, in the order of `leaves_of`, and among them the structs that they do not show."""
     kind = array.type
@@ -58,8 +54,8 @@ def flatten(column: str, name: str, array: pa.Array, levels: tuple[Level, ...] =
                 raise unstorable(column, f"its field {field.name!r} is declared not null, but has nulls")
             yield from flatten(column, f"{name}/{field.name}", child, levels)
         if not levels and all(child.null_count > array.null_count for child in children):
-            shown = np.logical_or.reduce([flags_of(child) for child in children])
-            yield Hollow(note_key(STRUCT_NOTE, (CONTEXT, name)), flags_of(array) & ~shown)
+            shown = np.logical_or.reduce([validity_of(child) for child in children])
+            yield Hollow(note_key(STRUCT_NOTE, (CONTEXT, name)), validity_of(array) & ~shown)
     elif isinstance(kind, LISTS):
         offsets, items = _items(array)
         yield from flatten(column, name, items, (*levels, Level(array, offsets)))
@@ -70,7 +66,7 @@ def flatten(column: str, name: str, array: pa.Array, levels: tuple[Level, ...] =
 def _with_nulls_shown(array: pa.Array) -> pa.Array:
     """A dictionary may itself hold a null, which the indices' null count leaves out."""
     if isinstance(array, pa.DictionaryArray) and array.dictionary.null_count:
-        indices = pa.array(numbers_of(array.indices.fill_null(0)), mask=~flags_of(array))
+        indices = pa.array(numbers_of(array.indices.fill_null(0)), mask=array.is_null().to_numpy(False))
         return pa.DictionaryArray.from_arrays(indices, array.dictionary, ordered=array.type.ordered)
     return array
 
@@ -87,11 +83,6 @@ def _items(array: pa.Array) -> tuple[np.ndarray, pa.Array]:
 
     offsets = bounds_of(numbers_of(pc.list_value_length(array).fill_null(0)))
     return offsets, pc.list_flatten(array) if offsets[-1] else array.values.slice(0, 0)
-
-
-def decoded(array: pa.Array) -> pa.Array:
-    """A dictionary array's values."""
-    return plain_layout(array.dictionary).take(array.indices)
 
 
 def for_the_wire(column: str, leaf: Leaf, array: pa.Array) -> pa.Array:

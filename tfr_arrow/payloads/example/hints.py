@@ -13,7 +13,8 @@ from tfr_arrow.errors import Place, SchemaError
 from tfr_arrow.kernels.example.tape import ANNEX_SCHEMA_FIELD
 from tfr_arrow.kernels.wire import DELIMITED
 from tfr_arrow.payloads.arrays import batch_of
-from tfr_arrow.payloads.example.leaves import LISTS, Key, Leaf, item_type, leaves_of
+from tfr_arrow.payloads.example.leaves import Key, Leaf, leaves_of
+from tfr_arrow.payloads.types import LISTS, item_type
 from tfr_arrow.storage.varints import varint
 
 MAGIC = b"tfa"
@@ -93,10 +94,7 @@ class Hints:
                 clashes = dict.fromkeys([name, rival.field.name], _clash(rival, hint)) | clashes
             if not known or known.is_untyped:
                 columns[name], changed = hint, True
-        refuted = {
-            name: SchemaError(error.reason, error.path, error.record, error.offset).counted_from(first_record)
-            for name, error in later.refuted.items()
-        } | dict(self.refuted)
+        refuted = {name: error.counted_from(first_record) for name, error in later.refuted.items()} | dict(self.refuted)
         if not changed and len(clashes) == len(self.clashes) and len(refuted) == len(self.refuted):
             return self
         return Hints(columns, self.metadata if self.columns else later.metadata, clashes, refuted)

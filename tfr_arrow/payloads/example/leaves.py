@@ -10,22 +10,13 @@ from pyarrow import types
 
 from tfr_arrow.errors import SchemaError
 from tfr_arrow.kernels.example.tape import BYTES, CONTEXT, FLOAT, INT, STEPS
+from tfr_arrow.payloads.types import LISTS, has_wild_scale, is_bytes, is_time, item_type, storage_of
 
 # A section and a name.
 Key = tuple[int, str]
 STEPS_SUFFIX = "_steps"
 # Field metadata: this column is stored as a feature list, of this name.
 FEATURE_LIST_NAME = b"tfr_arrow.feature_list"
-LISTS = pa.MapType | pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
-BYTES_TYPES = {
-    pa.null(),
-    pa.string(),
-    pa.large_string(),
-    pa.string_view(),
-    pa.binary(),
-    pa.large_binary(),
-    pa.binary_view(),
-}
 DOUBLE_NOTE, UNSIGNED_NOTE, STRUCT_NOTE = b"d", b"u", b"s"
 
 
@@ -59,17 +50,6 @@ def note_key(role: bytes, key: Key) -> int:
 
 def unstorable(column: str, why: str) -> SchemaError:
     return SchemaError(f"column {column!r} cannot be stored: {why}")
-
-
-def storage_of(kind: pa.DataType) -> pa.DataType:
-    while isinstance(kind, pa.BaseExtensionType):
-        kind = kind.storage_type
-    return kind
-
-
-def item_type(kind: pa.DataType) -> pa.DataType:
-    """What a list or a map holds."""
-    return pa.struct([kind.key_field, kind.item_field]) if types.is_map(kind) else kind.value_type
 
 
 def as_feature_list(field: pa.Field, name: str) -> pa.Field:
@@ -114,17 +94,12 @@ def _leaves(column: str, name: str, kind: pa.DataType, sizes: tuple[int | None, 
 
 
 def _wire_kind(column: str, kind: pa.DataType) -> int:
-    # Arrow's casts crash on a scale beyond the digits that the type has room for.
-    if types.is_decimal(kind) and abs(kind.scale) > {32: 9, 64: 18, 128: 38, 256: 76}[kind.bit_width]:
+    if has_wild_scale(kind):
         raise unstorable(column, f"the scale of {kind} is out of range")
     if types.is_floating(kind):
         return FLOAT
-    if types.is_integer(kind) or types.is_boolean(kind) or (types.is_temporal(kind) and not types.is_interval(kind)):
+    if types.is_integer(kind) or types.is_boolean(kind) or is_time(kind):
         return INT
-    if (
-        types.is_decimal(kind)
-        or types.is_fixed_size_binary(kind)
-        or (not isinstance(kind, pa.BaseExtensionType) and kind in BYTES_TYPES)
-    ):
+    if types.is_decimal(kind) or is_bytes(kind) or types.is_null(kind):
         return BYTES
     raise unstorable(column, f"no kind of feature holds {kind}; cast it to another type")

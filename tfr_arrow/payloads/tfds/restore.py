@@ -12,20 +12,10 @@ import numpy as np
 import pyarrow as pa
 from isal import isal_zlib
 
-from tfr_arrow.payloads.arrays import array_of_numbers
+from tfr_arrow.payloads.arrays import array_of_numbers, numbers_of, validity_of
 from tfr_arrow.payloads.conform import conform
 from tfr_arrow.payloads.misfit import Misfit
-from tfr_arrow.payloads.nested import (
-    array_of_values,
-    bytes_parts,
-    list_parts,
-    lists_of,
-    spread,
-    tensors_of,
-    type_of_shape,
-    validity_of,
-    values_of,
-)
+from tfr_arrow.payloads.nested import bytes_parts, list_parts, lists_of, spread, tensors_of, type_of_shape
 from tfr_arrow.payloads.tensor_protos import narrowed_values, raw_values
 from tfr_arrow.payloads.tfds.features import ANY, FLOATS, INTEGERS, Node, Sequence, Tensor, metadata_of
 from tfr_arrow.tfrecord.framed import bounds_of
@@ -118,7 +108,7 @@ class Restorer(NamedTuple):
         levels: list[np.ndarray] = []
         for length_key in reversed(length_keys):
             rows, lengths_array = list_parts(self._lists(length_key))
-            lengths = values_of(lengths_array)
+            lengths = numbers_of(lengths_array)
             levels.insert(0, bounds_of(lengths))
             if lengths.view(np.uint64).max(initial=0) >= 2**31 or not np.array_equal(levels[0][rows], items):
                 raise Misfit(f"has row lengths in {length_key!r} that do not add up to its values")
@@ -127,7 +117,7 @@ class Restorer(NamedTuple):
 
     def _shapes(self, tensor: Tensor, values: Stored) -> np.ndarray:
         stored = self._stored(tensor, f"{tensor.key}/shape", len(tensor.shape))
-        shapes = values_of(stored.values).reshape(-1, len(tensor.shape))
+        shapes = numbers_of(stored.values).reshape(-1, len(tensor.shape))
         same_records = np.array_equal(stored.offsets, values.offsets * len(tensor.shape))
         if not same_records or _fingerprint(stored.levels) != _fingerprint(values.levels):
             raise Misfit(f"should have a shape for each value in {tensor.key!r}")
@@ -156,7 +146,7 @@ class Restorer(NamedTuple):
         if wrong.any():
             shape = list(tensor.shape) if shapes is None else shapes[wrong][0].tolist()
             raise Misfit(f"should be {tensor.dtype}{shape} in {tensor.key!r}, found {sizes[wrong][0]:,} bytes")
-        return array_of_values(raw_values(content, tensor.dtype)), offsets // width
+        return array_of_numbers(raw_values(content, tensor.dtype)), offsets // width
 
     def _inflated(self, tensor: Tensor, packed: np.ndarray, most: int) -> bytes:
         inflater = isal_zlib.decompressobj()
@@ -181,7 +171,7 @@ def _typed(values: pa.Array, dtype: str) -> pa.Array:
         return values
     if dtype == "uint64":  # It is stored as its bits.
         return values.view(pa.uint64())
-    return array_of_values(narrowed_values(values_of(values), dtype))
+    return array_of_numbers(narrowed_values(numbers_of(values), dtype))
 
 
 def _shaped(values: pa.Array, shape: tuple[int, ...]) -> pa.Array:
@@ -200,5 +190,5 @@ def _of_any_size(
     if shapes is None:
         shapes = np.where(np.array(shape) == ANY, np.diff(steps)[:, None], shape)
     sizes = _shaped(array_of_numbers(shapes.astype(np.int32).ravel()), (len(shape),))
-    mask = None if valid is None else array_of_values(~valid)
+    mask = None if valid is None else array_of_numbers(~valid)
     return pa.StructArray.from_arrays([lists_of(offsets, values), sizes], ["data", "shape"], mask=mask)

@@ -1,14 +1,16 @@
 """Read several files side by side, a chunk from each in turn. The order depends on the files alone, not on threads."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import TypeVar
 
 from tfr_arrow.errors import TFRecordError
 from tfr_arrow.plans.dividing.shares import Share, plan_of
+from tfr_arrow.plans.passes import Pass
 from tfr_arrow.plans.progress import Reporter, reporting
 from tfr_arrow.plans.scanning.plan import ScanPlan
 
@@ -43,13 +45,15 @@ def with_one_allowance(plan: ScanPlan) -> ScanPlan:
 
 
 def interleaved(
-    plan: ScanPlan, lanes: Lanes, read: Callable[[ScanPlan], Generator[Item, None, None]]
+    plan: ScanPlan, lanes: Lanes, read: Callable[[Pass, int], Generator[Item, None, None]]
 ) -> Generator[Item, None, None]:
-    """An item of `read(a lane's plan)` from each lane in turn."""
+    """An item of `read(a lane's pass, its first row's number)` from each lane in turn."""
     options = plan.source.options
     threads = options.threads if len(lanes) < 2 else min(options.workers, max(2, options.workers // len(lanes)))
     total = sum(share.split.stop - share.split.start for lane in lanes for share in lane)
     done: dict[int, int] = {}
+    counts: Counter[int] = Counter()
+    unclaimed = replace(plan, source=replace(plan.source, claims=()))
 
     def on_progress(report: Reporter, run: int, run_done: int, run_total: int) -> None:
         done[run] = run_done
@@ -59,7 +63,10 @@ def interleaved(
         # A pass numbers its rows on from its first, which holds only within a share.
         for run in [lane] if options.row_index_name is None else [[share] for share in lane]:
             progress = options.progress and partial(on_progress, report, run[0].split.file.number)
-            yield from read(plan_of(plan.with_options(threads=threads, progress=progress), run))
+            own = plan_of(unclaimed.with_options(threads=threads, progress=progress), run)
+            scan_pass = own.scan_pass(None, None, None)
+            yield from read(scan_pass, own.first_row)
+            counts.update(scan_pass.counts)
 
     with reporting(options.progress) as report, ExitStack() as stack:
         turns = deque(stack.enter_context(closing(items(lane, report))) for lane in lanes if lane)
@@ -68,3 +75,4 @@ def interleaved(
             if (item := next(lane, None)) is not None:
                 turns.append(lane)
                 yield item
+    Pass(plan.source).check_claims([share.split for lane in lanes for share in lane if not share.sieve], counts)

@@ -178,10 +178,7 @@ class Sharding:
         return self.source.options.on_error == "skip" or not self.source.decoder.one_row_per_record
 
     def _for_each_row(self, rows: Rows) -> Rows:
-        if not self._needs_decoder:
-            return rows
-        located = self.source.decoder.locate(rows, self.columns)
-        return located.rows if located.record_of_row is None else located.rows.take(located.record_of_row)
+        return self.source.decoder.locate(rows, self.columns).each_row if self._needs_decoder else rows
 
     def _offsets(self, split: Split, *, of_rows: bool = False) -> Generator[np.ndarray, None, None]:
         """Each chunk's offsets, one for each record or for each row, and never none."""

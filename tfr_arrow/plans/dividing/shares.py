@@ -6,7 +6,6 @@ dropping the other records before they are decoded.
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ import numpy as np
 from tfr_arrow.plans.scanning.plan import ScanPlan
 from tfr_arrow.plans.source import Container
 from tfr_arrow.storage.files import DataFile
-from tfr_arrow.tfrecord.records import Chunk, Read, Split
+from tfr_arrow.tfrecord.records import Read, Split, as_read
 
 END = 2**63 - 1
 HAND = 2**32
@@ -101,10 +100,6 @@ def _sifted(streams: Iterable[Iterator[Read]], sieve: Stretch | Dealt) -> Iterat
             chunk.skipped = [loss for loss in chunk.skipped if sieve.reports(loss.offset or 0)]
             chunk.reread = None
             first_record, end = first_record + chunk.counts[-1][1], chunk.end
-            yield partial(as_read, chunk)
+            yield as_read(chunk)
             if chunk.error or (isinstance(sieve, Stretch) and len(rows) and rows.offsets[-1] >= sieve.stop):
                 return
-
-
-def as_read(chunk: Chunk) -> Chunk:
-    return chunk

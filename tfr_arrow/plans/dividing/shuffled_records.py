@@ -3,30 +3,27 @@
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import accumulate, pairwise
 
 import numpy as np
 
 from tfr_arrow.kernels.framing import HEADER
 from tfr_arrow.kernels.jit import PAD
-from tfr_arrow.kernels.scatter import scatter_spans
-from tfr_arrow.plans.dividing.shares import as_read
+from tfr_arrow.kernels.spans import scatter_spans
 from tfr_arrow.plans.passes import Outcome, Pass
-from tfr_arrow.plans.scanning.plan import ScanPlan
 from tfr_arrow.storage.files import DataFile
 from tfr_arrow.storage.memory import allocate
-from tfr_arrow.tfrecord.records import Chunk, Read, Records, Rows, Split
+from tfr_arrow.tfrecord.records import Chunk, Read, Records, Rows, Split, as_read
 
 
-def raw_chunks(plan: ScanPlan) -> Generator[Outcome, None, None]:
+def raw_chunks(scan_pass: Pass, first_row: int) -> Generator[Outcome, None, None]:
     """Outcomes whose values are the records."""
 
     def keep(rows: Rows) -> Outcome:
         assert isinstance(rows, Records)
         return Outcome(len(rows), rows, rows.data.nbytes)
 
-    with closing(Pass(plan.source, plan.splits, chunk_bytes=plan.chunk_bytes).run(keep)) as outcomes:
+    with closing(scan_pass.run(keep)) as outcomes:
         yield from (outcome for outcome in outcomes if outcome.rows)
 
 
@@ -66,7 +63,7 @@ class ShuffledRecords:
         self.rows_given += len(records)
         counts = [(next(iter(records.files.values())), 0)]
         for first, stop in pairwise(bounds):
-            yield partial(as_read, Chunk(_part(records, first, stop), counts, start, start, 0, opens_split=True))
+            yield as_read(Chunk(_part(records, first, stop), counts, start, start, 0, opens_split=True))
 
 
 def _shuffled(window: Sequence[Outcome], places: np.ndarray) -> Records:

@@ -9,11 +9,10 @@ from typing import Any, Protocol, Self, TypeVar
 
 from tfr_arrow.options import ReadOptions, warn_of_problem
 from tfr_arrow.plans.dividing.parts import Parts
-from tfr_arrow.plans.opening.sources import open_source
 from tfr_arrow.plans.progress import reporting
 from tfr_arrow.plans.scanning.plan import ScanPlan
 from tfr_arrow.plans.source import Source
-from tfr_arrow.storage.files import Borrowed
+from tfr_arrow.storage.files import Borrowed, DataFile
 from tfr_arrow.tfrecord.records import Split, UnconfirmedStart
 
 Result = TypeVar("Result")
@@ -91,12 +90,10 @@ def without_callbacks(options: ReadOptions) -> ReadOptions:
     return replace(options, progress=False, on_problem=warn_of_problem)
 
 
-def portable_source(source: Any, options: ReadOptions) -> Source:
-    opened = open_source(source, without_callbacks(options))
-    for file in opened.files:
+def require_names(files: Iterable[DataFile]) -> None:
+    for file in files:
         if isinstance(file.origin, Borrowed):
             raise ValueError(f"Ray and resume need files that can be opened again by name, not {file.path!r}")
-    return opened
 
 
 class Runner(Protocol):

@@ -23,10 +23,7 @@ from tfr_arrow.tfrecord.records import Records, Rows
 
 
 def open_source(source: Any, options: ReadOptions) -> Source:
-    listing = list_files(source, options)
-    if listing.gaps:
-        raise listing.gaps[0]
-    return open_listed(listing, options)
+    return open_listed(list_files(source, options).without_gaps(), options)
 
 
 def list_files(source: Any, options: ReadOptions) -> Listing:

@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from tfr_arrow.errors import unknown_column
 from tfr_arrow.options import ReadOptions
-from tfr_arrow.payloads.conform import is_bytes
 from tfr_arrow.payloads.declared import Declared
 from tfr_arrow.payloads.retyped import with_declared_types
-from tfr_arrow.payloads.tensors import Path, Target, WithTensors, innermost, path_in
+from tfr_arrow.payloads.tensors import Path, Target, WithTensors, path_in, within_lists
+from tfr_arrow.payloads.types import is_bytes
 from tfr_arrow.plans.scanning.inference import Inference
 from tfr_arrow.plans.source import Source
 from tfr_arrow.tfrecord.records import CHUNK_BYTES
@@ -27,8 +27,10 @@ def open_with_tensors(open_with: Callable[[ReadOptions], Source], options: ReadO
         name: field.with_type(_as_stored(field.type, targets[name].type)) if name in targets else field
         for name, field in declared.fields.items()
     }
-    before = [field for name, field in stored.items() if name not in touched or is_bytes(innermost(field.type))]
-    after = {name: to for name, to in declared.fields.items() if name in touched and not is_bytes(innermost(to.type))}
+    before = [field for name, field in stored.items() if name not in touched or is_bytes(within_lists(field.type))]
+    after = {
+        name: to for name, to in declared.fields.items() if name in touched and not is_bytes(within_lists(to.type))
+    }
     source, paths = _with_paths(open_with(replace(options, schema=None, schema_overrides=before)), list(targets))
     decoder = WithTensors(source.decoder, dict(zip(paths, targets.values(), strict=True)))
     # Naming a column that holds no bytes is an error now, not at the first batch.

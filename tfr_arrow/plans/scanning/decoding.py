@@ -17,6 +17,8 @@ from tfr_arrow.plans.scanning.filters import RowFilter
 from tfr_arrow.plans.source import Source
 from tfr_arrow.tfrecord.records import Rows
 
+PUT_OFF_BYTES = 32 << 20
+
 
 class SampleMisled(SchemaError):
     """A record does not fit the schema that was inferred from a sample."""
@@ -24,7 +26,7 @@ class SampleMisled(SchemaError):
 
 @dataclass(slots=True)
 class Decoded:
-    """`batch` is None if the chunk did not fit. `basis` is the schema of all that was decoded to make it.
+    """`batch` is None if the chunk did not fit, or was put off. `basis` is the schema of all that went into it.
 
     If asked for, `rows` says where each row of an unfiltered batch comes from, counting from `first_record`.
     """
@@ -37,10 +39,20 @@ class Decoded:
 
 
 class Decoding:
-    """One query's decoding. With `widen` a batch takes the schema that fits so far; without, misfits are errors."""
+    """One query's decoding. With `widen` a batch takes the schema that fits so far; without, misfits are errors.
+
+    With `puts_off`, a chunk that shows something new and would swell greatly is given with no batch, to be read again.
+    """
 
     def __init__(
-        self, source: Source, columns: Columns, row_filter: RowFilter | None, *, widen: bool, places: bool = False
+        self,
+        source: Source,
+        columns: Columns,
+        row_filter: RowFilter | None,
+        *,
+        widen: bool,
+        places: bool = False,
+        puts_off: bool = False,
     ) -> None:
         self.source = source
         self.decoder = source.decoder
@@ -48,6 +60,7 @@ class Decoding:
         self.filter = row_filter
         self.widen = widen
         self.places = places
+        self.puts_off = puts_off
         self.in_use = columns if columns is None or not row_filter else tuple(sorted({*columns, *row_filter.columns}))
         self._extras_by_columns: dict[Columns, tuple[Decoder, Extras]] = {}
 
@@ -66,6 +79,7 @@ class Decoding:
                 self._learn(decoded, outcome.first_record)
                 if decoded.batch is not None:
                     decoded.batch = renumbered(decoded.batch, self.source.options.row_index_name, first_row)
+                if decoded.batch is not None or (self.puts_off and not outcome.error):
                     decoded.first_record = outcome.first_record
                     yield decoded
                 first_row += outcome.rows
@@ -104,7 +118,7 @@ class Decoding:
         try:
             batch = self._batch(rows, outcome)
         except SchemaError as error:  # The consumer can place it better, once it has learnt the findings.
-            outcome.error = error
+            outcome.error = error.counted_from(0)
         else:
             outcome.value.batch, outcome.size = batch, 0 if batch is None else batch.get_total_buffer_size()
         return outcome
@@ -117,7 +131,7 @@ class Decoding:
         located, fitted = self._located(decoder, rows, first_columns, outcome)
         outcome.rows = len(located.rows if located.record_of_row is None else located.record_of_row)
         if self.places:
-            each = _for_each_row(located)
+            each = located.each_row
             outcome.value.rows = Rows(each.files, each.file_numbers, each.numbers, each.offsets)  # Without payloads.
         if fitted is None:
             return None
@@ -147,6 +161,8 @@ class Decoding:
         wider = decoder.learn(located.findings)
         if wider is decoder:  # Nothing for the consumer to learn either.
             outcome.value.findings.pop()
+        elif self.puts_off and located.batch_bytes > PUT_OFF_BYTES:
+            return located, None
         outcome.value.basis = wider.schema(self.in_use)
         fits = self.widen or wider is decoder or outcome.value.basis == decoder.schema(self.in_use)
         return located, wider if fits else None
@@ -162,11 +178,7 @@ class Decoding:
         self, decoder: Decoder, located: Located, columns: Columns, row_numbers: np.ndarray | None = None
     ) -> pa.RecordBatch:
         batch = decoder.build(located, columns)
-        return self._extras(decoder, columns).added_to(batch, _for_each_row(located), row_numbers)
-
-
-def _for_each_row(located: Located) -> Rows:
-    return located.rows if located.record_of_row is None else located.rows.take(located.record_of_row)
+        return self._extras(decoder, columns).added_to(batch, located.each_row, row_numbers)
 
 
 def rows_of(batch: pa.RecordBatch, indices: np.ndarray) -> pa.RecordBatch:

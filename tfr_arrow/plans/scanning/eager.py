@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from tfr_arrow.errors import SchemaError
 from tfr_arrow.payloads.decoder import Columns
-from tfr_arrow.plans.scanning.decoding import Decoded, Decoding
+from tfr_arrow.plans.scanning.decoding import Decoding
 from tfr_arrow.plans.scanning.filters import RowFilter, bound_filter
 from tfr_arrow.plans.scanning.inference import Inference
 from tfr_arrow.plans.scanning.plan import ScanPlan, first_rows
@@ -41,26 +41,31 @@ def _read_widening(plan: ScanPlan, columns: Columns, row_filter: RowFilter | Non
     scan_pass = plan.scan_pass(columns, row_filter, n_rows)
     if n_rows is None:
         scan_pass = replace(scan_pass, keeps_all=True, chunk_bytes=plan.source.largest_chunk)
-    decoding = Decoding(plan.source, columns, row_filter, widen=True)
-    pieces: list[Decoded] = []
-    rows = 0
+    decoding = Decoding(plan.source, columns, row_filter, widen=True, puts_off=n_rows is None)
+    batches: list[pa.RecordBatch] = []
+    rows = stale = 0
+    basis = decoding.basis
     with closing(decoding.run(scan_pass)) as results:
         for decoded in results:
-            pieces.append(decoded)
+            if decoding.basis != basis:
+                stale, batches = stale + len(batches), []
+            basis = decoding.basis
+            if decoded.batch is not None and decoded.basis == basis:
+                batches.append(decoded.batch)
+            else:
+                stale, batches = stale + len(batches) + 1, []
             rows += len(decoded.batch or ())
             if n_rows is not None and rows >= n_rows:
                 break
     final = ScanPlan(replace(plan.source, decoder=decoding.decoder), exact=n_rows is None and row_filter is None)
     schema = final.schema_of(columns)
-    if final.exact and columns is None:
-        final.check_overrides()
-    stale = max((index + 1 for index, piece in enumerate(pieces) if piece.basis != decoding.basis), default=0)
+    if final.exact:
+        final.check_overrides(columns)
     if stale:
-        del pieces[:stale]
         again = Decoding(final.source, columns, row_filter, widen=False)
         with closing(again.run(replace(scan_pass, quiet=True, keeps_all=False))) as results:
             fresh = list(islice(results, stale))
         if len(fresh) < stale:
             raise SchemaError("the source changed while it was being read")
-        pieces[:0] = fresh
-    return pa.Table.from_batches(first_rows((piece.batch for piece in pieces), n_rows), schema)
+        batches[:0] = [decoded.batch for decoded in fresh]
+    return pa.Table.from_batches(first_rows(batches, n_rows), schema)

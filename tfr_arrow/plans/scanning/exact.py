@@ -18,13 +18,15 @@ from tfr_arrow.tfrecord.records import CHUNK_BYTES
 
 Result = TypeVar("Result")
 FIRST_GUESS_BYTES = 4 << 20
+# Rows that swell more are sparse, so a guess is likely to fail, and full inference costs little beside decoding them.
+MOST_SWELLING = 16
 
 
 def with_exact_plan(source: Source, columns: Columns, expression: Any, consume: Callable[[ScanPlan], Result]) -> Result:
     """Call `consume` with a plan from the first records. If that proves too narrow, infer in full and call again."""
     source = replace(source, options=replace(source.options, on_problem=_once_each(source.options.on_problem)))
     inference = Inference(source, columns if expression is None else None).head(FIRST_GUESS_BYTES)
-    if not inference.exact and (guess := _guess(inference, columns, expression)):
+    if not inference.exact and inference.swelling < MOST_SWELLING and (guess := _guess(inference, columns, expression)):
         with suppress(SampleMisled):
             return consume(guess)
     return consume(_plan_of(inference.sample(None)))
@@ -40,8 +42,7 @@ def _guess(inference: Inference, columns: Columns, expression: Any) -> ScanPlan 
     """None if the request names what may come later. If it names nothing at all, the exact plan says so."""
     try:
         plan = _plan_of(inference)
-        if inference.columns is None:
-            plan.check_overrides()
+        plan.check_overrides(inference.columns)
         if expression is not None:
             bound_filter(expression, plan.schema)
         plan.schema_of(columns)

@@ -14,7 +14,7 @@ from tfr_arrow.tfrecord.records import CHUNK_BYTES, Rows
 MOST_FILES_READ_WHOLE = 1000
 MOST_FILES_SAMPLED = 64
 # What a streamed batch should come to; more when there are so many columns that each would get only a sliver.
-BATCH_BYTES, BATCH_BYTES_A_COLUMN = 12 << 20, 8 << 10
+BATCH_BYTES, BATCH_BYTES_A_COLUMN, LARGEST_BATCH_BYTES = 12 << 20, 8 << 10, 48 << 20
 
 
 class Inference:
@@ -27,10 +27,18 @@ class Inference:
         self.records = self.stream_bytes = self.batch_bytes = 0
 
     @property
+    def swelling(self) -> float:
+        """How many times as large as its record a row is, or 0 if unknown. Small integers and sparse features swell."""
+        # A row has a cell also in the columns that its own chunk did not show.
+        cells = len(self.source.decoder.schema(self.columns)) * self.records
+        return max(self.batch_bytes, 4 * cells) / self.stream_bytes if self.batch_bytes else 0
+
+    @property
     def chunk_bytes(self) -> int:
-        """How much to read at a time. Small integers and sparse features come out many times as large as they go in."""
-        batch = max(BATCH_BYTES, BATCH_BYTES_A_COLUMN * len(self.source.decoder.schema(self.columns)))
-        fitting = batch * self.stream_bytes // self.batch_bytes if self.batch_bytes else CHUNK_BYTES
+        """How much to read at a time."""
+        columns = len(self.source.decoder.schema(self.columns))
+        batch = min(max(BATCH_BYTES, BATCH_BYTES_A_COLUMN * columns), LARGEST_BATCH_BYTES)
+        fitting = int(batch / self.swelling) if self.swelling else CHUNK_BYTES
         return min(max(fitting, 4096), self.source.largest_chunk)
 
     def read_all(self, scan_pass: Pass | None = None) -> "Inference":

@@ -50,8 +50,8 @@ class ScanPlan:
     @classmethod
     def of(cls, inference: Inference) -> "ScanPlan":
         plan = cls(inference.source, inference.exact, inference.chunk_bytes)
-        if plan.exact and inference.columns is None:
-            plan.check_overrides()
+        if plan.exact:
+            plan.check_overrides(inference.columns)
         return plan
 
     @property
@@ -102,12 +102,17 @@ class ScanPlan:
             raise unknown_column(missing, self._known_names())
         return schema
 
-    def check_overrides(self) -> None:
+    def check_overrides(self, looked_for: Columns) -> None:
         """Once all records are known, an override that names no feature is a slip, not a column of nulls."""
-        declared = Declared.of(self.source.options)
-        has_seen = self.source.decoder.has_seen
-        unseen = [name for name in declared.fields if not has_seen(name) and name not in self.source.partitions.types]
-        if unseen and not declared.complete and (known := list(filter(has_seen, self.schema.names))):
+        source, declared = self.source, Declared.of(self.source.options)
+        names = [] if declared.complete else [name for name in declared.fields if name not in source.partitions.types]
+        # A read of some columns has not looked for the others. The first records usually have them.
+        for size in () if looked_for is None else (CHUNK_BYTES, None):
+            if not all(map(source.decoder.has_seen, names)):
+                source = Inference(source, None).sample(size).source
+        has_seen = source.decoder.has_seen
+        unseen = [name for name in names if not has_seen(name)]
+        if unseen and (known := list(filter(has_seen, replace(self, source=source).schema.names))):
             raise unknown_column(unseen[0], known)
 
     def batches(

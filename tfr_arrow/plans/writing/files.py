@@ -136,7 +136,7 @@ def _cut(
             piece, chunk = chunk.slice(0, count), chunk.slice(count, len(chunk))
             room -= len(piece.content)
             if opening and not part.rows:
-                yield part, piece.first_with(opening)
+                yield from ((part, content) for content in piece.first_with(opening))
                 piece = piece.slice(1, count)
             part.rows += count
             yield part, piece.content

@@ -9,8 +9,8 @@ from pyarrow import types
 
 from tfr_arrow.errors import SchemaError, unknown_column
 from tfr_arrow.payloads.arrays import numbers_of
-from tfr_arrow.payloads.example.flatten import decoded
-from tfr_arrow.payloads.layouts import plain_layout
+from tfr_arrow.payloads.layouts import decoded, plain_layout
+from tfr_arrow.payloads.types import is_bytes, is_text
 from tfr_arrow.plans.partitions import NULL_FOLDER
 from tfr_arrow.storage.outputs import LONGEST_NAME
 
@@ -47,9 +47,7 @@ def folders_of(batch: pa.RecordBatch, keys: Sequence[str]) -> tuple[list[str], n
 
 
 def _as_bytes(values: pa.Array) -> list[bytes | None]:
-    is_binary = (
-        types.is_binary(values.type) or types.is_large_binary(values.type) or types.is_fixed_size_binary(values.type)
-    )
+    is_binary = is_bytes(values.type) and not is_text(values.type)
     return (values if is_binary else values.cast(pa.large_string())).cast(pa.large_binary()).to_pylist()
 
 

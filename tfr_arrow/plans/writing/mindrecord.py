@@ -21,7 +21,8 @@ from tfr_arrow.mindrecord_format.patched_file import patched_file
 from tfr_arrow.mindrecord_format.shard_writer import ShardWriter, stored_rows
 from tfr_arrow.payloads.conform import conform
 from tfr_arrow.payloads.misfit import checked
-from tfr_arrow.plans.pool import map_ahead
+from tfr_arrow.payloads.types import has_dictionary
+from tfr_arrow.plans.sharing import map_shared
 from tfr_arrow.plans.writing.encoding import sized_runs
 from tfr_arrow.storage.outputs import OutputSet
 
@@ -102,7 +103,7 @@ class MindRecordWrite:
             self.layout = replace(self.layout, categories={**known, **grown})
 
     def _encoded(self, batches: Iterable[pa.RecordBatch], cuts: Sequence[int]) -> Generator[_Done, None, None]:
-        return map_ahead(self._encode, _jobs(batches, cuts), self.threads)
+        return map_shared(self._encode, _jobs(batches, cuts), self.threads)
 
     def _encode(self, job: _Job) -> _Done:
         batch = job.batches[0] if len(job.batches) == 1 else pa.concat_batches(job.batches)
@@ -126,7 +127,7 @@ def _jobs(batches: Iterable[pa.RecordBatch], cuts: Sequence[int]) -> Iterator[_J
     for _, pairs in groupby(_by_shard(batches, cuts), key=lambda pair: pair[0]):
         parts = (batch for _, batch in pairs)
         first = next(parts)
-        with_dictionaries = [field.name for field in first.schema if _has_dictionary(field.type)]
+        with_dictionaries = [field.name for field in first.schema if has_dictionary(field.type)]
         columns = first.num_columns
         for run in sized_runs(chain([first], parts), BYTES_A_CELL * columns, with_dictionaries, columns):
             yield _Job(row, run)
@@ -141,11 +142,6 @@ def _by_shard(batches: Iterable[pa.RecordBatch], cuts: Sequence[int]) -> Iterato
             part = batch.slice(0, cuts[shard] - row) if shard < len(cuts) else batch
             yield shard, part
             batch, row = batch.slice(len(part)), row + len(part)
-
-
-def _has_dictionary(kind: pa.DataType) -> bool:
-    children = (kind.field(index).type for index in range(kind.num_fields))
-    return pa.types.is_dictionary(kind) or any(map(_has_dictionary, children))
 
 
 @contextmanager

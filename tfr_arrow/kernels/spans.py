@@ -1,5 +1,6 @@
-"""Copy scattered spans end to end, as an Arrow binary array wants them."""
+"""Copy spans of bytes: end to end, as an Arrow binary array wants them, or to given places."""
 
+from tfr_arrow.kernels.intrinsics import copy
 from tfr_arrow.kernels.jit import Bytes, Ints, MutableBytes, MutableInt32s, kernel
 from tfr_arrow.kernels.wire import append
 
@@ -10,3 +11,9 @@ def gather_spans(out: MutableBytes, offsets: MutableInt32s, data: Bytes, starts:
     for index in range(len(starts)):
         at = append(out, at, data, starts[index], ends[index])
         offsets[index + 1] = at
+
+
+@kernel
+def scatter_spans(out: MutableBytes, places: Ints, data: Bytes, starts: Ints, ends: Ints) -> None:
+    for index in range(len(starts)):
+        copy(out, places[index], data, starts[index], ends[index] - starts[index])

@@ -1,0 +1,118 @@
+"""Hostile files, read through each interface by a process that the system kills if it takes much memory or time."""
+
+import gzip
+import json
+import re
+import struct
+import sys
+
+import pytest
+
+from tests.protos_support import tag
+from tests.support import example, frame, masked_crc, run_python
+from tfr_arrow.storage.decompress import zstd
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux applies RLIMIT_DATA to all allocations")
+
+CAPPED = """
+import json, re, resource, sys
+import tfr_arrow as tfr
+from tests.protos_support import message_class
+
+Node = message_class(Node=["Node next=1"])
+JOBS = {
+    "read_table": tfr.read_table,
+    "read_batches": lambda path, **options: sum(map(len, tfr.read_batches(path, **options))),
+    "scan_tfrecord": lambda path, **options: tfr.scan_tfrecord(path, **options).collect(),
+    "dataset": lambda path, **options: tfr.dataset(path, **options).to_table(),
+    "convert": lambda path, **options: tfr.convert(path, "out.parquet", overwrite=True, **options),
+    "inspect": tfr.inspect,
+    "count": tfr.count,
+    "RecordIterator": lambda path, **options: list(tfr.RecordIterator(path)),
+}
+
+def outcome(path, job, options):
+    try:
+        return str(JOBS[job](path, threads=2, **options, **({"payload": Node} if "message" in path else {})))
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+
+for job in JOBS:  # Libraries and kernels are loaded before the caps are set.
+    outcome("sound", job, {}), outcome("sound message", job, {})
+megabytes, seconds, cases = json.load(sys.stdin)
+held = int(re.search(r"VmData:\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
+resource.setrlimit(resource.RLIMIT_DATA, (held + (megabytes << 20), -1))
+for case in cases:
+    resource.setrlimit(resource.RLIMIT_CPU, (int(sum(resource.getrusage(0)[:2])) + 1 + seconds, -1))
+    print(json.dumps(outcome(*case)), flush=True)
+"""
+MEGABYTES, CPU_SECONDS = 500, 20
+DECODING = ["read_table", "read_batches", "scan_tfrecord", "dataset", "convert", "inspect"]
+FRAMING = [*DECODING, "count", "RecordIterator"]
+
+
+def claiming(length):
+    return struct.pack("<Q", length) + masked_crc(struct.pack("<Q", length))
+
+
+def zeros():
+    """64 GB of them."""
+    return zstd.compress(bytes(16 << 20)) * 4096
+
+
+def new_names(records, size):
+    return b"".join(frame(example({f"name {n}": 1, "rest": bytes(size)})) for n in range(records))
+
+
+def nested(levels):
+    """Field 1 within field 1, each with a length of four bytes."""
+    sizes = range(5 * levels - 5, -1, -5)
+    return b"".join(bytes([10, *(size >> bits & 127 | 128 for bits in (0, 7, 14)), size >> 21]) for size in sizes)
+
+
+SOUND = frame(example({"id": 1, "text": "a"}))
+# For each file: its bytes, the jobs that meet the limit, and what their error says.
+HOSTILE = {
+    "a bomb of zeros": (zeros, FRAMING, "CorruptRecordError.*found zero bytes"),
+    "a bomb in a record": (lambda: zstd.compress(SOUND + claiming(1 << 40)) + zeros(), FRAMING, "max_record_bytes"),
+    "a false length": (lambda: SOUND + claiming(1 << 30) + bytes(1000), FRAMING, "TruncatedFileError"),
+    "a false length in gzip": (lambda: gzip.compress(claiming(1 << 30) + bytes(1000)), FRAMING, "TruncatedFileError"),
+    "a new name in each short record": (lambda: new_names(200_000, 0), DECODING, "max_columns=20000"),
+    "a new name in each long record": (lambda: new_names(30_000, 300), DECODING, "max_columns=20000"),
+    "new names, past a lazy sample": (lambda: new_names(21_000, 4000), DECODING, "max_columns|not in the sample"),
+    "a deep message": (lambda: frame(nested(500_000)), DECODING, "max_depth=100"),
+    "deep groups in an Example": (lambda: SOUND + frame(tag(9, 3) * 5_000_000), DECODING, "not a valid Example"),
+}
+
+
+def under_caps(folder, cases):
+    (folder / "sound").write_bytes(SOUND * 50_000)
+    (folder / "sound message").write_bytes(frame(nested(3)))
+    # Arrow's default pool reserves a gigabyte at a time, which would hide what is asked of it.
+    environment = {"ARROW_DEFAULT_MEMORY_POOL": "system", "MALLOC_ARENA_MAX": "1"}
+    done = run_python("-c", CAPPED, cwd=folder, env=environment, input=json.dumps([MEGABYTES, CPU_SECONDS, cases]))
+    return list(map(json.loads, done.stdout.splitlines()))
+
+
+def test_each_limit_refuses_within_the_caps(tmp_path):
+    for name, (content, _, _) in HOSTILE.items():
+        (tmp_path / name).write_bytes(content())
+    cases = [(name, job, {}) for name, (_, jobs, _) in HOSTILE.items() for job in jobs]
+    outcomes = zip(cases, under_caps(tmp_path, cases), strict=True)
+    wrong = [f"{case}: {said[:200]}" for case, said in outcomes if not re.search(HOSTILE[case[0]][2], said)]
+    assert not wrong, "\n".join(wrong)
+
+
+def test_what_is_within_the_limits_streams_within_the_caps_and_what_is_kept_does_not(tmp_path):
+    (tmp_path / "zeros").write_bytes(zeros())
+    (tmp_path / "empty records").write_bytes(zstd.compress(frame(b"") * (1 << 20)) * 40)
+    (tmp_path / "a gigabyte").write_bytes(zstd.compress(frame(example({"blob": bytes(1 << 20)}))) * 1000)
+    cases = [
+        ("zeros", "count", {"on_error": "skip"}),
+        ("empty records", "read_batches", {"payload": "raw"}),
+        ("a gigabyte", "read_batches", {}),
+        ("a gigabyte", "read_table", {}),
+    ]
+    *streamed, kept = under_caps(tmp_path, cases)
+    assert streamed == ["0", str(40 << 20), "1000"]
+    assert "MemoryError" in kept

@@ -1,0 +1,77 @@
+"""Questions about Arrow types, and their short names."""
+
+import pyarrow as pa
+from pyarrow import types
+
+# Every type that has items.
+LISTS = pa.MapType | pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
+DIGITS_BY_BITS = {32: 9, 64: 18, 128: 38, 256: 76}
+
+
+def is_list(kind: pa.DataType) -> bool:
+    """Maps and list views are not."""
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not types.is_map(kind)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind)
+
+
+def is_bytes(kind: pa.DataType) -> bool:
+    binary = types.is_binary(kind) or types.is_large_binary(kind) or types.is_binary_view(kind)
+    return binary or types.is_fixed_size_binary(kind) or is_text(kind)
+
+
+def is_time(kind: pa.DataType) -> bool:
+    return types.is_temporal(kind) and not types.is_interval(kind)
+
+
+def storage_of(kind: pa.DataType) -> pa.DataType:
+    while isinstance(kind, pa.BaseExtensionType):
+        kind = kind.storage_type
+    return kind
+
+
+def unwrapped(kind: pa.DataType) -> pa.DataType:
+    """The type that holds an extension's or a dictionary's values."""
+    while isinstance(kind, pa.BaseExtensionType | pa.DictionaryType):
+        kind = kind.value_type if types.is_dictionary(kind) else kind.storage_type
+    return kind
+
+
+def item_type(kind: pa.DataType) -> pa.DataType:
+    """What a list or a map holds."""
+    return pa.struct([kind.key_field, kind.item_field]) if types.is_map(kind) else kind.value_type
+
+
+def innermost(kind: pa.DataType) -> tuple[pa.DataType, int]:
+    """What a type's lists hold, and how many they are."""
+    kind, depth = unwrapped(kind), 0
+    while is_list(kind):
+        kind, depth = unwrapped(kind.value_type), depth + 1
+    return kind, depth
+
+
+def has_dictionary(kind: pa.DataType) -> bool:
+    kind = storage_of(kind)
+    return types.is_dictionary(kind) or any(has_dictionary(kind.field(n).type) for n in range(kind.num_fields))
+
+
+def has_wild_scale(kind: pa.DataType) -> bool:
+    """Arrow's casts crash on a decimal whose scale is beyond the digits that it has room for."""
+    return types.is_decimal(kind) and abs(kind.scale) > DIGITS_BY_BITS[kind.bit_width]
+
+
+def type_name(kind: pa.DataType) -> str:
+    """As `--schema` takes it, for the types that it takes."""
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return f"{type_name(kind.value_type)}[{','.join(map(str, kind.shape))}]"
+    if types.is_fixed_size_list(kind):
+        return f"fixed_size_list<{type_name(kind.value_type)}, {kind.list_size}>"
+    if types.is_map(kind):
+        return f"map<{type_name(kind.key_type)}, {type_name(kind.item_type)}>"
+    if types.is_struct(kind):
+        return f"struct<{', '.join(f'{field.name}: {type_name(field.type)}' for field in kind)}>"
+    if isinstance(kind, LISTS) or types.is_dictionary(kind):
+        return f"{str(kind).partition('<')[0]}<{type_name(kind.value_type)}>"
+    return f"float{kind.bit_width}" if types.is_floating(kind) else str(kind).replace(", tz=", ", ")
