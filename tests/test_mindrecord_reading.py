@@ -1,6 +1,7 @@
 """Reading MindRecord files from an independent writer: sets, selections, splits and categories."""
 
 import io
+import itertools
 import pickle
 import shutil
 import sqlite3
@@ -203,3 +204,21 @@ def test_categories_come_from_the_index(tmp_path):
 def test_head_loads_no_heavy_library(shard):
     script = f"import sys, tfr_arrow; tfr_arrow.read_table({str(shard)!r}, n_rows=1); print(*sys.modules)"
     assert not {"pandas", "polars", "pyarrow.compute", "sqlite3"} & set(run_python("-c", script).stdout.split())
+
+
+def test_many_small_files_keep_their_own_rows_paths_and_faults(tmp_path):
+    bounds = [0, 1, 1, 900, 905, 910]
+    for number, (start, stop) in enumerate(itertools.pairwise(bounds)):
+        ids = pa.array(range(start, stop), pa.int64())
+        table = pa.table({"id": ids, "blob": pa.array([b"%d" % n * 30 for n in range(start, stop)], pa.binary())})
+        tfr.write_mindrecord(table, tmp_path / f"{number}.mindrecord", page_size=32 << 10, header_size=16 << 10)
+    paths = sorted(tmp_path.glob("*.mindrecord"))
+    extras = {"include_file_paths": "path", "offset_name": "offset"}
+    together = tfr.read_table(tmp_path, **extras)
+    assert together == pa.concat_tables(tfr.read_table(path, **extras) for path in paths)
+    assert together["blob"].to_pylist() == [b"%d" % n * 30 for n in range(910)]
+    sound, at = paths[3].read_bytes(), together["offset"][902].as_py()
+    for position, error in [(at + 7, tfr.CorruptRecordError), (at + 8, tfr.DecodeError)]:
+        paths[3].write_bytes(sound[:position] + b"\x7f" + sound[position + 1 :])
+        with pytest.raises(error, match=rf"3\.mindrecord, record 2, byte {at}"):
+            tfr.read_table(tmp_path)

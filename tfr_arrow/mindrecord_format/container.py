@@ -1,22 +1,24 @@
 """Splits of MindRecord shards as streams of reads: the container side of a scan.
 
-A chunk is a piece of a row group, or several small groups.
+A chunk is a piece of a row group, or several small groups, or several small shards.
 Its raw records are read at once, and its blob records only if a decoder asks.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Self
 
 import numpy as np
 
 from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
-from tfr_arrow.mindrecord_format.header import Group, Shard
+from tfr_arrow.mindrecord_format.header import Group, Header, Shard
 from tfr_arrow.mindrecord_format.runs import Run, Stretch, read_together
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.storage.files import DataFile
+from tfr_arrow.tfrecord.bundles import in_bundles
+from tfr_arrow.tfrecord.framed import bounds_of
 from tfr_arrow.tfrecord.records import Chunk, Read, Rows, Split, as_read
 
 # A row group's pieces are fetched one after another, so where each request is slow there are fewer of them.
@@ -69,19 +71,17 @@ class MindRecordContainer:
 
     def split_of(self, file: DataFile, first_row: int, stop_row: int | None = None) -> Split:
         """The split of just these rows; by default, to the last."""
-        rows = max(self.shards[file.number].header.rows, 1)
+        rows = max(self._header(file).rows, 1)
         start, stop = (
             min(row, rows) * file.size // rows for row in (first_row, rows if stop_row is None else stop_row)
         )
         return Split(file, start, stop)
 
     def streams(self, splits: Iterable[Split], chunk_bytes: int) -> Iterator[Iterator[Read]]:
-        for split in splits:
-            header = self.shards[split.file.number].header
-            first, stop = (-(-position * header.rows // split.file.size) for position in (split.start, split.stop))
-            for run in self._bundles(split.file, range(first, stop), chunk_bytes):
-                rows = range(max(first, run[0].first_row), min(stop, run[-1].first_row + run[-1].rows))
-                yield _reads(self._bundled(split.file, run, rows, chunk_bytes), opens_split=rows.start == first)
+        # Shards of different versions lay their integers out differently.
+        for _, alike in groupby(splits, lambda split: self._header(split.file).packs_integers):
+            for run in in_bundles(alike, self._whole_size, chunk_bytes):
+                yield from [self._whole_files(run, chunk_bytes)] if len(run) > 1 else self._streams(run[0], chunk_bytes)
 
     def sample(self, file: DataFile, size: int, chunk_bytes: int) -> Iterator[Read]:
         """The header has the schema, so nothing needs sampling."""
@@ -89,9 +89,9 @@ class MindRecordContainer:
 
     def chunks(self, file: DataFile, group: Group, rows: range, chunk_bytes: int) -> Iterator[Chunk]:
         """Some consecutive rows of a group. Damage to its raw records' lengths loses the rest of them."""
-        header = self.shards[file.number].header
+        header = self._header(file)
         piece_bytes = chunk_bytes * (1 if file.is_local else REMOTE_PIECE_FACTOR)
-        pieces = min(-(-(group.raw.size + group.blob.size) // piece_bytes), group.rows)
+        pieces = min(-(-group.size // piece_bytes), group.rows)
         even_cuts = (group.first_row + group.rows * index // pieces for index in range(pieces + 1))
         cuts = sorted({*even_cuts, rows.start, rows.stop})
         counts = [stop - first for first, stop in pairwise(cuts)]
@@ -120,44 +120,63 @@ class MindRecordContainer:
             if problem:
                 return
 
-    def _bundles(self, file: DataFile, rows: range, chunk_bytes: int) -> Iterator[list[Group]]:
-        """The groups that hold some rows: singly, or with small pages in runs of about a chunk."""
-        header = self.shards[file.number].header
-        # Damage in a run loses the rest of it, which is more than a reader that skips damage needs to.
-        may_join = file.is_local and self.options.on_error == "raise"
-        run: list[Group] = []
-        room = 0
-        for group in header.groups:
-            overlap = min(rows.stop, group.first_row + group.rows) - max(rows.start, group.first_row)
-            if overlap <= 0:
-                continue
-            size = group.raw.size + group.blob.size
-            joins = (
-                may_join and overlap == group.rows and size <= chunk_bytes // 8 and header.end_of(group) <= file.size
-            )
-            if run and (not joins or size > room):
-                yield run
-                run = []
-            room = ((room if run else chunk_bytes) - size) * joins
-            run.append(group)
-        if run:
-            yield run
+    def _header(self, file: DataFile) -> Header:
+        return self.shards[file.number].header
+
+    def _may_join(self, file: DataFile) -> bool:
+        # Damage in a run of groups loses the rest of it, which is more than a reader that skips damage needs to.
+        return file.is_local and self.options.on_error == "raise" and self._header(file).end <= file.size
+
+    def _whole_size(self, split: Split) -> int | None:
+        groups = self._header(split.file).groups
+        return sum(group.size for group in groups) if groups and split.is_whole and self._may_join(split.file) else None
+
+    def _streams(self, split: Split, chunk_bytes: int) -> Iterator[Iterator[Read]]:
+        file, header, may_join = split.file, self._header(split.file), self._may_join(split.file)
+        first, stop = (-(-position * header.rows // file.size) for position in (split.start, split.stop))
+
+        def within(run: Sequence[Group]) -> range:
+            return range(max(first, run[0].first_row), min(stop, run[-1].first_row + run[-1].rows))
+
+        def size_of(group: Group) -> int | None:
+            return group.size if may_join and len(within([group])) == group.rows else None
+
+        for run in in_bundles((group for group in header.groups if within([group])), size_of, chunk_bytes):
+            yield _reads(self._bundled(file, run, within(run), chunk_bytes), opens_split=within(run).start == first)
+
+    def _whole_files(self, splits: Sequence[Split], chunk_bytes: int) -> Iterator[Read]:
+        files = [split.file for split in splits]
+        joined = self._joined([(file, group) for file in files for group in self._header(file).groups])
+        if joined is None:
+            yield from (read for split in splits for stream in self._streams(split, chunk_bytes) for read in stream)
+            return
+        (offsets, piece), counts = joined, [self._header(file).rows for file in files]
+        picks, size = np.arange(len(offsets)), sum(file.size for file in files)
+        file_numbers, firsts = np.repeat([[file.number for file in files], bounds_of(np.array(counts))[:-1]], counts, 1)
+        rows = PageRows({file.number: file for file in files}, file_numbers, picks - firsts, offsets, piece, picks)
+        yield as_read(Chunk(rows, list(zip(files, counts, strict=True)), 0, size, size, opens_split=True))
 
     def _bundled(self, file: DataFile, run: Sequence[Group], rows: range, chunk_bytes: int) -> Iterator[Chunk]:
         if len(run) == 1:
             yield from self.chunks(file, run[0], rows, chunk_bytes)
-            return
-        header, longest = self.shards[file.number].header, self.options.max_record_bytes
-        counts, spans = [group.rows for group in run], [header.span(group.raw) for group in run]
-        raw = read_together(file, spans, counts, longest)
-        if raw.fault:
+        elif joined := self._joined([(file, group) for group in run]):
+            yield self._chunk(file, rows, *joined)
+        else:
             for group in run:
                 yield from self.chunks(file, group, range(group.first_row, group.first_row + group.rows), chunk_bytes)
-            return
-        shifts = np.array(spans)[:, 1] - raw.bounds[np.cumsum(counts)]
-        read_blobs = partial(read_together, file, [header.span(group.blob) for group in run], counts, longest)
-        piece = Piece(raw, read_blobs, header.packs_integers)
-        yield self._chunk(file, rows, raw.bounds[:-1] + np.repeat(shifts, counts), piece)
+
+    def _joined(self, groups: Sequence[tuple[DataFile, Group]]) -> tuple[np.ndarray, Piece] | None:
+        """The offsets of whole groups' rows, and them as one piece. None if a fault needs them read apart."""
+        counts, longest = [group.rows for _, group in groups], self.options.max_record_bytes
+        raw_spans = [(file, self._header(file).span(group.raw)) for file, group in groups]
+        blob_spans = [(file, self._header(file).span(group.blob)) for file, group in groups]
+        raw = read_together(raw_spans, counts, longest)
+        if raw.fault:
+            return None
+        shifts = np.array([end for _, (_, end) in raw_spans]) - raw.bounds[np.cumsum(counts)]
+        read_blobs = partial(read_together, blob_spans, counts, longest)
+        packs = self._header(groups[0][0]).packs_integers
+        return raw.bounds[:-1] + np.repeat(shifts, counts), Piece(raw, read_blobs, packs)
 
     def _chunk(self, file: DataFile, rows: range, offsets: np.ndarray, piece: Piece) -> Chunk:
         """`rows` are all that it passes, and `offsets` those of the ones that were found."""

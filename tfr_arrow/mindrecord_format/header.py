@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -39,6 +39,10 @@ class Group(NamedTuple):
     raw: Extent
     blob: Extent
 
+    @property
+    def size(self) -> int:
+        return self.raw.size + self.blob.size
+
 
 @dataclass(frozen=True)
 class Header:
@@ -71,7 +75,7 @@ class Header:
     def end_of(self, group: Group) -> int:
         return max(self.span(group.raw)[1], self.span(group.blob)[1])
 
-    @property
+    @cached_property
     def end(self) -> int:
         """Where the last page's used bytes end."""
         return max(map(self.end_of, self.groups), default=0)
@@ -163,7 +167,7 @@ def _parsed(header: Any, length: int) -> Header:
         raise TFRecordError(f"this is MindRecord version {version!r}; only 2.0 and 3.0 can be read")
     schemas = _get(header, "schema", list)
     _require(len(schemas) == 1, f"it has {len(schemas)} schemas")
-    fields = in_stored_order(_field(*item) for item in _get(schemas[0], "schema", dict).items())
+    fields = _fields(json.dumps(_get(schemas[0], "schema", dict)))
     _require(fields, "it has no fields")
     addresses = _get(header, "shard_addresses", list)
     _require(set(map(type, addresses)) <= {str}, "a shard's address is not text")
@@ -190,6 +194,11 @@ def _parsed(header: Any, length: int) -> Header:
 @lru_cache(maxsize=1)  # Every shard of a set has the same list.
 def _base_names(addresses: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(re.split(r"[/\\]", address)[-1] for address in addresses)
+
+
+@lru_cache(maxsize=1)  # And the same fields.
+def _fields(schema: str) -> tuple[Field, ...]:
+    return in_stored_order(_field(*item) for item in json.loads(schema).items())
 
 
 def _field(name: str, entry: Any) -> Field:

@@ -128,24 +128,22 @@ class Run:
 
 
 def read_together(
-    file: DataFile,
-    spans: Sequence[tuple[int, int]],
+    spans: Sequence[tuple[DataFile, tuple[int, int]]],
     counts: Sequence[int],
     longest: int,
     wanted: Sequence[bool] = (True,),
 ) -> Stretch:
-    """Several whole runs of a local file, each of `counts` records, as one stretch that ends at the first fault."""
-    ends = list(accumulate(end - start for start, end in spans))
+    """Several whole runs of local files, each of `counts` records, as one stretch that ends at the first fault."""
+    ends = list(accumulate(end - start for _, (start, end) in spans))
     if all(wanted) or ends[-1] < sum(counts) * SEEK_BYTES_LOCAL:
         data, bounds = allocate(ends[-1] + PAD), np.zeros(sum(counts) + 1, np.int64)
-        with file.reader() as read_into:
-            for (start, end), at in zip(spans, ends, strict=True):
-                read_into(start, data[at - (end - start) : at])
+        for (file, (start, end)), at in zip(spans, ends, strict=True):
+            data.data[at - (end - start) : at] = file.read(start, end - start)
         walk_records(bounds, 0, data, ends[-1], longest)
         if bounds[np.cumsum(counts)].tolist() == ends:
             return Stretch(data, bounds)
     records: list[bytes] = []
-    for span, count in zip(spans, counts, strict=True):
+    for (file, span), count in zip(spans, counts, strict=True):
         stretch = Run(file, span, [count], longest).piece(0, wanted)
         records += [stretch.data[start:end].tobytes() for start, end in pairwise(stretch.bounds.tolist())]
         if stretch.fault:

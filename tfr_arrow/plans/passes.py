@@ -165,7 +165,7 @@ class Pass:
                 options.on_problem(problem.counted_from(first_record))
 
     def check_claims(self, splits: Sequence[Split], counts: Counter[int]) -> None:
-        read_whole = {split.file.number for split in splits if split.stop - split.start == split.file.size}
+        read_whole = {split.file.number for split in splits if split.is_whole} if self.source.claims else set()
         for claimant, files, records in self.source.claims:
             found = sum(counts[file.number] for file in files)
             if found != records and all(file.number in read_whole for file in files):

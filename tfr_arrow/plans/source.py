@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 from tfr_arrow.options import ReadOptions
@@ -38,7 +39,7 @@ class Source:
     claims: Sequence[CountClaim] = ()
     known_counts: Mapping[int, int] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def splits(self) -> list[Split]:
         return [Split.whole(file) for file in self.files]
 

@@ -26,6 +26,7 @@ SIDECAR = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 DIGITS = re.compile(r"[0-9]+")
+ZEROED = str.maketrans("123456789", "0" * 9)
 
 
 class Found(NamedTuple):
@@ -133,13 +134,13 @@ class _Lister:
                 self.listing.found.append(Found(DataFile.stored(store, entry), self.named_by))
 
     def refuse_half_swapped(self) -> None:
-        folders: dict[Store, dict[str, list[DataFile]]] = defaultdict(lambda: defaultdict(list))
+        folders: dict[Store, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         for file in self.listing.files:
             if not isinstance(file.origin, Borrowed) and file.path not in self._seen_unmarked:
                 store, entry = file.origin
-                folders[store][entry.path.rpartition("/")[0]].append(file)
-        for store, files in folders.items():
-            store.each(refuse_half_swapped, list(files.values()))
+                folders[store][entry.path[: entry.path.rfind("/") + 1]].append(entry.path)
+        for store, paths in folders.items():
+            store.each(lambda item: refuse_half_swapped(store, *item), list(paths.items()))  # noqa: B023
 
     def _add_manifest(self, store: Store, entry: Entry) -> None:
         files, missing, records = read_manifest(self.stores, store, entry)
@@ -195,5 +196,7 @@ class _Lister:
         return [item.file for item in kept]
 
 
-def _in_order(entries: Iterable[Entry]) -> list[Entry]:
-    return sorted(entries, key=lambda entry: natural_key(entry.path))
+def _in_order(entries: Sequence[Entry]) -> list[Entry]:
+    """Names that differ only in their digits, as shards do, are in natural order by plain comparison."""
+    alike = len({entry.path.translate(ZEROED) for entry in entries}) == 1
+    return sorted(entries, key=lambda entry: entry.path if alike else natural_key(entry.path))

@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tfr_arrow.errors import TFRecordError
-from tfr_arrow.storage.files import Borrowed, DataFile
+from tfr_arrow.storage.files import DataFile
 from tfr_arrow.storage.stores import Entry, Store, join
 
 MARKERS = ".tfr_arrow-swaps"
@@ -66,21 +66,15 @@ def finish_swap(store: Store, folder: str, set_id: str) -> bool:
     return marker is not None
 
 
-def refuse_half_swapped(files: Iterable[DataFile]) -> None:
-    marked: dict[tuple[str, str], set[str]] = {}
-    for file in files:
-        if isinstance(file.origin, Borrowed):
-            continue
-        store, entry = file.origin
-        folder, name = posixpath.split(entry.path)
-        key = store.shown(""), folder
-        if key not in marked:
-            markers = [marker for marker in store.entries(join(folder, MARKERS)) if marker.path.endswith(".json")]
-            swaps = [_read_marker(store, marker) for marker in markers]
-            marked[key] = {name for swap in swaps for name in (*swap.renames, *swap.stale)}
-        if name in marked[key]:
+def refuse_half_swapped(store: Store, folder: str, paths: Iterable[str]) -> None:
+    """Raise if any of these files of one folder is being replaced."""
+    markers = [marker for marker in store.entries(join(folder, MARKERS)) if marker.path.endswith(".json")]
+    swaps = [_read_marker(store, marker) for marker in markers]
+    marked = {name for swap in swaps for name in (*swap.renames, *swap.stale)}
+    for path in paths if marked else ():
+        if posixpath.basename(path) in marked:
             reason = "this set of files is being replaced; if that write was interrupted, run it again to finish it"
-            raise TFRecordError(reason, file.path)
+            raise TFRecordError(reason, store.shown(path))
 
 
 def _marker(folder: str, set_id: str) -> str:

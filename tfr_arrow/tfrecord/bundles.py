@@ -1,6 +1,7 @@
 """Read many small files as one chunk, so that what follows costs once a bundle and not once a file."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,6 +14,25 @@ from tfr_arrow.storage.files import DataFile
 from tfr_arrow.tfrecord.frames import Frames
 from tfr_arrow.tfrecord.identify import compression_of
 from tfr_arrow.tfrecord.records import Chunk, Records
+
+Item = TypeVar("Item")
+MOST_IN_A_BUNDLE = 512
+
+
+def in_bundles(items: Iterable[Item], size_of: Callable[[Item], int | None], chunk_bytes: int) -> Iterator[list[Item]]:
+    """Small neighbours in runs of about a chunk. An item that is large, or whose size is None, stands alone."""
+    run: list[Item] = []
+    room = chunk_bytes
+    for item in items:
+        size = size_of(item)
+        is_small = size is not None and size <= chunk_bytes // 8
+        if run and (not is_small or room <= 0 or len(run) == MOST_IN_A_BUNDLE):
+            yield run
+            run, room = [], chunk_bytes
+        run.append(item)
+        room = room - (size or 0) if is_small else 0
+    if run:
+        yield run
 
 
 def plain_content(file: DataFile, named_compression: str, most_bytes: int) -> bytes | None:

@@ -7,14 +7,12 @@ from itertools import islice
 
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.storage.files import DataFile
-from tfr_arrow.tfrecord.bundles import bundle, plain_content
+from tfr_arrow.tfrecord.bundles import bundle, in_bundles, plain_content
 from tfr_arrow.tfrecord.identify import HEAD_BYTES, compression_of, header_length
 from tfr_arrow.tfrecord.ranges import Range
 from tfr_arrow.tfrecord.records import Chunk, Read, Split
 from tfr_arrow.tfrecord.splits import split_reads
 from tfr_arrow.tfrecord.streams import stream_reads
-
-FILES_IN_A_BUNDLE = 512
 
 
 @dataclass(frozen=True)
@@ -28,21 +26,9 @@ class TFRecordContainer:
         return self
 
     def streams(self, splits: Iterable[Split], chunk_bytes: int) -> Iterator[Iterator[Read]]:
-        small: list[DataFile] = []
-        small_bytes = 0
-        for split in splits:
-            file = split.file
-            is_small = file.is_local and split.stop - split.start == file.size <= chunk_bytes // 8
-            if small and (not is_small or small_bytes >= chunk_bytes or len(small) == FILES_IN_A_BUNDLE):
-                yield self._bundled(small, chunk_bytes)
-                small, small_bytes = [], 0
-            if is_small:
-                small.append(file)
-                small_bytes += file.size
-            else:
-                yield self._reads(split, chunk_bytes)
-        if small:
-            yield self._bundled(small, chunk_bytes)
+        for run in in_bundles(splits, _local_size, chunk_bytes):
+            files = [split.file for split in run]
+            yield self._bundled(files, chunk_bytes) if len(run) > 1 else self._reads(run[0], chunk_bytes)
 
     def sample(self, file: DataFile, size: int, chunk_bytes: int) -> Iterator[Read]:
         count = max(min(size >> 18, 4), size // chunk_bytes, 2)
@@ -86,6 +72,10 @@ class TFRecordContainer:
             else:
                 for file in taken:
                     yield from self._reads(Split.whole(file), chunk_bytes)
+
+
+def _local_size(split: Split) -> int | None:
+    return split.stop if split.is_whole and split.file.is_local else None
 
 
 def _opening(read: Read) -> Chunk:

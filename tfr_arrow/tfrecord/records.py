@@ -27,6 +27,10 @@ class Split(NamedTuple):
     def whole(cls, file: DataFile) -> Self:
         return cls(file, 0, file.size)
 
+    @property
+    def is_whole(self) -> bool:
+        return self.stop - self.start == self.file.size
+
 
 @dataclass(slots=True)
 class Rows:

@@ -57,7 +57,7 @@ class Parts:
 
     def _split(self, cut: Split) -> list[Split]:
         file = cut.file
-        if cut.stop - cut.start == file.size:
+        if cut.is_whole:
             return [cut]
         if file.number not in self._can_split:
             self._can_split[file.number] = self.plan.source.container.can_split(file)

@@ -138,7 +138,7 @@ class ScanPlan:
             return sum(map(len, self.batches((), row_filter, splits=splits, keeps_all=True)))
         known, unknown = 0, []
         for split in self.splits if splits is None else splits:
-            if split.file.number in source.known_counts and split == Split.whole(split.file):
+            if split.file.number in source.known_counts and split.is_whole:
                 known += source.known_counts[split.file.number]
             else:
                 unknown.append(split)

@@ -78,7 +78,7 @@ class Taking:
                 if self._done:
                     return
                 file = splits[0].file
-                is_whole = is_large and splits == [Split.whole(file)]
+                is_whole = is_large and splits[0].is_whole
                 count = source.known_counts.get(file.number) if is_whole else None
                 if count is not None and not len(self._among_next(count)):
                     self._pass_over(count)
