@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from tfr_arrow.errors import SchemaError
 
-# Polars copies text on its way to Arrow, so a frame goes a slice at a time.
-SLICE_BYTES = 16 << 20
+# Polars copies text on its way to Arrow, so a frame goes a slice at a time. Each slice costs for each column.
+SLICE_BYTES, SLICE_BYTES_A_COLUMN, LARGEST_SLICE_BYTES = 16 << 20, 64 << 10, 256 << 20
 
 
 def as_reader(data: Any) -> pa.RecordBatchReader:
@@ -57,10 +57,11 @@ def _from_polars(types: Any, frames: Iterable[Any]) -> pa.RecordBatchReader:
     for name, kind in types.items():
         if kind in (pl.Object, pl.Int128, pl.UInt128):
             raise SchemaError(f"column {name!r} cannot be stored: Arrow has no type for {kind}; cast it first")
+    size = min(max(SLICE_BYTES, SLICE_BYTES_A_COLUMN * len(types)), LARGEST_SLICE_BYTES)
     batches = (
         batch
         for frame in frames
-        for part in frame.iter_slices(max(1, len(frame) * SLICE_BYTES // max(int(frame.estimated_size()), 1)))
+        for part in frame.iter_slices(max(1, len(frame) * size // max(int(frame.estimated_size()), 1)))
         for batch in part.to_arrow().to_batches()
     )
     return pa.RecordBatchReader.from_batches(pl.DataFrame(schema=types).to_arrow().schema, batches)
