@@ -38,13 +38,13 @@ def main() -> None:
     bench = Bench(folder, arguments.peer_python or peer_environment(folder), arguments.only)
     for suite in arguments.suites:
         saved = folder / "figures" / f"{suite}.json"
-        figures = (
-            {item["name"]: item for item in json.loads(saved.read_text())} if bench.only and saved.exists() else {}
-        )
+        kept = json.loads(saved.read_text()) if bench.only and saved.exists() else []
+        figures = {(item["name"], item["column"]): item for item in kept}
         for figure in importlib.import_module(f"benchmarks.suites.{suite}").run(bench):
             verdict = "" if figure.met else f"  MISSES {figure.floor or figure.ceiling}"
-            print(f"{figure.name}: {figure.value:.3g} {figure.unit} ({figure.detail}){verdict}", flush=True)
-            figures[figure.name] = dataclasses.asdict(figure)
+            label = ", ".join(filter(None, [figure.name, figure.column]))
+            print(f"{label}: {figure.value:.3g} {figure.unit} ({figure.detail}){verdict}", flush=True)
+            figures[figure.name, figure.column] = dataclasses.asdict(figure)
             saved.write_text(json.dumps(list(figures.values()), indent=1))
     if arguments.report:
         from benchmarks.report import write_report

@@ -16,6 +16,7 @@ ROOT = Path(__file__).parent.parent
 ENVIRONMENT = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3", "PYTHONPATH": str(ROOT)}
 for blas_setting in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     ENVIRONMENT.pop(blas_setting, None)
+COMMAND = "the command"
 
 
 class Job(NamedTuple):
@@ -41,7 +42,10 @@ class Timing(NamedTuple):
 
 @dataclass
 class Figure:
-    """One measured line. `value` should be at least `floor`, or at most `ceiling`."""
+    """One measured line, or with a `column` one cell of a grid, whose row is `name`.
+
+    `value` should be at least `floor`, or at most `ceiling`.
+    """
 
     name: str
     value: float
@@ -49,6 +53,7 @@ class Figure:
     detail: str = ""
     floor: float | None = None
     ceiling: float | None = None
+    column: str = ""
 
     @property
     def met(self) -> bool:
@@ -79,20 +84,50 @@ class Bench:
         """The path of a workload, which is written on first use."""
         return str(workloads.ensure(self.folder, name))
 
-    def race(self, jobs: dict[str, Job], rounds: int = 3, patience: float = 10) -> dict[str, Timing]:
-        """Each job's best time. In a round, each runs once, or repeatedly for 0.7 s. After `patience` s it sits out."""
+    def race(
+        self, jobs: dict[str, Job], rounds: int = 3, patience: float = 10, *, shared: bool = False
+    ) -> dict[str, Timing]:
+        """Each job's best time. In a round, each runs once, or repeatedly for 0.7 s. After `patience` s it sits out.
+
+        With `shared`, the jobs of one environment share a process, and their rounds are shorter.
+        """
         timings: dict[str, list[Timing]] = {name: [] for name in jobs}
+        homes = {name: job.peer if shared else name for name, job in jobs.items()}
         with ExitStack() as stack:
-            workers = {name: stack.enter_context(self._worker(job)) for name, job in jobs.items()}
+            one_each = {homes[name]: job for name, job in jobs.items()}
+            workers = {home: stack.enter_context(self._worker(job)) for home, job in one_each.items()}
             for _ in range(rounds):
                 for name, job in jobs.items():
-                    # Our first run may include compiling.
-                    if sum(timing.seconds for timing in timings[name][not job.peer :]) < patience:
-                        until = time.monotonic() + 0.7
-                        timings[name].append(self._time(workers[name], job))
+                    # A first run may include compiling or importing, so it is the only one only if it is very long.
+                    seconds = [timing.seconds for timing in timings[name]]
+                    if sum(seconds[1:]) < patience and not (job.peer and sum(seconds[:1]) > 15):
+                        timings[name].append(self._time(workers[homes[name]], job))
+                        until = time.monotonic() + (0.25 if shared else 0.7) - timings[name][-1].seconds
                         while time.monotonic() < until:
-                            timings[name].append(self._time(workers[name], job))
+                            timings[name].append(self._time(workers[homes[name]], job))
         return {name: min(runs) for name, runs in timings.items()}
+
+    def row(self, name: str, cells: dict[str, tuple[Job, Job]], scale: float = 1, start_up: float = 0) -> list[Figure]:
+        """A row of a grid: in each column, our speed over a peer's, which does one part in `scale` of the work.
+
+        Against the command, which is a whole process, the peer's `start_up` counts too.
+        """
+        jobs = {repr(job): job for pair in cells.values() for job in pair}
+        timings = self.race(jobs, patience=2.5, shared=True)
+        figures = []
+        for column, (our_job, peer_job) in cells.items():
+            own = timings[repr(our_job)].seconds
+            other = timings[repr(peer_job)].seconds * scale + start_up * (column == COMMAND)
+            figures.append(Figure(name, other / own, "x", duration(own), floor=2, column=column))
+        return figures
+
+    def start_up(self, job: Job) -> float:
+        """How much longer a new process takes over a job than a warm one."""
+        began = time.perf_counter()
+        with self._worker(job) as worker:
+            self._time(worker, job)
+            cold = time.perf_counter() - began
+            return cold - self._time(worker, job).seconds
 
     def speedup(self, name: str, our_job: Job, peers: dict[str, Job], floor: float = 2) -> list[Figure]:
         """Our speed over the fastest peer's."""

@@ -6,12 +6,13 @@ import platform
 import re
 import subprocess
 import sys
+from itertools import groupby
 from pathlib import Path
 
 from benchmarks.harness import ROOT, Figure
 from tfr_arrow.options import usable_cores
 
-FIRST_SUITES = ["reading", "writing", "interfaces", "shapes", "startup"]
+FIRST_SUITES = ["reading", "writing", "interfaces", "writers", "shapes", "startup"]
 CHARTED = re.compile(r"(read_table|convert to Parquet|write_tfrecord), (clicks|tiny|tokens|embeddings|images)")
 INTRODUCTION = """# Benchmarks
 
@@ -94,6 +95,19 @@ def table(figures: list[Figure]) -> str:
     return "\n".join(lines) + "\n"
 
 
+def grids(figures: list[Figure]) -> list[str]:
+    """A table for each run of rows that have the same columns."""
+    rows: dict[str, dict[str, str]] = {}
+    for figure in figures:
+        ratio = amount(figure.value, figure.unit)
+        rows.setdefault(figure.name, {})[figure.column] = f"{ratio if figure.met else f'**{ratio}**'} ({figure.detail})"
+    tables = []
+    for columns, run in groupby(rows.items(), lambda row: list(row[1])):
+        lines = [["", *columns], ["---"] * (len(columns) + 1), *([name, *cells.values()] for name, cells in run)]
+        tables.append("".join(f"| {' | '.join(line)} |\n" for line in lines))
+    return tables
+
+
 def draw_chart(figures: list[Figure], path: Path) -> None:
     import matplotlib
     from matplotlib.figure import Figure as Canvas
@@ -121,10 +135,13 @@ def write_report(folder: Path, peer_python: str) -> None:
     names = sorted(path.stem for path in folder.glob("*.json"))
     names = [name for name in FIRST_SUITES if name in names] + [name for name in names if name not in FIRST_SUITES]
     suites = {name: [Figure(**item) for item in json.loads((folder / f"{name}.json").read_text())] for name in names}
-    everything = [figure for figures in suites.values() for figure in figures]
+    everything = [figure for figures in suites.values() for figure in figures if not figure.column]
     parts = [INTRODUCTION, machine(peer_python)]
     for name, figures in suites.items():
         title, _, method = (importlib.import_module(f"benchmarks.suites.{name}").__doc__ or name).partition("\n")
-        parts += [f"## {title.rstrip('.')}\n", method.strip() + "\n", table(figures)]
+        parts += [f"## {title.rstrip('.')}\n", method.strip() + "\n"]
+        parts += grids([figure for figure in figures if figure.column])
+        if lines := [figure for figure in figures if not figure.column]:
+            parts.append(table(lines))
     (ROOT / "docs" / "benchmarks.md").write_text("\n".join(parts), encoding="utf-8")
     draw_chart(everything, ROOT / "docs" / "speed.svg")

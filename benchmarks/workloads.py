@@ -4,7 +4,7 @@ import gzip
 import random
 import shutil
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
@@ -213,12 +213,12 @@ WRITERS: dict[str, Callable[[Path], None]] = {
 }
 
 
-def ensure(folder: Path, name: str) -> Path:
+def ensure(folder: Path, name: str, others: Mapping[str, Callable[[Path], None]] = WRITERS) -> Path:
     path = folder / name
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
         draft = folder / f".{name}.draft"
         shutil.rmtree(draft, ignore_errors=True)
-        WRITERS[name](draft)
+        {**WRITERS, **others}[name](draft)
         draft.rename(path)
     return path

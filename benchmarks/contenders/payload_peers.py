@@ -47,10 +47,10 @@ def _order_handler():
 
 def ptars_from_file(path):
     """ptars cannot read TFRecord, so TensorFlow frames batches for it in the background."""
-    import tensorflow as tf
+    from benchmarks.contenders.tensorflow_read import records
 
     handler = _order_handler()
-    batches = tf.data.TFRecordDataset(path, buffer_size=4 << 20).batch(8192).prefetch(tf.data.AUTOTUNE)
+    batches = records(path).batch(8192).prefetch(2)
     return lambda: [handler.list_to_record_batch(batch.tolist()) for batch in batches.as_numpy_iterator()]
 
 
@@ -68,12 +68,14 @@ def ptars_from_memory(path):
 def tensorflow_pileups(path, shape):
     import tensorflow as tf
 
+    from benchmarks.contenders.tensorflow_read import records
+
     spec = {"image": tf.io.FixedLenFeature([], tf.string), "label": tf.io.FixedLenFeature([], tf.int64)}
 
-    def parse(records):
-        parsed = tf.io.parse_example(records, spec)
+    def parse(batch):
+        parsed = tf.io.parse_example(batch, spec)
         return tf.reshape(tf.io.decode_raw(parsed["image"], tf.uint8), (-1, *shape)), parsed["label"]
 
-    batches = tf.data.TFRecordDataset(path, buffer_size=4 << 20).batch(32)
+    batches = records(path).batch(32)
     batches = batches.map(parse, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
     return lambda: list(batches)

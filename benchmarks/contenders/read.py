@@ -1,18 +1,78 @@
-"""Our readers, with default options."""
+"""Our readers, with default options but for those that a kind of source needs."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow as pa
 
 import tfr_arrow as tfr
+from benchmarks.payload_workloads import TENSOR_SHAPE
+from benchmarks.shop import order_class
+from benchmarks.workloads import nested
+
+
+def _duckdb(path, **options):
+    import duckdb
+
+    return duckdb.from_arrow(tfr.dataset(path, **options)).to_arrow_table()
+
+
+INTERFACES = {
+    "read_table": tfr.read_table,
+    "read_batches": lambda path, **options: list(tfr.read_batches(path, **options)),
+    "scan_tfrecord": lambda path, **options: tfr.scan_tfrecord(path, **options).collect(),
+    "dataset": lambda path, **options: tfr.dataset(path, **options).to_table(),
+    "DuckDB": _duckdb,
+}
+
+
+def _options(kind):
+    if kind == "orders":
+        return {"payload": order_class()}
+    if kind == "pileups":
+        return {"tensors": {"image": pa.fixed_shape_tensor(pa.uint8(), TENSOR_SHAPE)}}
+    return {"payload": "raw"} if kind == "raw" else {}
+
+
+def through(interface, path, kind=None):
+    options = _options(kind)
+    return lambda: INTERFACES[interface](path, **options)
+
+
+def command(*arguments):
+    """A whole process, start-up included."""
+    return lambda: subprocess.run([sys.executable, "-m", "tfr_arrow", *arguments], check=True, capture_output=True)
+
+
+def command_to_ipc(path, scratch, kind):
+    flags = {"raw": ["--payload", "raw"], "pileups": ["--tensors", f"image=uint8{list(TENSOR_SHAPE)}"]}.get(kind, [])
+    if kind == "orders":
+        descriptor = Path(scratch).with_name("orders.pb")
+        message = order_class().DESCRIPTOR
+        file = message.file.serialized_pb
+        descriptor.write_bytes(nested(1, file))
+        flags = ["--descriptor", descriptor, "--message", message.full_name]
+    return command("convert", path, f"{scratch}/out.arrow", *flags)
+
+
+def engine_alone(engine, path, kind=None):
+    """What an engine takes to turn a table that is already decoded into its result."""
+    import duckdb
+    import polars as pl
+
+    table = tfr.read_table(path, **_options(kind))
+    if engine == "Polars":
+        return lambda: pl.from_arrow(table, rechunk=False)
+    return lambda: duckdb.from_arrow(table).to_arrow_table()
+
+
+def call(function, *arguments):
+    return lambda: getattr(tfr, function)(*arguments)
 
 
 def read_table(path, columns=None):
     return lambda: tfr.read_table(path, columns=columns)
-
-
-def read_batches(path):
-    return lambda: list(tfr.read_batches(path))
-
-
-def read_polars(path):
-    return lambda: tfr.read_tfrecord(path)
 
 
 def scan_polars(path, columns=None):
@@ -21,16 +81,6 @@ def scan_polars(path, columns=None):
 
 def stream(path):
     return lambda: sum(map(len, tfr.read_batches(path)))
-
-
-def dataset_table(path):
-    return lambda: tfr.dataset(path).to_table()
-
-
-def duckdb_table(path):
-    import duckdb
-
-    return lambda: duckdb.from_arrow(tfr.dataset(path)).to_arrow_table()
 
 
 def count(path):

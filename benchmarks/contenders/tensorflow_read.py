@@ -53,29 +53,58 @@ SPECS = {
     "non_ascii": (4096, {"text": Fixed([], tf.string), **ID}, None),
     "short_strings": (1024, {"words": Ragged(tf.string)}, None),
     "ragged_sequences": (1024, ID, {"sentences": Ragged(tf.int64)}),
+    "state_episodes": (
+        256,
+        {
+            "episode_metadata/episode_id": Fixed([], tf.int64),
+            "episode_metadata/file_path": Fixed([], tf.string),
+            **{f"steps/{name}": Ragged(tf.float32) for name in ("action", "observation/pose", "reward")},
+            **{f"steps/{name}": Ragged(tf.string) for name in ("instruction", "observation/image")},
+            **{f"steps/{name}": Ragged(tf.int64) for name in ("is_first", "is_last")},
+        },
+        None,
+    ),
     "huge_records": (1, {"volume": Fixed([], tf.string), **ID}, None),
 }
 
 
 def records(path):
-    """A dataset of a workload's serialised records."""
-    if os.path.isdir(path):
-        return tf.data.TFRecordDataset(sorted(map(str, Path(path).iterdir())))
+    """A dataset of a workload's serialised records. Large files are read side by side; small ones are slower so."""
+    paths = sorted(map(str, Path(path).iterdir())) if os.path.isdir(path) else [path]
+    is_large = os.stat(paths[0]).st_size > 1 << 20
     return tf.data.TFRecordDataset(
-        path, "GZIP" if path.endswith(".gz") else "", buffer_size=min(os.stat(path).st_size, 4 << 20)
+        paths,
+        "GZIP" if path.endswith(".gz") else "",
+        buffer_size=4 << 20 if is_large else None,
+        num_parallel_reads=os.cpu_count() if len(paths) > 1 and is_large else None,
     )
+
+
+def raw(path):
+    dataset = records(path).batch(4096).prefetch(tf.data.AUTOTUNE)
+    return lambda: list(dataset)
+
+
+def count(path):
+    dataset = records(path).batch(4096).map(tf.size)
+    return lambda: sum(dataset)
+
+
+def copy(path, scratch):
+    return lambda: tf.data.experimental.TFRecordWriter(f"{scratch}/out").write(records(path).prefetch(4096))
+
+
+def parser(path, columns=None):
+    _, features, lists = SPECS[Path(path).name]
+    features = {name: features[name] for name in columns or features}
+    if lists:
+        return lambda batch: tf.io.parse_sequence_example(batch, features, lists)
+    return lambda batch: tf.io.parse_example(batch, features)
 
 
 def parse(path, columns=None):
-    batch_size, features, lists = SPECS[Path(path).name]
-    features = {name: features[name] for name in columns or features}
-
-    def parsed(batch):
-        return tf.io.parse_sequence_example(batch, features, lists) if lists else tf.io.parse_example(batch, features)
-
-    dataset = (
-        records(path).batch(batch_size).map(parsed, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
-    )
+    batches = records(path).batch(SPECS[Path(path).name][0])
+    dataset = batches.map(parser(path, columns), num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
     return lambda: list(dataset)
 
 
@@ -98,6 +127,7 @@ def tfx_read(path):
 
 
 def tfx_to_parquet(path, scratch):
+    import pyarrow as pa
     import pyarrow.parquet as pq
 
     batches = _tfx_batches(path)
@@ -106,7 +136,11 @@ def tfx_to_parquet(path, scratch):
         writer = None
         for batch in batches():
             writer = writer or pq.ParquetWriter(f"{scratch}/out.parquet", batch.schema)
-            writer.write_batch(batch.select(writer.schema.names))
+            if batch.schema != writer.schema:  # It infers for each batch.
+                own = dict(zip(batch.schema.names, batch.columns, strict=True))
+                columns = [own.get(field.name) or pa.nulls(len(batch), field.type) for field in writer.schema]
+                batch = pa.record_batch(columns, schema=writer.schema)
+            writer.write_batch(batch)
         writer.close()
 
     return convert

@@ -1,5 +1,7 @@
 """tfx-bsl's encoder feeding TensorFlow's writer. The encoder takes only lists, so columns are made lists beforehand."""
 
+from itertools import chain, islice
+
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
@@ -18,6 +20,9 @@ def _as_lists(name, array):
         offsets = np.concatenate([[0], np.cumsum(array.is_valid().to_numpy(zero_copy_only=False))])
         array = pa.ListArray.from_arrays(offsets, array.drop_null(), mask=array.is_null())
     item = array.type.value_type
+    if pa.types.is_list(item):  # The encoder has no feature lists without a schema of TensorFlow's, so it gets less.
+        inner = array.values
+        array, item = pa.ListArray.from_arrays(inner.offsets.take(array.offsets), inner.values), item.value_type
     if pa.types.is_struct(item):
         for field, child in zip(item, array.values.flatten(), strict=True):
             yield from _as_lists(f"{name}/{field.name}", pa.ListArray.from_arrays(array.offsets, child))
@@ -37,10 +42,13 @@ def tfx_write(table_path, scratch, options):
         options.get("compression", "").upper(), compression_level=options.get("compression_level")
     )
 
+    rows_a_file = len(table) // options.get("shards", 1)
+
     def write():
-        with tf.io.TFRecordWriter(f"{scratch}/out", compression) as writer:
-            for batch in batches:
-                for record in encoder.encode(batch):
+        records = chain.from_iterable(map(encoder.encode, batches))
+        for shard in range(options.get("shards", 1)):
+            with tf.io.TFRecordWriter(f"{scratch}/out{shard}", compression) as writer:
+                for record in islice(records, rows_a_file):
                     writer.write(record)
 
     return write

@@ -2,14 +2,54 @@
 
 import os
 
+import polars as pl
 import pyarrow as pa
+import pyarrow.dataset as ds
 
 import tfr_arrow as tfr
 
 
+def _in_duckdb(table):
+    import duckdb
+
+    connection = duckdb.connect()
+    connection.from_arrow(table).create("rows")
+    return lambda: connection.table("rows")
+
+
+def _held(data):
+    return lambda: data
+
+
+# From a table to what gives the input of each write.
+INPUTS = {
+    "Arrow": _held,
+    "Polars": lambda table: _held(pl.from_arrow(table, rechunk=False)),
+    "LazyFrame": lambda table: pl.from_arrow(table, rechunk=False).lazy,
+    "pandas": lambda table: _held(table.to_pandas()),
+    "Dataset": lambda table: _held(ds.dataset(table)),
+    "DuckDB": _in_duckdb,
+}
+
+
+def _table(path, times=1):
+    return pa.concat_tables([pa.ipc.open_file(pa.OSFile(path)).read_all()] * times)
+
+
 def write_tfrecord(table_path, scratch, options):
-    table = pa.ipc.open_file(pa.OSFile(table_path)).read_all()
-    return lambda: tfr.write_tfrecord(table, f"{scratch}/out", **options)
+    return write_from("Arrow", table_path, 1, f"{scratch}/out", options)
+
+
+def write_from(interface, table_path, times, dest, options):
+    data = INPUTS[interface](_table(table_path, times))
+    write = tfr.write_mindrecord if dest.endswith(".mindrecord") else tfr.write_tfrecord
+    return lambda: write(data(), dest, **options)
+
+
+def export_alone(interface, table_path):
+    """What an engine takes to hand its table over as Arrow."""
+    data = INPUTS[interface](_table(table_path))
+    return lambda: pa.table(data()) if interface == "DuckDB" else data().to_arrow()
 
 
 def just_the_bytes(like_path, scratch):

@@ -15,8 +15,7 @@ from benchmarks.payload_workloads import FEW_SCALARS, SCALARS, TENSOR_SHAPE
 
 
 def folder_of(bench: Bench, name: str) -> str:
-    workloads.WRITERS.setdefault(name, payload_workloads.FOLDERS[name])
-    return bench.workload(name)
+    return str(workloads.ensure(bench.folder, name, payload_workloads.FOLDERS))
 
 
 def scalars(bench: Bench, encoding: str, event_type: str) -> Iterator[Figure]:
@@ -44,11 +43,13 @@ def run(bench: Bench) -> Iterator[Figure]:
         ("ptars from memory", "ptars_from_memory", 2),
     ]:
         peers = {"ptars": peer(f"payload_peers:{function}", path)}
-        yield from bench.speedup(f"small nested messages, {name}", ours("payloads:orders", path), peers, floor)
+        yield from bench.speedup(
+            f"small nested messages, {name}", ours("read:through", "read_table", path, "orders"), peers, floor
+        )
 
     path = f"{folder_of(bench, 'pileups')}/pileups.tfrecord"
     peers = {"TensorFlow": peer("payload_peers:tensorflow_pileups", path, TENSOR_SHAPE)}
-    yield from bench.speedup("raw uint8 tensors", ours("payloads:pileups", path, TENSOR_SHAPE), peers)
+    yield from bench.speedup("raw uint8 tensors", ours("read:through", "read_table", path, "pileups"), peers)
 
     for name in ("camera_episodes", "state_episodes"):
         folder = folder_of(bench, name)

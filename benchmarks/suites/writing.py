@@ -2,8 +2,7 @@
 
 The peer is tfx-bsl's encoder feeding TensorFlow's writer, whose gzip is zlib at level 6. Its columns are made lists
 before the clock starts, and it rounds float64, which we keep exactly. Ours takes the table as it is, and writes the
-annex. The gzip figures use the first third of each workload's rows, for both sides. The peer's time for `one_kilobyte`,
-a table of 15 rows, is a bare write in place; ours includes the schema, a hidden name and a rename.
+annex. The gzip figures use the first third of each workload's rows, for both sides.
 
 Memory is that of a whole process. The LazyFrame scans the Parquet file, whose row groups are 15 MB. Polars
 reads several row groups ahead, so with groups of 250 MB the same write takes over 2 GB; `convert` does not.
@@ -11,12 +10,8 @@ reads several row groups ahead, so with groups of 250 MB the same write takes ov
 
 from collections.abc import Iterator
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-import tfr_arrow as tfr
 from benchmarks.harness import Bench, Figure, duration, ours, peer
+from benchmarks.tables import large_parquet, table_file
 
 FLOORS = {
     "clicks": 20,
@@ -24,54 +19,9 @@ FLOORS = {
     "tokens": 6,
     "embeddings": 6,
     "images": 2.5,
-    "doubles": 2,
-    "nested": 2,
-    "one_kilobyte": 2,
 }
-# A workload, a level, the floor for speed and the ceiling for size.
-GZIP = [("clicks", None, 10, 1.3), ("tokens", None, 8, 1.3), ("clicks", 6, 2, 1.02)]
-
-
-def doubles() -> pa.Table:
-    draw = np.random.default_rng(0)
-    return pa.table({f"x{index}": draw.standard_normal(100_000) for index in range(20)})
-
-
-def nested() -> pa.Table:
-    """A struct that is sometimes null, and a list of structs."""
-    draw, rows = np.random.default_rng(1), 200_000
-    offsets = np.concatenate([[0], np.cumsum(draw.integers(8, size=rows))])
-    ages, cities = draw.integers(90, size=rows, dtype=np.int32), pa.array(draw.choice(["Oslo", "Lima", "Pune"], rows))
-    items = [draw.integers(10**6, size=offsets[-1]), draw.random(offsets[-1], np.float32)]
-    return pa.table({
-        "user": pa.StructArray.from_arrays([ages, cities], ["age", "city"], mask=pa.array(draw.random(rows) < 0.1)),
-        "items": pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(items, ["id", "score"])),
-    })  # fmt: skip
-
-
-def table_file(bench: Bench, name: str, share: int = 1) -> str:
-    """A workload, or its first rows, as one batch in an Arrow IPC file."""
-    path = bench.folder / f"{name}-{share}.arrow"
-    if not path.exists():
-        table = {"doubles": doubles, "nested": nested}.get(name, lambda: tfr.read_table(bench.workload(name)))()
-        with pa.ipc.new_file(draft := path.with_suffix(".draft"), table.schema) as writer:
-            writer.write_table(table[: len(table) // share].combine_chunks())
-        draft.rename(path)
-    return str(path)
-
-
-def large_parquet(bench: Bench) -> str:
-    """Over 2 GB: embeddings, which do not compress, in row groups of 15 MB, several of which Polars holds."""
-    path = bench.folder / "embeddings_2gb.parquet"
-    if not path.exists():
-        table = tfr.read_table(bench.workload("embeddings"))
-        with pq.ParquetWriter(
-            draft := path.with_suffix(".draft"), table.schema, use_dictionary=False, compression="none"
-        ) as writer:
-            for _ in range(9):
-                writer.write_table(table, row_group_size=5000)
-        draft.rename(path)
-    return str(path)
+# A workload, its rows, a level, the floor for speed and the ceiling for size.
+GZIP = [("clicks", 83_000, None, 10, 1.3), ("tokens", 20_000, None, 8, 1.3), ("clicks", 83_000, 6, 2, 1.02)]
 
 
 def run(bench: Bench) -> Iterator[Figure]:
@@ -98,9 +48,9 @@ def run(bench: Bench) -> Iterator[Figure]:
     if bench.wants(name := "write_tfrecord against one thread just writing the bytes, images"):
         bare = ours("write:just_the_bytes", bench.workload("images"), bench.scratch)
         yield from bench.share(name, jobs(table_file(bench, "images"))["ours"], bare)
-    for workload, level, floor, ceiling in GZIP:
+    for workload, rows, level, floor, ceiling in GZIP:
         if bench.wants(name := f"write_tfrecord with gzip{f' level {level}' * bool(level)}, {workload}"):
-            racing = jobs(table_file(bench, workload, 3), compression="gzip", compression_level=level)
+            racing = jobs(table_file(bench, workload, rows), compression="gzip", compression_level=level)
             yield from figures(name, bench.race(racing, rounds=2, patience=2), floor, ceiling)
 
     calls = {
