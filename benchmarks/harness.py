@@ -138,11 +138,13 @@ class Bench:
         detail = ", ".join(f"{label} {duration(timing.seconds)}" for label, timing in timings.items())
         return [Figure(name, fastest / timings["ours"].seconds, "x", detail, floor=floor)]
 
-    def share(self, name: str, job: Job, whole: Job, ceiling: float | None = None) -> list[Figure]:
+    def share(
+        self, name: str, job: Job, whole: Job, ceiling: float | None = None, *, shared: bool = False
+    ) -> list[Figure]:
         """One job's time as a multiple of another's."""
         if not self.wants(name):
             return []
-        part, base = self.race({"part": job, "whole": whole}).values()
+        part, base = self.race({"part": job, "whole": whole}, shared=shared).values()
         detail = f"{duration(part.seconds)} against {duration(base.seconds)}"
         return [Figure(name, part.seconds / base.seconds, "of the time", detail, ceiling=ceiling)]
 

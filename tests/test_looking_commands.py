@@ -246,3 +246,12 @@ def test_head_loads_no_heavy_library(photos):
         main()
     """
     assert run_python("-c", code, "head", photos).stderr == "set()\n"
+
+
+def test_sql_names_a_column_that_duckdb_cannot_read_and_get_takes_a_slash(tmp_path):
+    table = pa.table({"half": pa.array([1.5]).cast(pa.float16()), "user": [{"age": 2}]})
+    [path] = tfr.write_tfrecord(table, tmp_path / "data").files
+    query = "sql", "select half from data", path, "--json"
+    assert "column 'half' holds float16" in run_command(*query, check=False).stderr
+    assert run_command(*query, "--schema-overrides", "half=float32").stdout == '{"half": 1.5}\n'
+    assert run_command("get", path, "-c", "user/age").stdout == "2\n"

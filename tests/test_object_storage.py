@@ -294,7 +294,7 @@ def test_the_process_ends_with_streams_still_open(bucket):
     bucket.put("large", gzip.compress(LARGE * 3, 0))
     code = """if True:
         import sys, tfr_arrow as tfr
-        from tfr_arrow.storage.stores import store_for
+        from tfr_arrow.storage.locating import store_for
         batches = tfr.read_batches(sys.argv[1], infer_schema_bytes=1000)
         for _ in range(3):
             batches.read_next_batch()

@@ -227,3 +227,22 @@ def test_tensorflow_imported_before_or_after(tmp_path, first):
     order = [first, *(steps.keys() - {first}), first]
     done = run_python("-c", "\n".join(["import sys; path = sys.argv[1]", *map(steps.get, order)]), tmp_path / "rows")
     assert done.stdout.split() == ["2"] * 3
+
+
+@needs_posix
+@pytest.mark.parametrize("query", ["select sum(id) from data", "select count(*) from range(1000000000000000)"])
+def test_ctrl_c_ends_a_query(files, tmp_path, query):
+    (tmp_path / "long.list_tfrecord").write_text(f"{files / 'gzip'}\n" * 30_000)
+    # DuckDB writes this file just before it starts on the query.
+    queries = f"copy (select 1) to '{tmp_path / 'started.csv'}'; {query}"
+    command = [sys.executable, "-m", "tfr_arrow", "sql", queries, tmp_path / "long.list_tfrecord"]
+    with subprocess.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not (tmp_path / "started.csv").exists():
+            time.sleep(0.02)
+        time.sleep(0.3)
+        process.send_signal(signal.SIGINT)
+        try:
+            errors = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    assert process.returncode == 130 and "Traceback" not in errors

@@ -141,7 +141,7 @@ class _Driver:
     def _converted(self, source: Source, tasks: list[Task]) -> list[FinishedPart]:
         work, plan = self.work, ScanPlan(source, exact=False)
         decoded = work.columns
-        if work.target.to == "tfrecord" and keeps_records(source, work.columns, work.condition, work.target.options):
+        if work.target.to == "tfrecord" and keeps_records(source, work.columns, work.target.options):
             decoded = work.target.options.partition_by
         if needs_census(source):
             inferred = decoded if work.condition is None else None

@@ -80,7 +80,7 @@ def write_index(
     read = ReadOptions(**options)
     listing = list_files(path, read).without_gaps()
     if mindrecord := mindrecord_source(listing, read):
-        from tfr_arrow.mindrecord.writing import rebuild_indexes
+        from tfr_arrow.mindrecord.indexing import rebuild_indexes
 
         if dest is not None:
             raise ValueError("a MindRecord index goes beside its shard; leave the destination out")

@@ -102,7 +102,7 @@ def _to_target(
         outputs.discard()
         return target.publish(outputs, target.write_scan(plan, columns, expression, sink))
 
-    copies = target.to == "tfrecord" and keeps_records(opened, columns, expression, target.options)
+    copies = target.to == "tfrecord" and keeps_records(opened, columns, target.options)
     return with_exact_plan(opened, target.options.partition_by if copies else columns, expression, write)
 
 

@@ -1,6 +1,7 @@
 """Our writer, with default options but for those named. Tables come from Arrow IPC files, read beforehand."""
 
 import os
+from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
@@ -60,5 +61,18 @@ def just_the_bytes(like_path, scratch):
         with open(f"{scratch}/out", "wb", buffering=0) as file:
             for _ in range(os.path.getsize(like_path) // len(buffer)):
                 file.write(buffer)
+
+    return write
+
+
+def just_the_files(count, size, scratch):
+    """Files that appear whole: each is written under a hidden name, and then all are renamed."""
+    content = os.urandom(size)
+
+    def write():
+        for index in range(count):
+            Path(f"{scratch}/.{index}").write_bytes(content)
+        for index in range(count):
+            os.replace(f"{scratch}/.{index}", f"{scratch}/{index}")
 
     return write

@@ -14,6 +14,8 @@ from tfr_arrow.options import ReadOptions
 from tfr_arrow.showing.grids import counted
 from tfr_arrow.storage.locating import store_for
 
+STEP = re.compile(r"[./]")
+
 
 @reads()
 def get(
@@ -21,7 +23,7 @@ def get(
     row: Annotated[int, typer.Option("--row", "-r", min=0, metavar="N", help="The row's number, from 0.")] = 0,
     column: Annotated[
         str | None,
-        typer.Option("--column", "-c", metavar="NAME", help="A column, or parent.child. By default, the whole row."),
+        typer.Option("--column", "-c", metavar="NAME", help="A column, or parent/child. By default, the whole row."),
     ] = None,
     items: Annotated[
         list[int] | None,
@@ -58,9 +60,8 @@ def _value(source: Any, row: int, name: str | None, options: ReadOptions) -> Any
     from tfr_arrow.plans.scanning.plan import ScanPlan
     from tfr_arrow.showing.values import plain
 
-    # A column's own name may hold dots, so each start of the name is looked for, longest first.
-    parts = [] if name is None else name.split(".")
-    starts = tuple(".".join(parts[:length]) for length in range(len(parts), 0, -1)) or None
+    # A column's own name may hold dots and slashes, so each start of the name is looked for, longest first.
+    starts = None if name is None else (name, *reversed([name[: found.start()] for found in STEP.finditer(name)]))
     plan = ScanPlan.sampled(open_source(source, options), starts)
     batch = pick_row(plan, starts, row)
     if name is None:
@@ -68,7 +69,7 @@ def _value(source: Any, row: int, name: str | None, options: ReadOptions) -> Any
     for key, values in zip(batch.schema.names, batch.columns, strict=True):
         if key == name or values.type.num_fields:
             try:
-                return _field(plain(values[0]), parts[key.count(".") + 1 :])
+                return _field(plain(values[0]), STEP.split(name[len(key) :])[1:])
             except KeyError:
                 continue
     return plan.schema_of((name,))  # It raises, and suggests near names.

@@ -1,5 +1,6 @@
 """The sql command."""
 
+import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any
@@ -30,6 +31,10 @@ def sql(
     options["progress"] = False
     data = tfr.dataset(source_of(sources), **options)
     _require_distinct_names(data.schema.names)
+    for field in data.schema:
+        if re.search(r"\bhalffloat\b(?!:)", str(field.type)):
+            fix = "make it float32 with --schema-overrides, or name the other columns in --schema"
+            raise ValueError(f"column {field.name!r} holds float16, which DuckDB cannot read; {fix}")
     # A query should not fetch and run code from the network unless it says INSTALL.
     settings: dict[str, Any] = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
     if options["threads"]:

@@ -100,7 +100,7 @@ class Target:
         return write_arranged(self.to, schema, batches, self.options, sink, rows)
 
     def write_scan(self, plan: ScanPlan, columns: Columns, expression: Any, sink: Sink) -> list[Part]:
-        if self.to == "tfrecord" and keeps_records(plan.source, columns, expression, self.options):
+        if self.to == "tfrecord" and keeps_records(plan.source, columns, self.options):
             return write_records(copied(plan, expression, self.options.partition_by), self.options, sink)
         with closing(scanned(plan, columns, expression)) as batches:
             return self.write(plan.schema_of(columns), batches, sink)

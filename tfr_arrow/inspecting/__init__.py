@@ -13,8 +13,7 @@ from tfr_arrow.inspecting.tallies import tally_for
 from tfr_arrow.options import ReadOptions, require_at_least
 from tfr_arrow.payloads.decoder import Columns, RawDecoder
 from tfr_arrow.plans.opening.sources import open_source
-from tfr_arrow.plans.passes import REMOTE_THREADS
-from tfr_arrow.plans.pool import ordered_map
+from tfr_arrow.plans.passes import look_at_each
 from tfr_arrow.plans.scanning.exact import with_exact_plan
 from tfr_arrow.plans.scanning.plan import ScanPlan
 from tfr_arrow.plans.source import Source
@@ -85,8 +84,7 @@ def _compressions(source: Source) -> dict[str, int]:
     def compression(file: DataFile) -> str:
         return compression_of(file.read(0, HEAD_BYTES), source.options.compression)
 
-    threads = 1 if all(file.is_local for file in source.files) else REMOTE_THREADS
-    return dict(Counter(ordered_map(compression, ([file] for file in source.files), threads)).most_common())
+    return dict(Counter(look_at_each(compression, source.files, source.options)).most_common())
 
 
 def _count_records(source: Source) -> int:

@@ -7,6 +7,7 @@ import numba
 import numpy as np
 from numba.core.codegen import get_host_cpu_features
 
+from tfr_arrow.kernels.frame_layout import MASK_DELTA
 from tfr_arrow.kernels.intrinsics import I32, I64, call_external, load8, operation, shift_right
 from tfr_arrow.kernels.jit import Bytes, Ints, inlined
 
@@ -74,7 +75,7 @@ crc_word = _best_crc_word()
 @inlined
 def _masked(state: int) -> int:
     crc = state ^ ALL_ONES
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & ALL_ONES
+    return ((crc >> 15 | crc << 17) + MASK_DELTA) & ALL_ONES
 
 
 @inlined

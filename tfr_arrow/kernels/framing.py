@@ -1,12 +1,10 @@
 """Find records in a TFRecord byte stream, and check their CRCs."""
 
 from tfr_arrow.kernels.crc import length_crc, payload_crc
+from tfr_arrow.kernels.frame_layout import FOOTER, HEADER, OVERHEAD
 from tfr_arrow.kernels.intrinsics import load4, load8
 from tfr_arrow.kernels.jit import Bytes, MutableInts, inlined, kernel
 
-HEADER = 12
-FOOTER = 4
-OVERHEAD = HEADER + FOOTER
 # Past the end of any file, yet safe to add to.
 FAR = 1 << 61
 

@@ -1,7 +1,7 @@
 """Put TFRecord's header and footer round payloads, and move whole records about."""
 
 from tfr_arrow.kernels.crc import length_crc, payload_crc
-from tfr_arrow.kernels.framing import FOOTER, HEADER
+from tfr_arrow.kernels.frame_layout import FOOTER, HEADER
 from tfr_arrow.kernels.intrinsics import prefetch, store4, store8
 from tfr_arrow.kernels.jit import Bytes, Ints, MutableBytes, helper, kernel
 from tfr_arrow.kernels.packing import put_bytes

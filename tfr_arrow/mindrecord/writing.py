@@ -1,4 +1,4 @@
-"""`write_mindrecord`, and the rebuilding of lost indexes."""
+"""`write_mindrecord`: a new set of shards, or more rows for one that exists."""
 
 import os
 import posixpath
@@ -12,21 +12,16 @@ import pyarrow as pa
 
 from tfr_arrow.engines.tables import as_reader, known_rows
 from tfr_arrow.errors import SchemaError, TFRecordError, unknown_column
-from tfr_arrow.mindrecord_format.container import MindRecordContainer
 from tfr_arrow.mindrecord_format.flattening import parsed_fill
 from tfr_arrow.mindrecord_format.header import Shard
 from tfr_arrow.mindrecord_format.identify import starts_with_header
-from tfr_arrow.mindrecord_format.index import IndexWriter, current_index
 from tfr_arrow.mindrecord_format.layout import Layout, description_in
-from tfr_arrow.mindrecord_format.patched_file import patched_file
 from tfr_arrow.mindrecord_format.settings import Settings, fields_by_leaf
 from tfr_arrow.mindrecord_format.shard_sets import name_of, shard_names, whole_set
-from tfr_arrow.mindrecord_format.shard_writer import stored_rows
 from tfr_arrow.options import require_at_least, usable_cores
 from tfr_arrow.plans.opening.mindrecord_shards import noted_layout
-from tfr_arrow.plans.source import Source
 from tfr_arrow.plans.writing.mindrecord import MindRecordWrite
-from tfr_arrow.storage.files import Borrowed, DataFile
+from tfr_arrow.storage.files import DataFile
 from tfr_arrow.storage.locating import store_for
 from tfr_arrow.storage.outputs import OutputSet, WriteResult
 from tfr_arrow.storage.stores import LocalStore, Store, join
@@ -184,26 +179,3 @@ def _append(
         for name, temporary in write.files.items():
             store.move(temporary, join(outputs.folder, name))
     return WriteResult([file.path] if write.files else [], write.rows)
-
-
-def rebuild_indexes(source: Source, overwrite: bool = False) -> WriteResult:
-    """Write the `.db` of each shard whose own is lost, stale or of another name; with `overwrite`, of every shard."""
-    assert isinstance(source.container, MindRecordContainer)
-    written, rows = [], 0
-    for shard in source.container.shards.values():
-        if isinstance(shard.file.origin, Borrowed):
-            raise TFRecordError("an index goes beside its shard, so name the shard by its path", shard.file.path)
-        with current_index(shard, named=True) as index:
-            if index and not overwrite:
-                continue
-        store, entry = shard.file.origin
-        folder, name = posixpath.split(entry.path)
-        with OutputSet(store, folder, re.escape(f"{name}.db"), overwrite=True) as outputs:
-            with patched_file(store, temporary := outputs.temporary()) as file:
-                writer = IndexWriter(file, name, shard.header)
-                for records, places in stored_rows(shard):
-                    writer.add(places, records.scalars)
-                writer.finish()
-            written += outputs.publish({f"{name}.db": temporary})
-        rows += shard.header.rows
-    return WriteResult(written, rows)

@@ -12,9 +12,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
+from tfr_arrow.options import ReadOptions
 from tfr_arrow.plans.pool import ordered_map
 from tfr_arrow.plans.progress import reporting
 from tfr_arrow.plans.source import Source
+from tfr_arrow.storage.files import DataFile
 from tfr_arrow.tfrecord.records import CHUNK_BYTES, Chunk, Read, Rows, Split
 
 LOOKAHEAD_BYTES_A_THREAD = 48 << 20
@@ -158,9 +160,7 @@ class Pass:
             self.problems += 1
             if options.on_error == "raise":
                 raise problem.counted_from(first_record)
-            if options.max_errors is not None and self.problems > options.max_errors:
-                problem.reason += f" (more problems than max_errors={options.max_errors})"
-                raise problem.counted_from(first_record)
+            refuse_past_max_errors(problem.counted_from(first_record), self.problems, options)
             if not self.quiet:
                 options.on_problem(problem.counted_from(first_record))
 
@@ -171,6 +171,18 @@ class Pass:
             if found != records and all(file.number in read_whole for file in files):
                 reason = f"it counts {records:,} records, but its files hold {found:,}"
                 self.raise_or_report([CorruptRecordError(reason, claimant)], None)
+
+
+def look_at_each(look: Callable[[DataFile], Any], files: Sequence[DataFile], options: ReadOptions) -> list[Any]:
+    """A small read of each file: side by side, where those mostly wait."""
+    threads = 1 if all(file.is_local for file in files) else options.threads or REMOTE_THREADS
+    return list(ordered_map(look, ([file] for file in files), threads))
+
+
+def refuse_past_max_errors(problem: TFRecordError, count: int, options: ReadOptions) -> None:
+    if options.max_errors is not None and count > options.max_errors:
+        problem.reason += f" (more problems than max_errors={options.max_errors})"
+        raise problem.counted_from(0)
 
 
 def _attempted(work: Work, rows: Rows) -> Outcome:

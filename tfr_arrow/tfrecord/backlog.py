@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tfr_arrow.kernels.framing import HEADER, OVERHEAD
+from tfr_arrow.kernels.frame_layout import HEADER, OVERHEAD
 from tfr_arrow.kernels.jit import PAD
 from tfr_arrow.storage.memory import allocate, enlarged
 from tfr_arrow.tfrecord.frames import Frames

@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from tfr_arrow.errors import CorruptRecordError
-from tfr_arrow.kernels.framing import HEADER
+from tfr_arrow.kernels.frame_layout import HEADER
 from tfr_arrow.kernels.jit import PAD
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.storage.decompress import Inflater

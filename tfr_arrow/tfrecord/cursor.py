@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
-from tfr_arrow.kernels.framing import HEADER, OVERHEAD
+from tfr_arrow.kernels.frame_layout import HEADER, OVERHEAD
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.storage.decompress import Inflater
 from tfr_arrow.tfrecord.backlog import Backlog

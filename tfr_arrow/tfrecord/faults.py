@@ -1,6 +1,7 @@
 """Say why no intact record begins at some place. No I/O, and the errors name no place: the caller adds it."""
 
 from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
+from tfr_arrow.kernels.frame_layout import HEADER, OVERHEAD
 from tfr_arrow.tfrecord.identify import foreign_format, header_length
 
 
@@ -9,11 +10,11 @@ def framing_fault(head: bytes, offset: int, left: int | None, compression: str, 
     length = header_length(head)
     if length is None:
         foreign = foreign_format(head, compression) if offset == 0 else None
-        if len(head) >= 12 or (foreign and left is not None):
+        if len(head) >= HEADER or (foreign and left is not None):
             return CorruptRecordError(foreign or _bad_header_reason(head, offset, compression))
         return TruncatedFileError(f"the file ends {left} bytes into a record's header") if left else None
-    if left is not None and length + 16 > left:
-        return TruncatedFileError(f"the file ends {left:,} bytes into a record of {length + 16:,}")
+    if left is not None and length + OVERHEAD > left:
+        return TruncatedFileError(f"the file ends {left:,} bytes into a record of {length + OVERHEAD:,}")
     if length > longest:
         return TFRecordError(f"a record of {length:,} bytes is over the limit, max_record_bytes={longest}")
     return None

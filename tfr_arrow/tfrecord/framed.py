@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tfr_arrow.kernels.framing import FOOTER, HEADER, OVERHEAD
+from tfr_arrow.kernels.frame_layout import FOOTER, HEADER, OVERHEAD
 from tfr_arrow.kernels.jit import PAD
 from tfr_arrow.kernels.sealing import copy_spans
 from tfr_arrow.storage.memory import allocate

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfr_arrow.errors import TFRecordError
-from tfr_arrow.kernels.framing import HEADER, OVERHEAD, walk_records
+from tfr_arrow.kernels.frame_layout import HEADER, OVERHEAD
+from tfr_arrow.kernels.framing import walk_records
 from tfr_arrow.kernels.jit import PAD
 from tfr_arrow.storage.files import DataFile
 from tfr_arrow.storage.memory import allocate

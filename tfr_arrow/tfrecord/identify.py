@@ -6,11 +6,11 @@ from typing import Any
 from crc32c import crc32c
 
 from tfr_arrow.errors import CorruptRecordError
+from tfr_arrow.kernels.frame_layout import HEADER, MASK_DELTA
 from tfr_arrow.storage.decompress import Inflater, compression_by_magic
 from tfr_arrow.storage.files import DataFile
 
 HEAD_BYTES = 64
-MASK_DELTA = 0xA282EAD8
 OTHER_FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer (fetch the data with `git lfs pull`)",
     b"PAR1": "a Parquet file",
@@ -44,7 +44,7 @@ def frame_parts(payload: Any, suffix: bytes = b"") -> list[Any]:
 
 def header_length(header: bytes) -> int | None:
     """The payload length in the record header that these bytes begin with, if they do."""
-    if len(header) < 12:
+    if len(header) < HEADER:
         return None
     length, crc = struct.unpack_from("<QI", header)
     return length if masked_crc(header[:8]) == crc else None
@@ -70,7 +70,7 @@ def starts_with_record(file: DataFile, named: str = "auto") -> bool:
 def foreign_format(head: bytes, compression: str) -> str | None:
     """Why a stream that begins with these bytes, after `compression` was undone, is no TFRecord file."""
     # Less than a header may be the start of one.
-    inner = compression_by_magic(head) if len(head) >= 12 else None
+    inner = compression_by_magic(head) if len(head) >= HEADER else None
     if inner and compression != "none":
         return f"the file is compressed twice ({inner} inside {compression}); undo the outer layer first"
     if inner:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from tfr_arrow.kernels.framing import HEADER, OVERHEAD
+from tfr_arrow.kernels.frame_layout import HEADER, OVERHEAD
 from tfr_arrow.kernels.jit import PAD
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.storage.files import DataFile

@@ -5,12 +5,11 @@ import os
 from typing import Any, Self
 
 from tfr_arrow.errors import CorruptRecordError
+from tfr_arrow.kernels.frame_layout import OVERHEAD
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.tfrecord.faults import bad_payload, framing_fault
 from tfr_arrow.tfrecord.identify import HEAD_BYTES, compression_of
 from tfr_arrow.tfrecord.open_file import OpenFile
-
-_OVERHEAD = 16
 
 
 class RandomRecordReader:
@@ -37,7 +36,7 @@ class RandomRecordReader:
             # The record may have been completed between the read and the look at what was wrong.
             if isinstance(error, IndexError) or (payload := self._file.payload_at(offset, self._longest)) is None:
                 raise error
-        return payload, offset + len(payload) + _OVERHEAD
+        return payload, offset + len(payload) + OVERHEAD
 
     def close(self) -> None:
         self._file.close()

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfr_arrow.errors import CorruptRecordError, TFRecordError
-from tfr_arrow.kernels.framing import FOOTER, HEADER, OVERHEAD, find_header
+from tfr_arrow.kernels.frame_layout import FOOTER, HEADER, OVERHEAD
+from tfr_arrow.kernels.framing import find_header
 from tfr_arrow.kernels.jit import PAD
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.storage.files import DataFile

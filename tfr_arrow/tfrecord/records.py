@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from tfr_arrow.errors import Place, TFRecordError
+from tfr_arrow.kernels.frame_layout import OVERHEAD
 from tfr_arrow.storage.files import DataFile
 
 CHUNK_BYTES = 4 << 20
@@ -69,7 +70,7 @@ class Records(Rows):
 
     def size(self, row: int) -> int:
         """How many bytes of the stream a record takes."""
-        return int(self.ends[row] - self.starts[row]) + 16
+        return int(self.ends[row] - self.starts[row]) + OVERHEAD
 
 
 @dataclass(slots=True)

@@ -11,10 +11,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tfr_arrow.kernels.crc import ALL_ONES, POLYNOMIAL
-from tfr_arrow.kernels.framing import FOOTER, HEADER, OVERHEAD
+from tfr_arrow.kernels.frame_layout import FOOTER, HEADER, MASK_DELTA, OVERHEAD
 from tfr_arrow.storage.files import DataFile
 from tfr_arrow.storage.varints import varint, varint_at
-from tfr_arrow.tfrecord.identify import MASK_DELTA, OTHER_FORMATS, masked
+from tfr_arrow.tfrecord.identify import OTHER_FORMATS, masked
 from tfr_arrow.tfrecord.window import Window
 
 EXAMPLE_TAGS = b"\x0a\x12"

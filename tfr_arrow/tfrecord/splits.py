@@ -7,7 +7,7 @@ arrive exactly, so a wrong border is an error, never rows that are lost or doubl
 from collections.abc import Iterator
 from functools import cached_property, partial
 
-from tfr_arrow.kernels.framing import HEADER, OVERHEAD
+from tfr_arrow.kernels.frame_layout import HEADER, OVERHEAD
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.storage.files import DataFile
 from tfr_arrow.tfrecord.frames import Frames

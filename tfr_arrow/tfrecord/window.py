@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from crc32c import crc32c
 
-from tfr_arrow.kernels.framing import HEADER, find_header, follow_headers
+from tfr_arrow.kernels.frame_layout import HEADER
+from tfr_arrow.kernels.framing import find_header, follow_headers
 from tfr_arrow.kernels.jit import PAD
 from tfr_arrow.storage.files import DataFile
 from tfr_arrow.storage.memory import allocate

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, Self
 
 import numpy as np
 
-from tfr_arrow.kernels.framing import OVERHEAD
+from tfr_arrow.kernels.frame_layout import OVERHEAD
 from tfr_arrow.kernels.jit import PAD
 from tfr_arrow.options import compression_named
 from tfr_arrow.storage.compress import compression_by_name

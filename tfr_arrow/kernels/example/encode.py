@@ -10,7 +10,7 @@ import numpy as np
 from numba import uint64
 
 from tfr_arrow.kernels.example.tape import ANNEX_EXTRAS_FIELD, BYTES, FLOAT, INT
-from tfr_arrow.kernels.framing import HEADER, OVERHEAD
+from tfr_arrow.kernels.frame_layout import HEADER, OVERHEAD
 from tfr_arrow.kernels.intrinsics import copy16, load1, load4, load8, store1, store2, store4, store8
 from tfr_arrow.kernels.jit import PAD, Bytes, MutableBytes, MutableInts, array_of, helper, inlined, kernel
 from tfr_arrow.kernels.packing import (

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from tfr_arrow.errors import TFRecordError
 from tfr_arrow.plans.dividing.shares import Share, plan_of
-from tfr_arrow.plans.passes import Pass
+from tfr_arrow.plans.passes import Pass, refuse_past_max_errors
 from tfr_arrow.plans.progress import Reporter, reporting
 from tfr_arrow.plans.scanning.plan import ScanPlan
 
@@ -36,9 +36,7 @@ def with_one_allowance(plan: ScanPlan) -> ScanPlan:
     options, problems = plan.source.options, count(1)
 
     def on_problem(problem: TFRecordError) -> None:
-        if options.max_errors is not None and next(problems) > options.max_errors:
-            problem.reason += f" (more problems than max_errors={options.max_errors})"
-            raise problem
+        refuse_past_max_errors(problem, next(problems), options)
         options.on_problem(problem)
 
     return plan.with_options(on_problem=on_problem)

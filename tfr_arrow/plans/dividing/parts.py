@@ -1,15 +1,15 @@
 """A plan cut into parts that can be read anywhere: whole files, and byte ranges of large ones."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, pairwise
 
-from tfr_arrow.plans.passes import REMOTE_THREADS
-from tfr_arrow.plans.pool import ordered_map
+from tfr_arrow.plans.passes import look_at_each
 from tfr_arrow.plans.scanning.filters import RowFilter
 from tfr_arrow.plans.scanning.plan import ScanPlan
-from tfr_arrow.tfrecord.records import CHUNK_BYTES, Split
+from tfr_arrow.storage.files import DataFile
+from tfr_arrow.tfrecord.records import Split
 
 PART_BYTES = 64 << 20
 
@@ -47,21 +47,23 @@ class Parts:
         numbered = self.plan.source.options.row_index_name is not None
         plan = self.plan.narrowed(self._split(self.cuts[index]), self._first_rows[index] if numbered else 0)
         # Parts are read side by side, and each needs enough chunks to share among its threads.
-        return replace(plan, chunk_bytes=min(plan.chunk_bytes, CHUNK_BYTES))
+        return plan.in_small_chunks()
 
     def _possible(self, row_filter: RowFilter | None) -> list[int]:
         kept = {split.file.number for split in self.plan.pruned(self.plan.splits, row_filter)}
-        firsts = [[cut] for cut in self.cuts if cut.start == 0 < cut.stop < cut.file.size and cut.file.number in kept]
-        list(ordered_map(self._split, firsts, min(len(firsts), REMOTE_THREADS) or 1))  # Look at the files side by side.
+        large = [file for file, start, stop in self.cuts if start == 0 < stop < file.size and file.number in kept]
+        look_at_each(self._is_splittable, large, self.plan.source.options)
         return [index for index, cut in enumerate(self.cuts) if cut.file.number in kept]
 
     def _split(self, cut: Split) -> list[Split]:
-        file = cut.file
-        if cut.is_whole:
+        if cut.is_whole or self._is_splittable(cut.file):
             return [cut]
+        return [] if cut.start else [Split.whole(cut.file)]
+
+    def _is_splittable(self, file: DataFile) -> bool:
         if file.number not in self._can_split:
             self._can_split[file.number] = self.plan.source.container.can_split(file)
-        return [cut] if self._can_split[file.number] else [] if cut.start else [Split.whole(file)]
+        return self._can_split[file.number]
 
     @cached_property
     def _first_rows(self) -> list[int]:

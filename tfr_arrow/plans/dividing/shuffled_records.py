@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from tfr_arrow.kernels.framing import HEADER
+from tfr_arrow.kernels.frame_layout import HEADER
 from tfr_arrow.kernels.jit import PAD
 from tfr_arrow.kernels.spans import scatter_spans
 from tfr_arrow.plans.passes import Outcome, Pass

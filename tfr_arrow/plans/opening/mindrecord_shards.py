@@ -18,8 +18,7 @@ from tfr_arrow.options import ReadOptions
 from tfr_arrow.payloads.declared import Declared
 from tfr_arrow.payloads.decoder import Decoder
 from tfr_arrow.plans.partitions import Partitions
-from tfr_arrow.plans.passes import REMOTE_THREADS
-from tfr_arrow.plans.pool import ordered_map
+from tfr_arrow.plans.passes import look_at_each
 from tfr_arrow.plans.source import Source
 from tfr_arrow.storage.listing import Listing
 
@@ -28,8 +27,7 @@ def open_shards(listing: Listing, options: ReadOptions) -> Source:
     if options.payload != "auto":
         reason = "this is a MindRecord file, whose rows are fields and not serialized records; leave payload out"
         raise TFRecordError(reason, listing.files[0].path)
-    threads = 1 if all(file.is_local for file in listing.files) else options.threads or REMOTE_THREADS
-    shards = list(ordered_map(Shard.opened, ([file] for file in listing.files), threads))
+    shards: list[Shard] = look_at_each(Shard.opened, listing.files, options)
     refuse_gaps(shard for shard, found in zip(shards, listing.found, strict=True) if found.by == "folder")
     if [found.by for found in listing.found] == ["path"]:
         shards = whole_set(shards[0])

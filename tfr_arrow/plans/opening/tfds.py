@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tfr_arrow.errors import TFRecordError
+from tfr_arrow.kernels.frame_layout import OVERHEAD
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.payloads.declared import Declared
 from tfr_arrow.payloads.decoder import Decoder
@@ -21,7 +22,6 @@ from tfr_arrow.tfrecord.records import Records
 
 INFO, FEATURES = "dataset_info.json", "features.json"
 DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
-FRAME_BYTES = 16
 
 
 @dataclass
@@ -112,7 +112,7 @@ def _add_split(chosen: TfdsListing, present: Mapping[str, Found], info_path: str
         return
     # Shards that have been cut or replaced have another size. Old versions count the framing, and new ones do not.
     size = sum(file.size for file in files)
-    if lengths and min(lengths) >= 0 and int(split.get("numBytes", 0)) in (0, size, size - FRAME_BYTES * sum(lengths)):
+    if lengths and min(lengths) >= 0 and int(split.get("numBytes", 0)) in (0, size, size - OVERHEAD * sum(lengths)):
         chosen.lengths.update(zip((file.path for file in files), lengths, strict=True))
 
 

@@ -14,7 +14,6 @@ from tfr_arrow.plans.scanning.filters import bound_filter
 from tfr_arrow.plans.scanning.inference import Inference
 from tfr_arrow.plans.scanning.plan import ScanPlan
 from tfr_arrow.plans.source import Source
-from tfr_arrow.tfrecord.records import CHUNK_BYTES
 
 Result = TypeVar("Result")
 FIRST_GUESS_BYTES = 4 << 20
@@ -34,8 +33,7 @@ def with_exact_plan(source: Source, columns: Columns, expression: Any, consume: 
 
 def _plan_of(inference: Inference) -> ScanPlan:
     """A writer holds much of its own, and is the slower side, so large chunks would cost memory and gain nothing."""
-    plan = ScanPlan.of(inference)
-    return replace(plan, chunk_bytes=min(plan.chunk_bytes, CHUNK_BYTES))
+    return ScanPlan.of(inference).in_small_chunks()
 
 
 def _guess(inference: Inference, columns: Columns, expression: Any) -> ScanPlan | None:

@@ -72,6 +72,9 @@ class ScanPlan:
         )
         return replace(self, source=source, only=splits, first_row=first_row)
 
+    def in_small_chunks(self) -> "ScanPlan":
+        return replace(self, chunk_bytes=min(self.chunk_bytes, CHUNK_BYTES))
+
     def with_options(self, **changes: Any) -> "ScanPlan":
         """Only for the options that a pass reads: `threads`, `progress`, `on_problem` and `max_errors`."""
         return replace(self, source=replace(self.source, options=replace(self.source.options, **changes)))

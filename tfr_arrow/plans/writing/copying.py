@@ -28,7 +28,7 @@ from tfr_arrow.tfrecord.records import Records, Rows
 EXAMPLES = ("example", "sequence_example")
 
 
-def keeps_records(source: Source, columns: Columns, expression: Any, options: WriteOptions) -> bool:
+def keeps_records(source: Source, columns: Columns, options: WriteOptions) -> bool:
     """Whether the output's columns are the records' own."""
     read, decoder = source.options, source.decoder
     changes = [columns, read.schema, read.schema_overrides, read.tensors]

@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 
 from tfr_arrow.errors import TFRecordError
-from tfr_arrow.kernels.framing import FOOTER, HEADER
+from tfr_arrow.kernels.frame_layout import FOOTER, HEADER
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.payloads.example.hints import schema_field
 from tfr_arrow.payloads.example.survey import Survey
