@@ -19,6 +19,7 @@ FLOORS = {
     "images": (3, 2.5),
     "clicks.gz": (4, 6),
     "sequences": (4, None),
+    "sparse": (10, None),
 }
 
 
@@ -27,9 +28,6 @@ def run(bench: Bench) -> Iterator[Figure]:
         path = bench.workload(name)
         peers = {"TensorFlow": peer("tensorflow_read:parse", path), "tfx-bsl": peer("tensorflow_read:tfx_read", path)}
         yield from bench.speedup(f"read_table, {name}", ours("read:read_table", path), peers, floor)
-    path = bench.workload("sparse")
-    peers = {"tfx-bsl": peer("tensorflow_read:tfx_read", path)}
-    yield from bench.speedup("read_table, sparse", ours("read:read_table", path), peers, 10)
 
     for name, (_, floor) in FLOORS.items():
         if floor:

@@ -1,6 +1,7 @@
 """Frame a buffer of stream bytes into records, and say why framing stopped. No I/O."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -65,16 +66,23 @@ class Frames:
     def chunk(self, file: DataFile, stored_bytes: int, error: TFRecordError | None = None) -> Chunk:
         """These records, ending with `error`, which is given the place after them."""
         count = len(self.starts)
-        offsets = self.starts + (self.base - HEADER)
+        offsets = np.add(self.starts, self.base - HEADER, allocate(count, np.int64))
         end = self.base + self.position
         start = int(offsets[0]) if count else end
         if error:
             error.path, error.record, error.offset = file.path, count, end
         file_numbers = np.ndarray(count, np.int64, np.int64(file.number), strides=(0,))
-        records = Records(
-            {file.number: file}, file_numbers, np.arange(count), offsets, self.data, self.starts, self.ends
-        )
+        numbers = _counting(count.bit_length())[:count]
+        records = Records({file.number: file}, file_numbers, numbers, offsets, self.data, self.starts, self.ends)
         return Chunk(records, [(file, count)], start, end, stored_bytes, error)
 
     def _rest(self) -> bytes:
         return self.data[self.position : min(self.position + HEAD_BYTES, self.size)].tobytes()
+
+
+@cache
+def _counting(bits: int) -> np.ndarray:
+    """Shared by all chunks: making one for each is a tenth of the time on very short records."""
+    numbers = np.arange(1 << bits)
+    numbers.flags.writeable = False
+    return numbers

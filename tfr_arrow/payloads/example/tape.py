@@ -70,7 +70,8 @@ class Locator:
     def _surveyed(self, records: Records) -> tuple[np.ndarray, ...]:
         known, labels = self.keys.packed
         slot_room = len(labels) + (256 if self.learn_keys else 0)
-        entry_room = min(len(records.data), 4 << 20) // 8 + 32 * slot_room
+        # Room that is not used is never touched, while too little costs the whole survey again.
+        entry_room = min(len(records.data), 10 << 20) // 6 + 32 * slot_room
         key_room = len(known) + 64 * slot_room
         used = np.zeros(2, np.int64)
         while True:

@@ -86,6 +86,7 @@ class Parser:
         size = int(ends.sum() - starts.sum()) + 1
         most = MOST_CELL_BYTES + MOST_CELL_BYTES_A_BYTE * size
         rooms = (self._appetites * (1.1 * min(size, 2 * CHUNK_BYTES))).astype(np.int64)
+        rooms *= rooms.sum() < most // 4  # A guess from other messages must not get these refused.
         rooms[0] = len(starts) * tables.widths[0]
         bounds = np.cumsum(np.append(0, rooms + PAD))
         frames = allocate(min(self.max_depth, size), FRAME)
