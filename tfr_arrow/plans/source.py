@@ -45,6 +45,6 @@ class Source:
 
     @property
     def largest_chunk(self) -> int:
-        """Python's share of the time falls as chunks grow, until they outgrow the cache or are too few to share evenly."""
+        """Python's share of the time falls as chunks grow, until they outgrow the cache or are too few to share."""
         local_bytes = sum(file.size for file in self.files if file.is_local)
         return min(max(local_bytes // (8 * self.options.workers), CHUNK_BYTES), 2 * CHUNK_BYTES)
