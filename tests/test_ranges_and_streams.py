@@ -144,3 +144,11 @@ def test_a_record_cannot_span_two_small_files(small_files):
 def test_a_border_inside_a_long_first_record_that_nests(tmp_path):
     payloads = [nested(14_000_000), b"end"]
     assert read_in_parts(write_records(tmp_path / "data", payloads), 3) == payloads
+
+
+def test_a_sample_of_small_files_does_not_inflate_one_without_bound(tmp_path):
+    for number in range(4):
+        write_records(tmp_path / f"part{number}", [{f"own{number}": 1}], gzip.compress)
+    write_records(tmp_path / "part1", [{"blob": bytes(1000)}] * 5000 + [{"late": 1}], gzip.compress)
+    names = tfr.read_batches(tmp_path, infer_schema_bytes=200_000).schema.names
+    assert names == ["blob", "own0", "own2", "own3"]

@@ -76,6 +76,6 @@ def tensorflow_pileups(path, shape):
         parsed = tf.io.parse_example(batch, spec)
         return tf.reshape(tf.io.decode_raw(parsed["image"], tf.uint8), (-1, *shape)), parsed["label"]
 
-    batches = records(path).batch(32)
+    batches = records(path, side_by_side=True).batch(32)
     batches = batches.map(parse, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
     return lambda: list(batches)

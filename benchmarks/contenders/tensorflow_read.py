@@ -68,15 +68,15 @@ SPECS = {
 }
 
 
-def records(path):
-    """A dataset of a workload's serialised records. Large files are read side by side; small ones are slower so."""
+def records(path, side_by_side=False):
+    """A dataset of a workload's serialised records. Reading files side by side pays only if the records are large."""
     paths = sorted(map(str, Path(path).iterdir())) if os.path.isdir(path) else [path]
     is_large = os.stat(paths[0]).st_size > 1 << 20
     return tf.data.TFRecordDataset(
         paths,
         "GZIP" if path.endswith(".gz") else "",
         buffer_size=4 << 20 if is_large else None,
-        num_parallel_reads=os.cpu_count() if len(paths) > 1 and is_large else None,
+        num_parallel_reads=os.cpu_count() if side_by_side and len(paths) > 1 and is_large else None,
     )
 
 

@@ -83,7 +83,7 @@ class MindRecordContainer:
             for run in in_bundles(alike, self._whole_size, chunk_bytes):
                 yield from [self._whole_files(run, chunk_bytes)] if len(run) > 1 else self._streams(run[0], chunk_bytes)
 
-    def sample(self, file: DataFile, size: int, chunk_bytes: int) -> Iterator[Read]:
+    def samples(self, files: Sequence[DataFile], size: int, chunk_bytes: int) -> Iterator[Iterator[Read]]:
         """The header has the schema, so nothing needs sampling."""
         return iter(())
 

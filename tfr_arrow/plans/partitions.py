@@ -78,7 +78,7 @@ def parsed(texts: Sequence[str | None], kind: pa.DataType) -> pa.Array:
 
 def readable(text: str) -> str:
     """A file name's bytes that are not UTF-8, as escapes."""
-    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return text if text.isascii() else text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def _type_of(texts: list[str]) -> pa.DataType:

@@ -23,8 +23,8 @@ class Container(Protocol):
     def streams(self, splits: Iterable[Split], chunk_bytes: int) -> Iterator[Iterator[Read]]:
         """The reads of the splits, in order, in streams that may be drawn side by side. No I/O until one is drawn."""
 
-    def sample(self, file: DataFile, size: int, chunk_bytes: int) -> Iterator[Read]:
-        """Reads of about `size` bytes of a file's records. Only called for a decoder that infers."""
+    def samples(self, files: Sequence[DataFile], size: int, chunk_bytes: int) -> Iterator[Iterator[Read]]:
+        """Streams of reads of about `size` bytes of each file's records. Only called for a decoder that infers."""
 
 
 @dataclass(frozen=True)

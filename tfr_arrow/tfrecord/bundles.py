@@ -1,6 +1,7 @@
 """Read many small files as one chunk, so that what follows costs once a bundle and not once a file."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from threading import Lock
 from typing import TypeVar
 
 import numpy as np
@@ -17,6 +18,10 @@ from tfr_arrow.tfrecord.records import Chunk, Records
 
 Item = TypeVar("Item")
 MOST_IN_A_BUNDLE = 512
+# An item is small if this many fit in a chunk.
+SMALL_SHARE = 8
+SLOW_BUNDLE_SECONDS = 0.015
+_turn = Lock()
 
 
 def in_bundles(items: Iterable[Item], size_of: Callable[[Item], int | None], chunk_bytes: int) -> Iterator[list[Item]]:
@@ -25,7 +30,7 @@ def in_bundles(items: Iterable[Item], size_of: Callable[[Item], int | None], chu
     room = chunk_bytes
     for item in items:
         size = size_of(item)
-        is_small = size is not None and size <= chunk_bytes // 8
+        is_small = size is not None and size <= chunk_bytes // SMALL_SHARE
         if run and (not is_small or room <= 0 or len(run) == MOST_IN_A_BUNDLE):
             yield run
             run, room = [], chunk_bytes
@@ -35,7 +40,24 @@ def in_bundles(items: Iterable[Item], size_of: Callable[[Item], int | None], chu
         yield run
 
 
-def plain_content(file: DataFile, named_compression: str, most_bytes: int) -> bytes | None:
+def plain_contents(files: Sequence[DataFile], compression: str, chunk_bytes: int) -> list[bytes]:
+    """The uncompressed bytes of the first files: about a chunk of them, up to any that must be read alone."""
+    # Threads that open small files side by side spend their time handing the GIL over, unless the disk is slow.
+    has_turn = _turn.acquire(timeout=SLOW_BUNDLE_SECONDS)
+    try:
+        contents, room = [], chunk_bytes
+        for file in files:
+            if room <= 0 or (content := _plain_content(file, compression, chunk_bytes)) is None:
+                break
+            contents.append(content)
+            room -= len(content)
+        return contents
+    finally:
+        if has_turn:
+            _turn.release()
+
+
+def _plain_content(file: DataFile, named_compression: str, most_bytes: int) -> bytes | None:
     """A small file's uncompressed bytes, or None if they are too many or the compression is damaged."""
     stored = file.read(0, file.size)
     compression = compression_of(stored, named_compression)

@@ -1,18 +1,20 @@
 """Splits of TFRecord files as streams of reads: the container side of a scan."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.storage.files import DataFile
-from tfr_arrow.tfrecord.bundles import bundle, in_bundles, plain_content
+from tfr_arrow.tfrecord.bundles import SMALL_SHARE, bundle, in_bundles, plain_contents
 from tfr_arrow.tfrecord.identify import HEAD_BYTES, compression_of, header_length
 from tfr_arrow.tfrecord.ranges import Range
 from tfr_arrow.tfrecord.records import Chunk, Read, Split
 from tfr_arrow.tfrecord.splits import split_reads
 from tfr_arrow.tfrecord.streams import stream_reads
+
+Reader = Callable[[Split], Iterator[Read]]
 
 
 @dataclass(frozen=True)
@@ -26,11 +28,19 @@ class TFRecordContainer:
         return self
 
     def streams(self, splits: Iterable[Split], chunk_bytes: int) -> Iterator[Iterator[Read]]:
+        return self._in_bundles(splits, chunk_bytes, lambda split: self._reads(split, chunk_bytes))
+
+    def samples(self, files: Sequence[DataFile], size: int, chunk_bytes: int) -> Iterator[Iterator[Read]]:
+        # Only files within `size` are small enough for such bundles.
+        splits, bundle_bytes = map(Split.whole, files), min(chunk_bytes, SMALL_SHARE * size)
+        return self._in_bundles(splits, bundle_bytes, lambda split: self._sample(split.file, size, chunk_bytes))
+
+    def _in_bundles(self, splits: Iterable[Split], chunk_bytes: int, alone: Reader) -> Iterator[Iterator[Read]]:
         for run in in_bundles(splits, _local_size, chunk_bytes):
             files = [split.file for split in run]
-            yield self._bundled(files, chunk_bytes) if len(run) > 1 else self._reads(run[0], chunk_bytes)
+            yield self._bundled(files, chunk_bytes, alone) if len(run) > 1 else alone(run[0])
 
-    def sample(self, file: DataFile, size: int, chunk_bytes: int) -> Iterator[Read]:
+    def _sample(self, file: DataFile, size: int, chunk_bytes: int) -> Iterator[Read]:
         count = max(min(size >> 18, 4), size // chunk_bytes, 2)
         # A guess can only be trusted in a stretch that is much longer than a record.
         if (
@@ -56,22 +66,15 @@ class TFRecordContainer:
         for index, read in enumerate(reads):
             yield read if index else partial(_opening, read)
 
-    def _bundled(self, files: list[DataFile], chunk_bytes: int) -> Iterator[Read]:
+    def _bundled(self, files: list[DataFile], chunk_bytes: int, alone: Reader) -> Iterator[Read]:
         while files:
-            contents: list[bytes] = []
-            room = chunk_bytes
-            for file in files if len(files) > 1 else ():
-                content = plain_content(file, self.options.compression, chunk_bytes) if room > 0 else None
-                if content is None:
-                    break
-                contents.append(content)
-                room -= len(content)
+            contents = plain_contents(files, self.options.compression, chunk_bytes) if len(files) > 1 else []
             taken, files = files[: len(contents) or 1], files[len(contents) or 1 :]
             if contents and (chunk := bundle(taken, contents, self.options)):
                 yield partial(_opened, chunk)
             else:
                 for file in taken:
-                    yield from self._reads(Split.whole(file), chunk_bytes)
+                    yield from alone(Split.whole(file))
 
 
 def _local_size(split: Split) -> int | None:

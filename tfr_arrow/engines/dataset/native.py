@@ -16,13 +16,10 @@ from tfr_arrow.storage.files import DataFile
 
 def native_dataset(parts: Parts) -> ds.FileSystemDataset:
     view = _IpcView(parts)
-    by_folders: dict[Any, ds.Expression] = {}
-    partitions = []
-    for cut in parts.cuts:
-        folders = tuple(cut.file.partition.items())
-        if folders not in by_folders:
-            by_folders[folders] = partition_expression(parts.plan, cut.file)
-        partitions.append(by_folders[folders])
+    folders = [tuple(cut.file.partition.items()) for cut in parts.cuts]
+    one_of_each = dict(zip(folders, parts.cuts, strict=True))
+    expressions = {key: partition_expression(parts.plan, cut.file) for key, cut in one_of_each.items()}
+    partitions = [expressions[key] for key in folders]
     return ds.FileSystemDataset.from_paths(
         list(view.index_of), parts.plan.schema, ds.IpcFileFormat(), fs.PyFileSystem(view), partitions
     )

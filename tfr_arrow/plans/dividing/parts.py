@@ -28,8 +28,11 @@ class Parts:
         if self.plan.source.options.on_error == "skip":  # Past damage, only a reader from the start finds the records.
             return list(self.plan.splits)
         cuts = []
-        for file, start, stop in self.plan.splits:
-            count = max(-(-(stop - start) // self.size), 1)
+        for split in self.plan.splits:
+            file, start, stop = split
+            if (count := -(-(stop - start) // self.size)) <= 1:
+                cuts.append(split)
+                continue
             bounds = [start + (stop - start) * index // count for index in range(count + 1)]
             cuts += [Split(file, *pair) for pair in pairwise(bounds)]
         return cuts

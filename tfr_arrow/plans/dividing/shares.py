@@ -80,8 +80,8 @@ class Sieved:
     def narrowed(self, files: Sequence[DataFile]) -> "Sieved":
         return replace(self, container=self.container.narrowed(files))
 
-    def sample(self, file: DataFile, size: int, chunk_bytes: int) -> Iterator[Read]:
-        return self.container.sample(file, size, chunk_bytes)
+    def samples(self, files: Sequence[DataFile], size: int, chunk_bytes: int) -> Iterator[Iterator[Read]]:
+        return self.container.samples(files, size, chunk_bytes)
 
     def streams(self, splits: Iterable[Split], chunk_bytes: int) -> Iterator[Iterator[Read]]:
         for number, run in groupby(splits, lambda split: split.file.number if split.file.number in self.sieves else -1):

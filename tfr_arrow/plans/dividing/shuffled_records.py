@@ -46,7 +46,7 @@ class ShuffledRecords:
     def narrowed(self, files: Sequence[DataFile]) -> "ShuffledRecords":
         return self
 
-    def sample(self, file: DataFile, size: int, chunk_bytes: int) -> Iterator[Read]:
+    def samples(self, files: Sequence[DataFile], size: int, chunk_bytes: int) -> Iterator[Iterator[Read]]:
         return iter(())
 
     def streams(self, splits: Iterable[Split], chunk_bytes: int) -> Iterator[Iterator[Read]]:

@@ -1,7 +1,6 @@
 """Open a TensorBoard log folder: choose its event files, name their runs, and recall each tag's plugin."""
 
 import os
-import posixpath
 import re
 import threading
 import warnings
@@ -30,7 +29,7 @@ class LogListing(Listing):
 
 
 def has_log_name(file: DataFile) -> bool:
-    return "tfevents" in posixpath.basename(file.path)
+    return "tfevents" in file.path.rpartition("/")[2]
 
 
 def holds_named_log(listing: Listing, first_payload: FirstPayload) -> bool:
@@ -64,13 +63,14 @@ def log_listing(listing: Listing, first_payload: FirstPayload, *, was_asked_for:
 
 def _runs(listed: list[Found]) -> list[str]:
     """Each file's folder, relative to the deepest folder that holds all the sources."""
-    folders, roots = [], []
-    for file, _, below in listed:
-        path = os.path.abspath(file.path).replace(os.sep, "/") if file.is_local else file.path
-        folders.append(path.split("/")[:-1])
-        roots.append(folders[-1][: len(folders[-1]) - below.count("/")])
+    places = [(file.path[: file.path.rfind("/") + 1], file.is_local, below.count("/")) for file, _, below in listed]
+    folders, roots = {}, []
+    for folder, is_local, depth in set(places):
+        whole = os.path.abspath(folder).replace(os.sep, "/") if is_local else folder
+        folders[folder] = whole.removesuffix("/").split("/")
+        roots.append(folders[folder][: len(folders[folder]) - depth])
     shared = len(os.path.commonprefix(roots))  # noqa: RUF071 (these are lists of names, not strings)
-    return ["/".join(folder[shared:]) or "." for folder in folders]
+    return ["/".join(folders[folder][shared:]) or "." for folder, _, _ in places]
 
 
 def log_source(listing: LogListing, raw: Source) -> Source:

@@ -14,6 +14,8 @@ from tfr_arrow.plans.partitions import parsed
 from tfr_arrow.plans.source import Source
 from tfr_arrow.tfrecord.records import Rows
 
+MOST_RUNS_JOINED = 32
+
 
 @dataclass(frozen=True)
 class Extras:
@@ -89,7 +91,7 @@ def _for_each_row(per_file: pa.Array, rows: Rows) -> pa.Array:
         return pa.repeat(per_file[0], len(rows))
     positions = {number: position for position, number in enumerate(rows.files)}
     bounds = np.flatnonzero(np.diff(rows.file_numbers, prepend=-1, append=-1)).tolist()
-    if len(bounds) > len(positions) + 1:  # The rows were shuffled. Otherwise do without pyarrow.compute.
+    if len(bounds) > MOST_RUNS_JOINED:  # Otherwise do without pyarrow.compute, which is slow to load.
         numbers = np.array(list(positions))
         order = np.argsort(numbers)
         return per_file.take(array_of_numbers(order[np.searchsorted(numbers[order], rows.file_numbers)]))

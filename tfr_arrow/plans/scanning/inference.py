@@ -69,7 +69,7 @@ class Inference:
         if self.source.decoder.describes_itself:  # Each file's first record has its schema.
             size = min(size, count << 16)
         chosen = [files[round(index * (len(files) - 1) / max(count - 1, 1))] for index in range(count)]
-        streams = (self.source.container.sample(file, max(size // count, 1), CHUNK_BYTES) for file in chosen)
+        streams = self.source.container.samples(chosen, max(size // count, 1), CHUNK_BYTES)
         self._learn(scan_pass.sample(self._locate, streams))
         return self
 
