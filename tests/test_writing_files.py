@@ -14,6 +14,7 @@ from pyarrow.fs import LocalFileSystem, SubTreeFileSystem
 import tfr_arrow as tfr
 from tests.support import parse, unframe
 from tests.tables import assert_same
+from tfr_arrow.engines import tables
 from tfr_arrow.plans.writing import encoding
 from tfr_arrow.storage import compress
 from tfr_arrow.tfrecord import spool
@@ -211,3 +212,14 @@ def test_through_a_file_system(tmp_path):
     tfr.convert("mid.parquet", "back.tfrecord.gz", filesystem=filesystem)
     assert tfr.read_table(tmp_path / "back.tfrecord.gz").sort_by("id") == TABLE
     assert len(list(tmp_path.rglob("part-*"))) == 6 and not list(tmp_path.rglob(".*"))
+
+
+def test_each_slice_of_a_polars_frame_brings_only_its_own_text(monkeypatch, tmp_path):
+    monkeypatch.setattr(tables, "SLICE_BYTES", 100_000)
+    monkeypatch.setattr(tables, "SLICE_BYTES_A_COLUMN", 1)
+    words = [[f"word {n}"] * (n % 20) if n % 7 else None for n in range(20_000)]
+    frame = pl.DataFrame({"words": words, "user": [{"likes": row or []} for row in words]})
+    for data in (frame, frame.lazy()):
+        sizes = [batch.get_total_buffer_size() for batch in tables.as_reader(data)]
+        assert len(sizes) > 10 and sum(sizes) < 1.5 * frame.to_arrow().nbytes
+    assert tfr.read_tfrecord(tfr.write_tfrecord(frame, tmp_path / "rows").files).equals(frame)

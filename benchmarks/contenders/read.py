@@ -60,10 +60,12 @@ def engine_alone(engine, path, kind=None):
     """What an engine takes to turn a table that is already decoded into its result."""
     import duckdb
     import polars as pl
+    from polars.io.plugins import register_io_source
 
     table = tfr.read_table(path, **_options(kind))
     if engine == "Polars":
-        return lambda: pl.from_arrow(table, rechunk=False)
+        schema, batches = pl.from_arrow(table[:0]).schema, table.to_batches()
+        return lambda: register_io_source(lambda *request: map(pl.from_arrow, batches), schema=schema).collect()
     return lambda: duckdb.from_arrow(table).to_arrow_table()
 
 

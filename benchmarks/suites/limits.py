@@ -8,6 +8,7 @@ must read before it can name its schema; TensorFlow is given that, and `schema=`
 from collections.abc import Iterator
 
 from benchmarks.harness import Bench, Figure, Job, ours
+from benchmarks.sizes import LARGE, sized
 from benchmarks.tables import table_file
 
 
@@ -20,6 +21,9 @@ def steps(bench: Bench) -> Iterator[tuple[str, Job, Job]]:
             path = bench.workload(name)
             jobs = ours("read:engine_alone", engine, path), ours("read:through", interface, path)
             yield f"{engine} taking {name} in", *jobs
+    path = sized(bench.folder, "pileups", LARGE).path
+    jobs = ours("read:engine_alone", "DuckDB", path, "pileups"), ours("read:through", "DuckDB", path, "pileups")
+    yield "DuckDB taking 2 GB of tensors in", *jobs
     for name in ("unpacked", "wide_integers", "huge_records"):
         path = bench.workload(name)
         yield f"the sample of {name}", ours("read:call", "dataset", path), ours("read:through", "dataset", path)

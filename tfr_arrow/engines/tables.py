@@ -1,9 +1,11 @@
 """Whatever a user calls a table, as a stream of Arrow batches. Polars and pandas are never imported for it."""
 
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from tfr_arrow.errors import SchemaError
@@ -57,11 +59,16 @@ def _from_polars(types: Any, frames: Iterable[Any]) -> pa.RecordBatchReader:
     for name, kind in types.items():
         if kind in (pl.Object, pl.Int128, pl.UInt128):
             raise SchemaError(f"column {name!r} cannot be stored: Arrow has no type for {kind}; cast it first")
+    schema = pl.DataFrame(schema=types).to_arrow().schema
     size = min(max(SLICE_BYTES, SLICE_BYTES_A_COLUMN * len(types)), LARGEST_SLICE_BYTES)
-    batches = (
-        batch
-        for frame in frames
-        for part in frame.iter_slices(max(1, len(frame) * size // max(int(frame.estimated_size()), 1)))
-        for batch in part.to_arrow().to_batches()
-    )
-    return pa.RecordBatchReader.from_batches(pl.DataFrame(schema=types).to_arrow().schema, batches)
+    listed_text = [index for index, kind in enumerate(schema.types) if re.search("list<.*(string|binary)", str(kind))]
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for frame in frames:
+            for part in frame.iter_slices(max(1, len(frame) * size // max(int(frame.estimated_size()), 1))):
+                # A slice of lists keeps all of the frame's items, whose text Polars would copy again for each slice.
+                for index in listed_text:
+                    part.replace_column(index, part.to_series(index).gather(np.arange(len(part))))
+                yield from part.to_arrow().to_batches()
+
+    return pa.RecordBatchReader.from_batches(schema, batches())
