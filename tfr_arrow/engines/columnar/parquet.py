@@ -31,7 +31,7 @@ def write_parquet(
     groups = chain(iter([first]), groups)
     del first
     joiner = ParquetJoiner(file)
-    for parquet in map_shared(encode, groups, threads, spare=0):
+    for parquet in map_shared(encode, groups, threads, spare=1):
         joiner.append(parquet)
     joiner.finish()
     return joiner.rows
