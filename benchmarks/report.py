@@ -23,21 +23,30 @@ pip install -e ".[test,oracles,ray]" matplotlib
 python -m benchmarks --report
 ```
 
-That command writes the workloads (about 10 GB), sets up the peers in an environment of their own, measures all of this
-page and rewrites it. Name suites, or pass `--only TEXT`, to measure a part.
+That command writes the workloads (about 15 GB), sets up the peers in an environment of their own, measures all of this
+page, in over an hour, and rewrites it. Name suites, or pass `--only TEXT`, to measure a part.
 
 Each contender runs in a warm process of its own, on all cores, with the files in the page cache. They take turns, and
 each one's best wall time counts. Writers always write a new file. We wrote both the workloads and the peers' code, so
 read `benchmarks/` before trusting a ratio. The machine is a shared virtual one, where single times swing by as much as
 a factor of two, so a figure near its goal falls on either side of it from run to run.
 
-Where we miss a goal by more than that:
+In the grids, a cell under 2x is in bold. Where we miss a goal by more than the swing:
 
+- **One-kilobyte jobs** take us 1 to 7 ms. TensorBoard's loader, and a bare write in place, take under one. We list the
+  source, settle a schema and write under a hidden name, and Polars and DuckDB each add their own cost for a query.
+- **5,000 small files** cost about 25 µs each to read. A third is system calls, and the rest is Python, which one thread
+  runs at a time. That leaves most cells near 2x, and any further cost takes them under.
+- **5,000 new files** take as long as the file system needs to create and rename them. The peer does not rename.
+- **Lazy readers** first sample 64 MiB, which on a source not much larger is over a third of their time.
+- **Polars and DuckDB** convert text and lists as they take them in or hand them over, where the peer stops at tensors.
+- **Training batches** of text or ragged lists hold a Python object for each value or list, and TensorFlow's hold none.
 - **Tokens** come out as 737 MB of int64, and writing that much memory takes most of our time.
-- **Images and embeddings** are bound by memory traffic: a read, a CRC and one copy. Writing images is bound by one
-  thread filling the page cache; see the figures against just reading and just writing the bytes.
-- **Clicks** cost about 25 ns of one core for each value, in finding its key, checking it and placing it.
-- **Writing a tiny table** costs about a millisecond, for its schema and for appearing whole or not at all.
+- **Images** are bound by memory traffic: a read, a CRC and one copy. Writing them is bound by one thread filling the
+  page cache; see the figures against just reading and just writing the bytes.
+- **Clicks** cost about 15 ns of one core for each value, in finding its key, checking it and placing it.
+
+[What holds some cells under 2x](#what-holds-some-cells-under-2x) measures those steps alone.
 
 | Workload | Records |
 |---|---|
