@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tfr_arrow.inspecting.report import Feature
 from tfr_arrow.payloads.layouts import plain_layout
-from tfr_arrow.payloads.types import LISTS, is_bytes, is_time, type_name
+from tfr_arrow.payloads.types import LISTS, is_bytes, is_time, ticks_type, type_name
 from tfr_arrow.showing.contents import DOUBTFUL, JSON, TEXT, UNKNOWN, content_of
 from tfr_arrow.showing.values import time_text
 
@@ -61,7 +61,7 @@ class Numbers(Tally):
 
     def _add(self, values: pa.Array) -> None:
         if self.is_time:
-            values = values.view(pa.int64() if self.kind.bit_width == 64 else pa.int32())
+            values = values.view(ticks_type(self.kind))
         elif self.is_narrow:
             values = values.cast(pa.float32())
         if self.is_float:

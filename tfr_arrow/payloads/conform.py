@@ -10,7 +10,7 @@ from pyarrow import types
 from tfr_arrow.payloads.arrays import array_of_numbers, numbers_of, validity_of
 from tfr_arrow.payloads.layouts import decoded, plain_layout
 from tfr_arrow.payloads.misfit import Misfit
-from tfr_arrow.payloads.types import innermost, is_bytes, is_list, is_text, is_time, type_name, unwrapped
+from tfr_arrow.payloads.types import innermost, is_bytes, is_list, is_text, is_time, ticks_type, type_name, unwrapped
 from tfr_arrow.tfrecord.framed import bounds_of
 
 POLARS_ENUM = b"_PL_ENUM_VALUES2"
@@ -137,10 +137,10 @@ def _to_scalar(array: pa.Array, target: pa.DataType) -> pa.Array:
     if is_bytes(target) or types.is_nested(target) or types.is_null(target):
         raise _misfit(target, "float" if types.is_floating(source) else source)
     if types.is_temporal(source) and not types.is_temporal(target):
-        return conform(array.view(_ticks(source)), target)
+        return conform(array.view(ticks_type(source)), target)
     if is_time(target) and not types.is_temporal(source):
         try:
-            result = conform(array, _ticks(target)).view(target)
+            result = conform(array, ticks_type(target)).view(target)
             result.validate(full=True)
         except (Misfit, pa.ArrowInvalid):
             raise _misfit(target, array[-1]) from None
@@ -160,10 +160,6 @@ def _to_scalar(array: pa.Array, target: pa.DataType) -> pa.Array:
             raise _misfit(target, f"{array[-1]}, which it cannot hold exactly")
         return result
     return _cast(_wide(array), target)
-
-
-def _ticks(kind: pa.DataType) -> pa.DataType:
-    return pa.int32() if kind.bit_width == 32 else pa.int64()
 
 
 def _misfit(target: pa.DataType, found: object) -> Misfit:

@@ -17,13 +17,22 @@ def is_text(kind: pa.DataType) -> bool:
     return types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind)
 
 
+def is_binary(kind: pa.DataType) -> bool:
+    varies = types.is_binary(kind) or types.is_large_binary(kind) or types.is_binary_view(kind)
+    return varies or types.is_fixed_size_binary(kind)
+
+
 def is_bytes(kind: pa.DataType) -> bool:
-    binary = types.is_binary(kind) or types.is_large_binary(kind) or types.is_binary_view(kind)
-    return binary or types.is_fixed_size_binary(kind) or is_text(kind)
+    return is_binary(kind) or is_text(kind)
 
 
 def is_time(kind: pa.DataType) -> bool:
     return types.is_temporal(kind) and not types.is_interval(kind)
+
+
+def ticks_type(kind: pa.DataType) -> pa.DataType:
+    """The integers that a date, a time or a duration is stored as."""
+    return pa.int32() if kind.bit_width == 32 else pa.int64()
 
 
 def storage_of(kind: pa.DataType) -> pa.DataType:

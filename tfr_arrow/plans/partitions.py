@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow.payloads.arrays import bitmap_of
-from tfr_arrow.payloads.types import is_bytes, is_text
+from tfr_arrow.payloads.types import is_binary
 from tfr_arrow.storage.files import DataFile
 
 NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
@@ -18,6 +18,8 @@ INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
 def folder_values(relative_path: str) -> dict[str, str | None]:
+    if "=" not in relative_path:
+        return {}
     pairs = [folder.partition("=") for folder in relative_path.split("/")[:-1]]
     return {
         readable(unquote(key)): None if value == NULL_FOLDER else unquote(value, errors="surrogateescape")
@@ -64,13 +66,13 @@ def parsed(texts: Sequence[str | None], kind: pa.DataType) -> pa.Array:
     if kind == pa.int64() and _type_of([text for text in texts if text is not None] or ["0"]) == kind:
         numbers = np.array([int(text or 0) for text in texts], np.int64)
         return pa.Array.from_buffers(kind, len(texts), [validity, pa.py_buffer(numbers)])
-    is_binary = is_bytes(kind) and not is_text(kind)
+    as_bytes = is_binary(kind)
     values = [
-        (text if is_binary else readable(text)).encode(errors="surrogateescape") if text else b"" for text in texts
+        (text if as_bytes else readable(text)).encode(errors="surrogateescape") if text else b"" for text in texts
     ]
     offsets = np.cumsum([0, *map(len, values)], dtype=np.int32)
     buffers = [validity, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
-    array = pa.Array.from_buffers(pa.binary() if is_binary else pa.string(), len(texts), buffers)
+    array = pa.Array.from_buffers(pa.binary() if as_bytes else pa.string(), len(texts), buffers)
     if pa.types.is_duration(kind):  # Arrow prints these as numbers, and has no cast back from text.
         array = array.cast(pa.int64())
     return array if array.type == kind else array.cast(kind)

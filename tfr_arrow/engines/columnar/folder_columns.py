@@ -5,12 +5,11 @@ A note in the schema's metadata keeps their types and places. It is a stored for
 
 import base64
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
 from tfr_arrow.errors import TFRecordError
-from tfr_arrow.plans.partitions import Partitions
 from tfr_arrow.storage.files import DataFile
 
 NOTE = b"tfr_arrow.folders.1"
@@ -26,7 +25,7 @@ def without_folder_columns(schema: pa.Schema, keys: Sequence[str]) -> pa.Schema:
     return pa.schema([field for field in schema if field.name not in keys], {**(schema.metadata or {}), NOTE: note})
 
 
-def with_folder_columns(stored: pa.Schema, file: DataFile, partitions: Partitions) -> pa.Schema:
+def with_folder_columns(stored: pa.Schema, file: DataFile, can_be: Callable[[str, pa.DataType], bool]) -> pa.Schema:
     """Put back the noted columns that the file's folders still give, and in values that fit."""
     metadata = dict(stored.metadata or {})
     if NOTE not in metadata:
@@ -37,7 +36,7 @@ def with_folder_columns(stored: pa.Schema, file: DataFile, partitions: Partition
         noted = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(note["schema"])))
         for place, field in zip(note["places"], noted, strict=True):
             if field.name in file.partition and field.name not in stored.names:
-                fields[place:place] = [field] if partitions.can_be(field.name, field.type) else []
+                fields[place:place] = [field] if can_be(field.name, field.type) else []
     except (ValueError, TypeError, LookupError, RecursionError, OSError, EOFError, pa.ArrowException):
         raise TFRecordError("its note of the types of its folders' columns is damaged", file.path) from None
     return pa.schema(fields, metadata or None)

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
+from functools import cache
 from typing import Any
 
 import pyarrow as pa
@@ -49,10 +50,11 @@ class ColumnarSource:
             if field.name not in USABLE_OPTIONS and getattr(options, field.name) != field.default:
                 raise ValueError(f"{field.name} does not apply to reading Parquet or Arrow IPC")
         schema, counts, partitions = None, [], Partitions.of(files)
+        can_be = cache(partitions.can_be)  # Each answer parses the values of all the folders.
         for file in files:
             with _opened(file) as (stored, rows, _):
                 counts.append(rows)
-            own = with_folder_columns(stored, file, partitions)
+            own = with_folder_columns(stored, file, can_be)
             try:
                 schema = pa.unify_schemas([own] if schema is None else [schema, own])
             except pa.ArrowException as error:

@@ -11,7 +11,7 @@ from tfr_arrow.kernels.example.tape import CONTEXT, FLOAT, INT
 from tfr_arrow.payloads.arrays import numbers_of, validity_of
 from tfr_arrow.payloads.example.leaves import STRUCT_NOTE, Leaf, note_key, unstorable
 from tfr_arrow.payloads.layouts import decoded
-from tfr_arrow.payloads.types import LISTS
+from tfr_arrow.payloads.types import LISTS, ticks_type
 from tfr_arrow.tfrecord.framed import bounds_of
 
 NULL_IN_LIST = "it has a null inside a list, which a feature cannot hold; fill or drop those"
@@ -99,7 +99,7 @@ def for_the_wire(column: str, leaf: Leaf, array: pa.Array) -> pa.Array:
             raise unstorable(column, str(error)) from None
     if leaf.kind == INT:
         if types.is_temporal(kind) or kind.bit_width == 64:
-            array = array.view(pa.int64() if kind.bit_width == 64 else pa.int32())
+            array = array.view(ticks_type(kind))
         return array if kind.bit_width == 64 else array.cast(pa.int64())
     if leaf.kind == FLOAT:
         return array.cast(pa.float32())

@@ -30,8 +30,7 @@ def list_files(source: Any, options: ReadOptions) -> Listing:
     """The files to read, numbered, with their folders' values."""
     listing = list_source(source, options.filesystem, partial(starts_with_record, named=options.compression))
     for found in listing.found:
-        if "=" in found.below:
-            found.file.partition = folder_values(found.below)
+        found.file.partition = folder_values(found.below)
     look = partial(_first_payload, options)
     if tfds := tfds_listing(listing, options):
         listing = tfds

@@ -10,7 +10,7 @@ from pyarrow import types
 from tfr_arrow.errors import SchemaError, unknown_column
 from tfr_arrow.payloads.arrays import numbers_of
 from tfr_arrow.payloads.layouts import decoded, plain_layout
-from tfr_arrow.payloads.types import is_bytes, is_text
+from tfr_arrow.payloads.types import is_binary
 from tfr_arrow.plans.partitions import NULL_FOLDER
 from tfr_arrow.storage.outputs import LONGEST_NAME
 
@@ -47,8 +47,8 @@ def folders_of(batch: pa.RecordBatch, keys: Sequence[str]) -> tuple[list[str], n
 
 
 def _as_bytes(values: pa.Array) -> list[bytes | None]:
-    is_binary = is_bytes(values.type) and not is_text(values.type)
-    return (values if is_binary else values.cast(pa.large_string())).cast(pa.large_binary()).to_pylist()
+    printed = values if is_binary(values.type) else values.cast(pa.large_string())
+    return printed.cast(pa.large_binary()).to_pylist()
 
 
 def _name(key: str, value: bytes | None) -> str:
