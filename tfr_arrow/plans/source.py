@@ -29,7 +29,10 @@ class Container(Protocol):
 
 @dataclass(frozen=True)
 class Source:
-    """`known_counts` has the records in a file, by its number, where that is known without reading it."""
+    """`known_counts` has the records in a file, by its number, where that is known without reading it.
+
+    `passed_over` has the paths of the files that lay in the source's folders, or matched its globs, and are not data.
+    """
 
     files: Sequence[DataFile]
     container: Container
@@ -38,6 +41,7 @@ class Source:
     partitions: Partitions
     claims: Sequence[CountClaim] = ()
     known_counts: Mapping[int, int] = field(default_factory=dict)
+    passed_over: Sequence[str] = ()
 
     @cached_property
     def splits(self) -> list[Split]:

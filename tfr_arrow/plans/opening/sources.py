@@ -45,11 +45,13 @@ def open_listed(listing: Listing, options: ReadOptions) -> Source:
         from tfr_arrow.payloads.message.descriptors import DescribedMessage
 
         options = replace(options, payload=DescribedMessage.of(options.payload))
-    if not options.tensors:
-        return _open(listing, options)
-    from tfr_arrow.plans.opening.tensors import open_with_tensors
+    if options.tensors:
+        from tfr_arrow.plans.opening.tensors import open_with_tensors
 
-    return open_with_tensors(partial(_open, listing), options)
+        source = open_with_tensors(partial(_open, listing), options)
+    else:
+        source = _open(listing, options)
+    return replace(source, passed_over=[found.file.path for found in listing.passed_over])
 
 
 def _open(listing: Listing, options: ReadOptions) -> Source:
