@@ -5,11 +5,11 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core.codegen import get_host_cpu_features
 
 from tfr_arrow.kernels.frame_layout import MASK_DELTA
 from tfr_arrow.kernels.intrinsics import I32, I64, call_external, load8, operation, shift_right
 from tfr_arrow.kernels.jit import Bytes, Ints, inlined
+from tfr_arrow.kernels.numba_internals import target_cpu
 
 POLYNOMIAL = 0x82F63B78
 ALL_ONES = 0xFFFFFFFF
@@ -60,8 +60,7 @@ def _crc_word_by_instruction(name: str, state_type: Any) -> Any:
 
 
 def _best_crc_word() -> Any:
-    configured = numba.config.CPU_FEATURES
-    features = (get_host_cpu_features() if configured is None else configured).split(",")
+    features = target_cpu()[2].split(",")
     if "+sse4.2" in features:
         return _crc_word_by_instruction("llvm.x86.sse42.crc32.64.64", I64)
     if "+crc" in features and platform.machine().lower() in ("arm64", "aarch64"):

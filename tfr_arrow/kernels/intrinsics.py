@@ -13,8 +13,10 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
+
+from tfr_arrow.kernels.cache import note_source
+from tfr_arrow.kernels.numba_internals import cgutils
 
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
@@ -41,7 +43,8 @@ def operation(result: Any) -> Callable[[Callable[..., Any]], Any]:
         def variadic(typing_context: Any, *arguments: Any) -> Any:
             return type_it(typing_context, arguments)
 
-        variadic.__name__ = emit.__name__
+        note_source(emit.__globals__)
+        variadic.__name__, variadic.__module__ = emit.__name__, emit.__module__
         return intrinsic(variadic)
 
     return define
@@ -57,7 +60,7 @@ def address_in(context: Any, builder: Any, array: Any, position: Any, size: Any,
 
 
 def call_external(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    """Call one of LLVM's or Python's own functions."""
+    """Call one of LLVM's own functions."""
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 

@@ -1,26 +1,23 @@
 """How kernels are compiled.
 
-A `@kernel` is called from Python, and is compiled, or loaded from Numba's cache, on its first call. `@inlined` and
+A `@kernel` is called from Python, and is compiled, or loaded from the cache, on its first call. `@inlined` and
 `@helper` functions are called from kernels only. The annotations of each are its one signature.
 
 Reference counting is off, since it made these loops seven times slower, so nothing here may allocate an array.
 Keep integers signed: Numba turns a mix of int64 and uint64 into a float.
 """
 
-import hashlib
 import os
-import pickle
-import re
-import sys
 import threading
 import typing
 from collections.abc import Callable
-from functools import cache, wraps
-from pathlib import Path
+from functools import wraps
 from typing import Annotated, Any, ParamSpec, TypeVar
 
 import numba
 import numpy as np
+
+from tfr_arrow.kernels import cache, numba_internals
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -45,6 +42,9 @@ MutableTable = Annotated[np.ndarray, array_of(np.int64, ndim=2)]
 
 _SCALARS = {int: numba.int64, bool: numba.boolean, float: numba.float64}
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+# These two modules have a part in every kernel.
+cache.note_source(globals())
+cache.note_source(vars(numba_internals))
 _compiling = threading.Lock()
 if hasattr(os, "register_at_fork"):  # A child that inherits the lock held would wait on it for ever.
     os.register_at_fork(
@@ -63,15 +63,15 @@ def helper(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def _callee(function: Any, *, forceinline: bool) -> Any:
+    cache.note_source(function.__globals__)
     dispatcher = numba.njit(forceinline=forceinline, no_cpython_wrapper=True, **_OPTIONS)(function)
-    # Left alone, Numba compiles it again for each literal and integer width that it is called with.
-    template_for = dispatcher.get_call_template
-    dispatcher.get_call_template = lambda arguments, keywords: template_for(_signature(function), {})
+    numba_internals.fix_signature(dispatcher, lambda: _signature(function))
     return dispatcher
 
 
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """A loop for Python to call. It releases the GIL."""
+    cache.note_source(function.__globals__)
     compiled: Any = None
 
     @wraps(function)
@@ -91,33 +91,8 @@ def _signature(function: Any) -> tuple[Any, ...]:
 
 
 def _compile(function: Any) -> Any:
-    signature = _signature(function)
-    # Numba names a cache file after the function, and notices edits to that function's own file only.
-    function.__qualname__ = f"{function.__name__}_{_build_id(function.__module__)}"
-    try:
-        return _from_cache(function, signature) or numba.njit([signature], cache=True, nogil=True, **_OPTIONS)(function)
-    except (RuntimeError, OSError):  # No folder can take the cache.
-        return numba.njit([signature], nogil=True, **_OPTIONS)(function)
-
-
-def _from_cache(function: Any, signature: tuple[Any, ...]) -> Any:
-    """Numba's own way in first loads its whole compiler, which takes longer than all the rest of a short command."""
-    dispatcher = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
-    try:
-        dispatcher.add_overload(dispatcher._cache._load_overload(signature, dispatcher.targetctx))
-    except AttributeError:  # It is not in the cache, or this version of Numba keeps it otherwise.
-        return None
-    except (pickle.UnpicklingError, EOFError):  # A crash or a full disk cut the file.
-        dispatcher._cache.flush()
-        return None
-    dispatcher.disable_compile()
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    if not cache.load(dispatcher):
+        dispatcher = numba.njit([_signature(function)], nogil=True, **_OPTIONS)(function)
+        cache.save(dispatcher)
     return dispatcher
-
-
-@cache
-def _build_id(module: str) -> str:
-    """A digest of a kernel module and of those that it imports."""
-    source = Path(sys.modules[module].__file__ or "").read_bytes()
-    imported = re.findall(rb"^from (tfr_arrow\.kernels\.[\w.]+) import", source, re.MULTILINE)
-    parts = [str(numba.config.BOUNDSCHECK), *(_build_id(name.decode()) for name in imported)]
-    return hashlib.sha256(source + "".join(parts).encode()).hexdigest()[:12]

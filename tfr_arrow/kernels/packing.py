@@ -4,8 +4,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.np.arrayobj import populate_array
 
 from tfr_arrow.kernels.intrinsics import (
     I8,
@@ -25,6 +23,7 @@ from tfr_arrow.kernels.intrinsics import (
     store8,
 )
 from tfr_arrow.kernels.jit import Bytes, MutableBytes, array_of, inlined
+from tfr_arrow.kernels.numba_internals import byte_array, cgutils
 from tfr_arrow.kernels.wire import CONTINUED
 
 _BYTES = array_of("u1", readonly=True)
@@ -34,9 +33,7 @@ _WORDS = ir.VectorType(I64, 8)
 @operation(_BYTES)
 def bytes_at(context: Any, builder: Any, address: Any, size: Any) -> Any:
     """Memory that the caller keeps alive, as an array: a kernel cannot be given a list of arrays."""
-    array = context.make_array(_BYTES)(context, builder)
-    populate_array(array, builder.inttoptr(address, I8.as_pointer()), [size], [I64(1)], I64(1), None)
-    return array._getvalue()
+    return byte_array(context, builder, _BYTES, builder.inttoptr(address, I8.as_pointer()), size)
 
 
 def _load_words(context: Any, builder: Any, data: Any, position: Any) -> Any:

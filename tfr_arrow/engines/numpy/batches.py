@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow.engines.numpy.choices import Leaf
-from tfr_arrow.engines.numpy.forms import Cells, Numbers, Objects, objects_at
+from tfr_arrow.engines.numpy.forms import Cells, Numbers, Objects
 from tfr_arrow.engines.numpy.shapes import leaves
 from tfr_arrow.errors import Place
 from tfr_arrow.payloads.misfit import Misfit, checked
@@ -70,7 +70,7 @@ class Arranger:
     def _batch(self, piece: Piece, rows: slice) -> Batch:
         batch: dict[str, Any] = dict.fromkeys(self.leaves)
         for names, (values, mask, objects) in zip(self.groups, piece.groups, strict=True):
-            lines = values[:, rows] if objects is None else objects_at(objects, values[:, rows])
+            lines = values[:, rows] if objects is None else objects.take(values[:, rows])
             arrays = lines if mask is None else map(np.ma.MaskedArray, lines, mask[:, rows])
             batch.update(zip(names, arrays, strict=False))
         return batch

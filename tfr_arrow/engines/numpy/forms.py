@@ -11,14 +11,12 @@ import pyarrow.compute as pc
 
 from tfr_arrow.engines.numpy.shapes import flat_lists
 from tfr_arrow.engines.numpy.vocabulary import Vocabulary
-from tfr_arrow.kernels.references import take_objects
 from tfr_arrow.payloads.arrays import numbers_of, validity_of
 from tfr_arrow.payloads.misfit import Misfit
 from tfr_arrow.storage.memory import allocate
 
 # The codes that every table of objects starts with.
 PADDING, MISSING, FIRST_CODE = range(3)
-FEWEST_FOR_KERNEL = 2048
 SAMPLE_MORE = "or pass infer_schema_bytes=None"
 
 
@@ -34,7 +32,7 @@ class Cells(NamedTuple):
 
     def finished(self) -> np.ndarray:
         if self.objects is not None:
-            return objects_at(self.objects, self.values)
+            return self.objects.take(self.values)
         return self.values if self.mask is None else np.ma.MaskedArray(self.values, self.mask)
 
 
@@ -49,7 +47,7 @@ class Numbers:
         values = pa.Array.from_buffers(array.type, len(array), [None, array.buffers()[1]], 0, array.offset)
         values = values.to_numpy(zero_copy_only=False)
         # Arrow calls it read-only, but nobody else holds it, and PyTorch warns of arrays that it cannot change.
-        values = _writable(values, values.dtype)
+        values = _writable(values)
         if not array.null_count:
             return Cells(values, np.zeros(len(values), bool) if self.masked else None)
         missing, values = ~validity_of(array), values.copy()
@@ -173,19 +171,10 @@ class Replacing:
 Form = Numbers | Objects | Dense | Ragged
 
 
-def objects_at(table: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """`table[codes]`."""
-    if codes.size < FEWEST_FOR_KERNEL:
-        return table[codes]
-    objects = np.empty(codes.size, object)
-    take_objects(_writable(objects, np.intp), _writable(table, np.intp), codes.ravel())
-    return objects.reshape(codes.shape)
-
-
-def _writable(values: np.ndarray, dtype: Any) -> np.ndarray:
-    """A contiguous array's memory as items of the same size, even where NumPy would refuse such a view."""
+def _writable(values: np.ndarray) -> np.ndarray:
+    """A contiguous array's memory as a writable array, even where NumPy would refuse such a view."""
     address = values.__array_interface__["data"][0]
-    interface = {"version": 3, "shape": values.shape, "typestr": np.dtype(dtype).str, "data": (address, False)}
+    interface = {"version": 3, "shape": values.shape, "typestr": values.dtype.str, "data": (address, False)}
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=values))
 
 

@@ -1,0 +1,56 @@
+"""Every use of a name that Numba does not document. When a new Numba moves one, only this file has to follow."""
+
+from collections.abc import Callable
+from typing import Any
+
+from numba.core import cgutils as cgutils
+from numba.core.caching import IndexDataCacheFile
+from numba.core.compiler import CompileResult
+from numba.core.registry import cpu_target
+from numba.misc.appdirs import user_cache_dir
+from numba.np.arrayobj import populate_array
+
+
+def target_cpu() -> tuple[str, str, str]:
+    """The platform, the CPU's name, and its features with commas between them, as Numba compiles for them."""
+    return cpu_target.target_context.codegen().magic_tuple()
+
+
+def user_cache_folder() -> str:
+    return user_cache_dir("numba", appauthor=False)
+
+
+def fix_signature(dispatcher: Any, signature_of: Callable[[], Any]) -> None:
+    """Left alone, Numba compiles a function again for each literal and integer width that a kernel calls it with."""
+    template_for = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda arguments, keywords: template_for(signature_of(), {})
+
+
+def load_compiled(dispatcher: Any, folder: str, name: str) -> bool:
+    """Give the dispatcher the code that `save_compiled` left, if it is there.
+
+    `cache=True` would refuse a read-only folder, and would first load Numba's whole compiler, which takes longer than
+    all the rest of a short command.
+    """
+    saved = IndexDataCacheFile(folder, name, None).load(name)
+    if saved is not None:
+        dispatcher.add_overload(CompileResult._rebuild(dispatcher.targetctx, *saved))
+        dispatcher.disable_compile()
+    return saved is not None
+
+
+def save_compiled(dispatcher: Any, folder: str, name: str) -> None:
+    """Each file is written under another name and then renamed, so processes may do this side by side."""
+    (compiled,) = dispatcher.overloads.values()
+    if compiled.library.has_dynamic_globals:
+        raise TypeError(f"the kernel {name} holds an address, such as a large array's, that no other process can use")
+    files = IndexDataCacheFile(folder, name, None)
+    files.flush()  # The index may be a damaged one.
+    files.save(name, compiled._reduce())
+
+
+def byte_array(context: Any, builder: Any, kind: Any, pointer: Any, size: Any) -> Any:
+    """An array of Numba's type `kind` over memory that it does not own."""
+    array, one = context.make_array(kind)(context, builder), size.type(1)
+    populate_array(array, pointer, [size], [one], one, None)
+    return array._getvalue()
