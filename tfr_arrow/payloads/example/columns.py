@@ -54,6 +54,9 @@ class Column(NamedTuple):
 
     Without it the one wire is the column. `notes` are the keys that it looks up. A `doubtful` column has the type that
     a stored schema gives it, which only the values can confirm.
+
+    Two kinds of column have no wires. One with an `error` has values that no one type holds: it stands in the schema,
+    so that only the queries that use it fail. One with `as_text` has that feature's integers written out as text.
     """
 
     field: pa.Field
@@ -61,6 +64,8 @@ class Column(NamedTuple):
     finish: Callable[..., pa.Array] | None = None
     notes: tuple[int, ...] = ()
     doubtful: bool = False
+    error: SchemaError | None = None
+    as_text: Key | None = None
 
 
 class Naming(NamedTuple):
@@ -124,7 +129,8 @@ def plan_columns(survey: Survey, naming: Naming, declared: Declared, scalars: bo
     def column(name: str) -> Column:
         field = declared.fields.get(name)
         if name in hints.clashes and (field is None or pa.types.is_temporal(innermost(field.type)[0])):
-            raise hints.clashes[name].counted_from(None)
+            stored = hints.columns[name].field if name in hints.columns else pa.field(name, pa.null())
+            return Column(field or stored, (), error=hints.clashes[name])
         if name in hinted:
             return _retyped(hinted_column(survey, hinted[name]), field)
         key = features.get(name, (CONTEXT, name))
@@ -158,6 +164,8 @@ def inferred_column(survey: Survey, key: Key, name: str, scalars: bool, written:
     # A scalar's null cannot stand for both an empty list and a missing feature.
     single = flags & (VALUES | MANY) == VALUES and flags & (EMPTY | MISSING) != EMPTY | MISSING
     wire = plan_wire(survey, key, scalar=scalars and single and key[0] == CONTEXT, text=scalars)
+    if error := _no_common_type(survey, key, wire):
+        return Column(pa.field(name, wire.type), (), error=error)
     column = _wire_column(survey, wire, name, written)
     if key[0] == STEPS and (name != key[1] or wire.shape == NULLS):  # Nothing else would tell a writer what it was.
         return column._replace(field=as_feature_list(column.field, key[1]))
@@ -166,8 +174,12 @@ def inferred_column(survey: Survey, key: Key, name: str, scalars: bool, written:
 
 def declared_column(survey: Survey, key: Key, field: pa.Field, written: pa.DataType | None) -> Column:
     item, depth = innermost(field.type)
+    if is_text(item) and survey.flags_of(key) & (HAS_INT | HAS_FLOAT) == HAS_INT:
+        return Column(field, (), as_text=key)
     scalar = depth <= (key[0] == STEPS) and not survey.flags_of(key) & MANY
     wire = plan_wire(survey, key, scalar=scalar, text=is_text(item), whole=not pa.types.is_floating(item))
+    if error := _no_common_type(survey, key, wire):
+        return Column(field, (), error=error)
     # Notes need no schema to be understood, and a shuffled file has them long before it.
     if survey.flags_of(ANNEX_EXTRAS) & SEEN and item in (pa.float64(), pa.uint64()):
         written = item
@@ -251,13 +263,9 @@ def _retyped(column: Column, field: pa.Field | None) -> Column:
 def plan_wire(survey: Survey, key: Key, *, scalar: bool, text: bool, whole: bool = False) -> Wire:
     """How to fill a feature. With `whole`, floats among integers too large for float64 become integers."""
     flags = survey.flags_of(key)
-    kinds = flags & ANY_KIND
-    if kinds & HAS_BYTES and kinds != HAS_BYTES:
-        raise _kinds_clash(survey, key)
+    kinds = flags & HAS_BYTES or flags & ANY_KIND
     kind = {0: NO_KIND, HAS_BYTES: BYTES, HAS_FLOAT: FLOAT, HAS_INT: INT}.get(kinds, DOUBLE)
-    if kind == DOUBLE and flags & INEXACT:
-        if not whole:
-            raise _no_common_type(survey, key)
+    if kind == DOUBLE and flags & INEXACT and whole:
         kind = INT
     shape = NULLS if kind == NO_KIND else SCALAR if scalar else LIST
     return Wire(key, shape, kind, _wire_type(kind, text and not flags & NOT_TEXT, (shape == LIST) + (key[0] == STEPS)))
@@ -271,14 +279,21 @@ def _wire_type(kind: int, text: bool, depth: int) -> pa.DataType:
     return {NO_KIND: pa.null(), BYTES: bytes_type, FLOAT: pa.float32(), INT: pa.int64(), DOUBLE: pa.float64()}[kind]
 
 
-def _kinds_clash(survey: Survey, key: Key) -> SchemaError:
-    (first, first_place), *others = survey.places(key, ANY_KIND)
-    other, place = next((kind, place) for kind, place in others if HAS_BYTES in (first, kind))
-    reason = f"feature {key[1]!r} should be {KIND_NAMES[first]}, found {KIND_NAMES[other]}"
-    return SchemaError(f"{reason} (it is {KIND_NAMES[first]} in {first_place})", *place)
+def has_mixed_kinds(survey: Survey, key: Key) -> bool:
+    """Whether a feature is bytes in some records and a number in others."""
+    return survey.flags_of(key) & HAS_BYTES != 0 and survey.flags_of(key) & ANY_KIND != HAS_BYTES
 
 
-def _no_common_type(survey: Survey, key: Key) -> SchemaError:
-    [(_, place)], [(_, float_place)] = survey.places(key, INEXACT), survey.places(key, HAS_FLOAT)
-    reason = f"feature {key[1]!r} has an int64 that float64 cannot hold exactly, and is float in {float_place}"
-    return SchemaError(reason, *place)
+def _no_common_type(survey: Survey, key: Key, wire: Wire) -> SchemaError | None:
+    """The error, if the wire cannot hold all of the feature's values."""
+    if has_mixed_kinds(survey, key):
+        (first, first_place), *others = survey.places(key, ANY_KIND)
+        other, place = next((kind, place) for kind, place in others if HAS_BYTES in (first, kind))
+        reason = f"feature {key[1]!r} should be {KIND_NAMES[first]}, found {KIND_NAMES[other]}"
+        fix = "read those files apart" if survey.flags_of(key) & HAS_FLOAT else "make it string in schema_overrides"
+        return SchemaError(f"{reason} (it is {KIND_NAMES[first]} in {first_place}); leave it out, or {fix}", *place)
+    if wire.kind == DOUBLE and survey.flags_of(key) & INEXACT:
+        [(_, place)], [(_, float_place)] = survey.places(key, INEXACT), survey.places(key, HAS_FLOAT)
+        reason = f"feature {key[1]!r} has an int64 that float64 cannot hold exactly, and is float in {float_place}"
+        return SchemaError(reason, *place)
+    return None

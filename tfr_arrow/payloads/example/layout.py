@@ -1,21 +1,23 @@
 """Make a batch of some columns from a tape."""
 
 from collections.abc import Mapping
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import pyarrow as pa
 
 from tfr_arrow.errors import SchemaError
 from tfr_arrow.kernels.example.fill import STEP_LIST, TARGET, fill_targets, lay_out
-from tfr_arrow.kernels.example.tape import FEATURE_LIST, NO_KIND, STEPS
-from tfr_arrow.payloads.arrays import BatchBlock, batch_of
+from tfr_arrow.kernels.example.tape import FEATURE_LIST, INT, KIND, NO_KIND, STEPS
+from tfr_arrow.payloads.arrays import BatchBlock, array_of_numbers, batch_of
 from tfr_arrow.payloads.example.assemble import Refuted
-from tfr_arrow.payloads.example.columns import Column
+from tfr_arrow.payloads.example.columns import Column, inferred_column
 from tfr_arrow.payloads.example.leaves import Key
 from tfr_arrow.payloads.example.notes import Notes
-from tfr_arrow.payloads.example.tape import Tape
-from tfr_arrow.payloads.misfit import Misfit, blamed
+from tfr_arrow.payloads.example.survey import Keys
+from tfr_arrow.payloads.example.tape import Locator, Tape
+from tfr_arrow.payloads.misfit import Misfit, blamed, checked
+from tfr_arrow.payloads.types import innermost
 
 
 class Layout:
@@ -26,7 +28,8 @@ class Layout:
         self.schema = pa.schema([column.field for column in columns], metadata)
         self.is_doubtful = any(column.doubtful for column in columns)
         self.notes = sorted({note for column in columns for note in column.notes})
-        self.needs_finish = any(column.finish for column in columns)
+        self.needs_finish = any(column.finish or column.as_text for column in columns)
+        self.conflicts = {column.field.name: column.error for column in columns if column.error}
         wires = [wire for column in columns for wire in column.wires]
         self.wire_schema = pa.schema([("", wire.type) for wire in wires]) if self.needs_finish else self.schema
         targets: list[tuple[Key, int, int]] = []
@@ -41,12 +44,17 @@ class Layout:
 
     def build(self, tape: Tape, refuted: dict[str, SchemaError] | None = None) -> pa.RecordBatch | None:
         """With `refuted`, the doubtful columns that the values belie are put there, and then there is no batch."""
+        for error in self.conflicts.values():
+            raise error.counted_from(0)
         batch = self._fill(tape)
         if not self.needs_finish:
             return batch
         notes = Notes(tape, self.notes) if self.notes else None
         wires, arrays = iter(batch.columns), []
         for column in self.columns:
+            if column.as_text:
+                arrays.append(_as_text(tape, column.as_text, column.field))
+                continue
             own = [next(wires) for _ in column.wires]
             try:
                 arrays.append(column.finish(*own, notes=notes) if column.finish else own[0])
@@ -76,3 +84,35 @@ class Layout:
             reason = f"feature {self.keys[target][1]!r} should be an integer, found a float that is not whole"
             raise SchemaError(reason, *records.place(row))
         return block.finish(self.wire_schema)
+
+
+def _as_text(tape: Tape, key: Key, field: pa.Field) -> pa.Array:
+    """A feature that is integers in some records and text in others. The kernels fill one kind, so each goes apart."""
+    from tfr_arrow.payloads.conform import conform_field  # pyarrow.compute is slow to load.
+
+    keys = Keys([(FEATURE_LIST, key[1]), key] if key[0] == STEPS else [key])
+    locator = Locator(keys, np.zeros(len(keys), np.int64), False, True, len(keys))
+    is_integer = kinds_by_row(tape, key) == INT
+    groups, arrays = [np.flatnonzero(is_integer), np.flatnonzero(~is_integer)], []
+    for rows in groups:
+        part = locator.tape(tape.records.take(rows))
+        column = inferred_column(part.survey, key, field.name, True, None)
+        batch = Layout([column], None).build(part)
+        assert batch is not None
+        array = batch.column(0)
+        item, depth = innermost(array.type)
+        if pa.types.is_integer(item):
+            array = array.cast(reduce(lambda kind, _: pa.list_(kind), range(depth), pa.string()))
+        arrays.append(checked(field.name, partial(conform_field, field=field), [array], part.records.place))
+    return pa.concat_arrays(arrays).take(array_of_numbers(np.argsort(np.concatenate(groups))))
+
+
+def kinds_by_row(tape: Tape, key: Key) -> np.ndarray:
+    """The feature's kind in each record, or NO_KIND."""
+    kinds = np.full(len(tape.records), NO_KIND)
+    if key in tape.survey.keys.slots:
+        slot = tape.slots[tape.survey.keys.slots[key]]
+        entries = tape.entries[slot["first"] : slot["next"]]
+        entries = entries[entries["form"] & KIND != NO_KIND]
+        kinds[entries["row"]] = entries["form"] & KIND
+    return kinds
