@@ -5,9 +5,11 @@ Writing a file is one thread's job and often the slowest step, so that thread mu
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from itertools import chain, islice
 from typing import TypeVar
+
+from tfr_arrow.storage.workers import Workers
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -31,7 +33,7 @@ def map_shared(
     if len(first) < 2:  # Starting a thread takes longer than a small job.
         yield from map(run, rest)
         return
-    executor = ThreadPoolExecutor(threads - 1, "tfr_arrow")
+    executor = Workers(threads - 1)
     pending: deque[tuple[Future[Result], list[Item]]] = deque()
 
     def take_one_on() -> None:

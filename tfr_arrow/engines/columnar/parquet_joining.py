@@ -10,7 +10,9 @@ from collections.abc import Mapping
 from typing import Any, BinaryIO
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
+from tfr_arrow.errors import TFRecordError
 from tfr_arrow.storage.varints import varint, varint_at
 
 MAGIC = b"PAR1"
@@ -70,6 +72,7 @@ class ParquetJoiner:
         self.size = file.write(MAGIC)
         self.rows = 0
         self.row_groups: list[bytes] = []
+        self.extents: list[tuple[int, int]] = []
         self.before_rows = self.after_row_groups = b""
 
     def append(self, parquet: pa.Buffer) -> None:
@@ -77,6 +80,8 @@ class ParquetJoiner:
         self._take_footer(_Thrift(parquet[-8 - footer_size : -8].to_pybytes()), self.size - len(MAGIC))
         pages = parquet[len(MAGIC) : -8 - footer_size]
         self.file.write(pages)
+        # The file has one row group, or none if it has no rows.
+        self.extents += [(self.size, self.size + len(pages))] * (len(self.row_groups) - len(self.extents))
         self.size += len(pages)
 
     def finish(self) -> None:
@@ -92,7 +97,22 @@ class ParquetJoiner:
             self.after_row_groups,
         ]
         footer = b"".join(parts)
-        self.file.write(footer + struct.pack("<I", len(footer)) + MAGIC)
+        ending = footer + struct.pack("<I", len(footer)) + MAGIC
+        self._check(ending)
+        self.file.write(ending)
+
+    def _check(self, ending: bytes) -> None:
+        """Have pyarrow read the footer back, so that a mistake in joining never reaches a finished file."""
+        try:
+            metadata = pq.read_metadata(pa.BufferReader(MAGIC + ending))
+        except (OSError, pa.ArrowException) as error:
+            raise _unjoinable(f"the joined footer cannot be read ({error})") from None
+        groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+        if not self.rows == metadata.num_rows == sum(group.num_rows for group in groups):
+            raise _unjoinable("the joined footer has the wrong number of rows")
+        for group, (start, end) in zip(groups, self.extents, strict=True):
+            if group.num_rows and (_start(group.column(0)), _end(group.column(group.num_columns - 1))) != (start, end):
+                raise _unjoinable("the joined footer puts a row group in the wrong place")
 
     def _take_footer(self, footer: _Thrift, shift: int) -> None:
         if self.before_rows:
@@ -104,7 +124,8 @@ class ParquetJoiner:
                 number, kind = footer.next_field(number)
             self.before_rows = footer.data[: footer.at]
         self.rows += footer.varint() >> 1
-        assert footer.next_field(FILE_ROWS) == (FILE_ROW_GROUPS, LIST)
+        if footer.next_field(FILE_ROWS) != (FILE_ROW_GROUPS, LIST):
+            raise _unjoinable("its row groups do not follow its row count")
         for _ in range(footer.list_header()[0]):
             copied, parts = footer.at, []
             footer.offsets.clear()
@@ -114,3 +135,17 @@ class ParquetJoiner:
                 copied = end
             self.row_groups.append(b"".join([*parts, footer.data[copied : footer.at]]))
         self.after_row_groups = footer.data[footer.at :]
+
+
+def _start(column: pq.ColumnChunkMetaData) -> int:
+    return column.dictionary_page_offset or column.data_page_offset
+
+
+def _end(column: pq.ColumnChunkMetaData) -> int:
+    return _start(column) + column.total_compressed_size
+
+
+def _unjoinable(reason: str) -> TFRecordError:
+    return TFRecordError(
+        f"cannot join the Parquet that pyarrow {pa.__version__} writes: {reason}; convert to Arrow IPC"
+    )
