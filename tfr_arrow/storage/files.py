@@ -57,7 +57,10 @@ class Borrowed:
 
 @dataclass(slots=True)
 class DataFile:
-    """`path` is for messages, `number` its place in the source, and `partition` its `key=value` folders."""
+    """`path` is for messages, `number` its place in the source, and `partition` its `key=value` folders.
+
+    `search` is the folder, glob or `name@N` that found it, as a path in its store.
+    """
 
     path: str
     size: int
@@ -65,6 +68,7 @@ class DataFile:
     number: int = 0
     partition: Mapping[str, Any] = field(default_factory=dict)
     may_grow: bool = False
+    search: str = ""
 
     @classmethod
     def stored(cls, store: Store, entry: Entry) -> "DataFile":

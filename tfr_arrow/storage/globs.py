@@ -63,17 +63,17 @@ def _matching_below(store: Store, parts: list[str], folder: Entry) -> list[Entry
         return is_visible(name) or any(_name_fits(name, part, True) for part in parts)
 
     start = len(join(folder.path, ""))
-    return [entry for entry in store.files_below(folder, enters) if _path_fits(entry.path[start:].split("/"), parts)]
+    return [entry for entry in store.files_below(folder, enters) if path_fits(entry.path[start:].split("/"), parts)]
 
 
 def _name_fits(name: str, part: str, is_folder: bool) -> bool:
     return name == part or (fnmatchcase(name, part) and (is_visible(name, is_folder) or part.startswith((".", "_"))))
 
 
-def _path_fits(names: list[str], parts: list[str]) -> bool:
+def path_fits(names: list[str], parts: list[str]) -> bool:
     if not parts:
         return all(map(is_visible, names[:-1])) and (not names or is_visible(names[-1], is_folder=False))
     if parts[0] == "**":
         can_descend = len(names) > 1 and is_visible(names[0])
-        return _path_fits(names, parts[1:]) or (can_descend and _path_fits(names[1:], parts))
-    return bool(names) and _name_fits(names[0], parts[0], len(names) > 1) and _path_fits(names[1:], parts[1:])
+        return path_fits(names, parts[1:]) or (can_descend and path_fits(names[1:], parts))
+    return bool(names) and _name_fits(names[0], parts[0], len(names) > 1) and path_fits(names[1:], parts[1:])

@@ -124,6 +124,7 @@ class _Lister:
             return store.pinned([entry])[0] if entry and not entry.is_folder else entry
 
         for path, entry in zip(paths, store.each(look_up, paths), strict=True):
+            first = len(self.listing.found)
             if entry is None:
                 self._add_pattern(store, path)
             elif entry.is_folder:
@@ -132,6 +133,9 @@ class _Lister:
                 self._add_manifest(store, entry)
             else:
                 self.listing.found.append(Found(DataFile.stored(store, entry), self.named_by))
+            if entry is None or entry.is_folder:
+                for found in self.listing.found[first:]:
+                    found.file.search = path
 
     def refuse_half_swapped(self) -> None:
         folders: dict[Store, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
