@@ -200,3 +200,41 @@ def test_the_command(tmp_path):
     run_command("convert", "out.tfrecord@2.gz", "out.mindrecord", "--index-fields", "id", cwd=tmp_path)
     tfr.convert(tmp_path / "out.mindrecord", tmp_path / "back.tfrecord")
     assert tfr.read_table(tmp_path / "back.tfrecord").sort_by("id") == TABLE.select(["id", "x"]).take([1, 3, 5, 7, 9])
+
+
+def write_columnar(path, value):
+    table = pa.table({"id": range(40_000), "v": [value] * 40_000})
+    if path.suffix == ".parquet":
+        return pq.write_table(table, path, row_group_size=5000)
+    with (pa.ipc.new_file if path.suffix == ".arrow" else pa.ipc.new_stream)(path, table.schema) as writer:
+        writer.write_table(table, 5000)
+
+
+@pytest.mark.parametrize("name", ["in.parquet", "in.arrow", "in.stream"])
+@pytest.mark.parametrize("change", ["rewritten", "cut"])
+def test_a_columnar_source_that_changes_is_an_error(name, change, tmp_path):
+    path = tmp_path / name
+    write_columnar(path, 1)
+
+    def meddle(done, total):
+        return write_columnar(path, 2) if change == "rewritten" else path.write_bytes(b"")
+
+    with pytest.raises(tfr.TFRecordError, match=f"{name}: the file changed"):
+        tfr.convert(path, tmp_path / "out.tfrecord", progress=meddle)
+    assert not (tmp_path / "out.tfrecord").exists()
+
+
+def test_other_failures_are_not_blamed_on_parquet(tmp_path):
+    from fsspec.implementations.local import LocalFileSystem
+
+    class Failing(LocalFileSystem):
+        def cat_file(self, path, start=None, end=None, **options):
+            if (end or 0) > 2000:
+                raise OSError("the connection was reset")
+            return super().cat_file(path, start, end, **options)
+
+    write_columnar(path := tmp_path / "in.parquet", 0)
+    with pytest.raises(pa.ArrowInvalid, match="divide by zero"):
+        tfr.convert(path, tmp_path / "out.tfrecord", filter=ds.field("id") / ds.field("v") > 1)
+    with pytest.raises(OSError, match=r"in\.parquet: the connection was reset"):
+        tfr.convert(str(path), str(tmp_path / "out.tfrecord"), filesystem=Failing())

@@ -1,5 +1,6 @@
 """Parquet and Arrow IPC files as the source of a conversion, streamed in bounded memory."""
 
+import io
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
@@ -21,6 +22,7 @@ from tfr_arrow.plans.progress import reporting
 from tfr_arrow.plans.scanning.filters import bound_filter
 from tfr_arrow.plans.source import Source
 from tfr_arrow.storage.files import Borrowed, DataFile
+from tfr_arrow.storage.stores import ReadInto
 from tfr_arrow.tfrecord.identify import header_length
 
 BATCH_BYTES = 8 << 20
@@ -131,15 +133,54 @@ def _opened(file: DataFile) -> Iterator[tuple[pa.Schema, Any, Any]]:
     kind = columnar_format(file)
     if kind is None:
         raise TFRecordError("this is not Parquet or Arrow IPC, as the source's first file is", file.path)
-    assert not isinstance(file.origin, Borrowed)
-    store, entry = file.origin
-    try:
-        with store.open(entry) as stream:
-            yield _parquet(stream) if kind == "parquet" else _ipc(stream, kind)
-    except (pa.ArrowException, OSError) as error:
-        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+    with file.reader() as read_into:
+        raw = _CheckedInput(read_into, file.size)
+        stream = io.BufferedReader(raw, io.DEFAULT_BUFFER_SIZE if file.is_local else 1 << 20)
+
+        @contextmanager
+        def parsing() -> Iterator[None]:
+            try:
+                yield
+            except (pa.ArrowException, OSError) as error:
+                if raw.failure or isinstance(error, MemoryError):
+                    raise raw.failure or error from None
+                raise TFRecordError(f"cannot read it as {kind}: {error}", file.path) from None
+
+        def batches(names: list[str]) -> Iterator[pa.RecordBatch]:
+            with parsing():
+                yield from read(names)
+
+        with parsing():
+            schema, rows, read = _parquet(stream) if kind == "parquet" else _ipc(stream, kind)
+        yield schema, rows, batches
+
+
+class _CheckedInput(io.RawIOBase):
+    """A file whose every read notices a change to it. `failure` keeps a read's error, which Arrow may reword."""
+
+    def __init__(self, read_into: ReadInto, size: int) -> None:
+        self._read_into, self._size, self._position = read_into, size, 0
+        self.failure: Exception | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        target = memoryview(buffer)[: max(self._size - self._position, 0)]
+        try:
+            self._read_into(self._position, target)
+        except Exception as error:
+            self.failure = error
             raise
-        raise TFRecordError(f"cannot read it as {kind}: {error}", file.path) from None
+        self._position += len(target)
+        return len(target)
 
 
 def _parquet(stream: Any) -> tuple[pa.Schema, int, Any]:
