@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,8 @@ def as_reader(data: Any) -> pa.RecordBatchReader:
     if _is(data, "pandas", "DataFrame"):
         # An unnamed index of integers only numbers the rows; any other is data.
         is_data = data.index.names != [None] or data.index.dtype.kind not in "iu"
-        return pa.Table.from_pandas(data, preserve_index=is_data).to_reader()
+        # pyarrow's own thread pool refuses work once the main thread has ended.
+        return as_reader(with_nan_in_lists(pa.Table.from_pandas(data, preserve_index=is_data, nthreads=1), data))
     if _is(data, "pyarrow.dataset", "Dataset"):
         return data.scanner(batch_readahead=1, fragment_readahead=1).to_reader()
     if _is(data, "pyarrow.dataset", "Scanner"):
@@ -37,6 +39,32 @@ def as_reader(data: Any) -> pa.RecordBatchReader:
     if hasattr(data, "__arrow_c_stream__"):
         return pa.RecordBatchReader.from_stream(data)
     raise TypeError(f"expected an Arrow, Polars or pandas table or an Arrow stream, not {type(data).__name__}")
+
+
+def with_nan_in_lists(table: pa.Table, frame: Any) -> pa.Table:
+    """Mend a table that was made from a pandas frame. Arrow takes every NaN for a null, but in a list it is a value."""
+    import pandas as pd
+
+    def with_none(cell: Any) -> Any:
+        if isinstance(cell, dict):
+            return {name: with_none(value) for name, value in cell.items()}
+        return None if pd.api.types.is_scalar(cell) and pd.isna(cell) else cell
+
+    for index, (_, cells) in enumerate(frame.items()):
+        if cells.dtype == object and any(map(_has_null_item, table.column(index).chunks)):
+            # NaN among text, say, can only mean a null, and the writer will name the column for that.
+            with suppress(pa.ArrowInvalid, pa.ArrowTypeError):
+                column = pa.array(list(map(with_none, cells)), from_pandas=False)
+                table = table.set_column(index, table.field(index).with_type(column.type), column)
+    return table
+
+
+def _has_null_item(array: pa.Array, in_list: bool = False) -> bool:
+    if in_list and array.null_count:
+        return True
+    if pa.types.is_struct(array.type):
+        return any(_has_null_item(child, in_list) for child in array.flatten())
+    return pa.types.is_list(array.type) and _has_null_item(array.values, in_list=True)
 
 
 def known_rows(data: Any) -> int | None:

@@ -18,6 +18,8 @@ from tfr_arrow.payloads.arrays import array_of_numbers, array_of_spans, batch_of
 from tfr_arrow.tfrecord.records import Records, Rows
 
 Columns = tuple[str, ...] | None
+# Keys of field metadata that tell a writer where a field came from. Parquet and Arrow IPC files store them.
+RAW_MARK, TFDS_LAYOUT_MARK = b"tfr_arrow.raw", b"tfr_arrow.tfds_layout"
 
 
 @dataclass(slots=True)
@@ -71,6 +73,14 @@ class Decoder(ABC):
         """Whether the files' own stored schemas have typed every column so far."""
         return False
 
+    def watching(self) -> "Decoder":
+        """A decoder whose findings also show any new feature, when only some columns are located."""
+        return self
+
+    def conflicts(self, columns: Columns = None) -> dict[str, SchemaError]:
+        """The wanted columns whose values no one type holds. They are in the schema, and reading one is its error."""
+        return {}
+
     def misfit(self, wider: "Decoder", name: str) -> SchemaError:
         """The error, at the record to blame, for a column that `wider` has added or changed."""
         return SchemaError(f"column {name!r} has changed")
@@ -87,7 +97,7 @@ def narrowed(schema: pa.Schema, columns: Columns) -> pa.Schema:
     return pa.schema([column for column in schema if column.name in wanted], schema.metadata)
 
 
-RAW_SCHEMA = pa.schema({"record": pa.binary(), "offset": pa.int64()})
+RAW_SCHEMA = pa.schema([pa.field("record", pa.binary(), metadata={RAW_MARK: b"1"}), ("offset", pa.int64())])
 
 
 class RawDecoder(Decoder):

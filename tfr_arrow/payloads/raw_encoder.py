@@ -10,6 +10,8 @@ from tfr_arrow.errors import unknown_column
 from tfr_arrow.payloads.example.leaves import unstorable
 from tfr_arrow.tfrecord.framed import Framed
 
+RECORD_TYPES = pa.binary(), pa.large_binary(), pa.binary_view()
+
 
 @dataclass(frozen=True)
 class RawEncoder:
@@ -22,7 +24,7 @@ class RawEncoder:
     def of(cls, schema: pa.Schema, in_folders: Sequence[str]) -> "RawEncoder":
         if "record" not in schema.names:
             raise unknown_column("record", schema.names)
-        if (kind := schema.field("record").type) not in (pa.binary(), pa.large_binary(), pa.binary_view()):
+        if (kind := schema.field("record").type) not in RECORD_TYPES:
             raise unstorable("record", f"payload='raw' needs it to be binary, not {kind}")
         for name in set(schema.names) - {"record", "offset", *in_folders}:
             raise unstorable(name, "payload='raw' writes only the column 'record'; drop the others")

@@ -56,7 +56,9 @@ def write_arranged(
     to: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], options: WriteOptions, sink: Sink, rows: int | None
 ) -> list[Part]:
     """Shuffle, partition or shard the rows as records, and read each file of those back into its own parts."""
-    arranging = WriteOptions(shuffle=options.shuffle, partition_by=options.partition_by, shards=options.shards)
+    arranging = WriteOptions(
+        payload="sequence_example", shuffle=options.shuffle, partition_by=options.partition_by, shards=options.shards
+    )
     reading = ReadOptions(
         payload="sequence_example", schema=schema, threads=sink.threads, max_record_bytes=LARGEST_RECORD_LIMIT
     )

@@ -21,6 +21,7 @@ from tfr_arrow.plans.partitions import Partitions, parsed
 from tfr_arrow.plans.progress import reporting
 from tfr_arrow.plans.scanning.filters import bound_filter
 from tfr_arrow.plans.source import Source
+from tfr_arrow.plans.writing.origins import without_raw_mark
 from tfr_arrow.storage.files import Borrowed, DataFile
 from tfr_arrow.storage.stores import ReadInto
 from tfr_arrow.tfrecord.identify import header_length
@@ -51,12 +52,13 @@ class ColumnarSource:
         for field in fields(options):
             if field.name not in USABLE_OPTIONS and getattr(options, field.name) != field.default:
                 raise ValueError(f"{field.name} does not apply to reading Parquet or Arrow IPC")
-        schema, counts, partitions = None, [], Partitions.of(files)
+        schema, counts, partitions, is_all_raw = None, [], Partitions.of(files), True
         can_be = cache(partitions.can_be)  # Each answer parses the values of all the folders.
         for file in files:
             with _opened(file) as (stored, rows, _):
                 counts.append(rows)
             own = with_folder_columns(stored, file, can_be)
+            is_all_raw &= without_raw_mark(own) is not own
             try:
                 schema = pa.unify_schemas([own] if schema is None else [schema, own])
             except pa.ArrowException as error:
@@ -64,6 +66,7 @@ class ColumnarSource:
                     f"its columns do not agree with each other or with the files before: {error}", file.path
                 ) from None
         assert schema is not None
+        schema = schema if is_all_raw else without_raw_mark(schema)
         columns = {field.name: field for field in schema}
         columns |= {key: pa.field(key, kind) for key, kind in partitions.types.items() if key not in columns}
         declared = Declared.of(options)

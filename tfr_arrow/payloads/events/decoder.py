@@ -66,9 +66,13 @@ class Events:
 
     def first_plugins(self) -> dict[str, str]:
         """The plugin that is first named for each tag."""
-        rows = filled_rows(self.plugins)
-        rows = np.sort(rows[np.unique(_numbered(picked(self.tags, rows))[0], return_index=True)[1]])
-        return dict(zip(picked(self.tags, rows).to_pylist(), picked(self.plugins, rows).to_pylist(), strict=True))
+        firsts = self.first_of_each_tag(filled_rows(self.plugins))
+        return {tag: self.plugins[row].as_py() for tag, row in firsts.items()}
+
+    def first_of_each_tag(self, rows: np.ndarray) -> dict[str, int]:
+        """Among the values with these rising numbers."""
+        numbers, tags = _numbered(picked(self.tags, rows))
+        return dict(zip(tags, rows[np.unique(numbers, return_index=True)[1]].tolist(), strict=True))
 
 
 @dataclass(frozen=True, eq=False)

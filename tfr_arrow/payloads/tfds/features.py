@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from tfr_arrow.payloads.decoder import TFDS_LAYOUT_MARK
+
 INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)} | {"bool"}
 FLOATS = {"float16", "bfloat16", "float32", "float64"}
-# A Tensor's "string" may be any bytes, so what it is gets inferred. "text" and "binary" are our own.
+# A "string" may be any bytes, even in a Text, so what it is gets inferred. "binary" is our own.
 WIRE_TYPES = dict.fromkeys(INTEGERS, pa.int64()) | dict.fromkeys(FLOATS, pa.float32())
-WIRE_TYPES |= {"text": pa.string(), "binary": pa.binary(), "string": None}
+WIRE_TYPES |= {"binary": pa.binary(), "string": None}
 ANY = -1
 
 
@@ -32,6 +34,15 @@ class Tensor(NamedTuple):
     @property
     def value_key(self) -> str:
         return f"{self.key}/value" if self.stores_shape else self.key
+
+    @property
+    def special_layout(self) -> str | None:
+        """How TFDS stores it, if that is not the one flat feature that we would write for its column."""
+        if self.encoding != "none":
+            return f"{self.key!r} with encoding={self.encoding!r}"
+        if self.rank > 1:
+            return f"{self.key!r} as ragged values and row lengths"
+        return f"{self.key!r} as values without their shape" if ANY in self.shape[1:] else None
 
     def ragged_keys(self, key: str) -> list[str]:
         """The features that hold the row lengths of each inner sequence, if there are any, and then the values."""
@@ -62,7 +73,10 @@ def wire_types(node: Node) -> Iterator[tuple[str, pa.DataType | None]]:
 
 
 def metadata_of(node: Node) -> Mapping[str, str] | None:
-    return metadata_of(node.item) if isinstance(node, Sequence) else node.metadata if isinstance(node, Tensor) else None
+    if not isinstance(node, Tensor):
+        return metadata_of(node.item) if isinstance(node, Sequence) else None
+    layout = node.special_layout
+    return {**(node.metadata or {}), TFDS_LAYOUT_MARK.decode(): layout} if layout else node.metadata
 
 
 def read_features(description: Any, read_text: Callable[[str], str | None]) -> dict[str, Node]:
@@ -121,7 +135,7 @@ class _Reader(NamedTuple):
             case "ClassLabel":
                 return Tensor(key, rank, "int64", metadata=self.class_names(path))
             case "Text":
-                return None if content.get("use_encoder") else Tensor(key, rank, "text")
+                return None if content.get("use_encoder") else Tensor(key, rank, "string")
             case "Image" | "LabeledImage":
                 return Tensor(key, rank, "binary", metadata=self.class_names(path))
             case "Video":
@@ -142,7 +156,7 @@ class _Reader(NamedTuple):
 
 
 def _texts(names: list[str], path: tuple[str, ...], rank: int) -> dict[str, Node]:
-    return {name: Tensor("/".join([*path, name]), rank, "text") for name in names}
+    return {name: Tensor("/".join([*path, name]), rank, "string") for name in names}
 
 
 def _tensor(key: str, rank: int, dtype: str, shape: tuple[int, ...], content: Any) -> Tensor | None:

@@ -18,6 +18,7 @@ from tfr_arrow.payloads.misfit import Misfit
 from tfr_arrow.payloads.nested import bytes_parts, list_parts, lists_of, spread, tensors_of, type_of_shape
 from tfr_arrow.payloads.tensor_protos import narrowed_values, raw_values
 from tfr_arrow.payloads.tfds.features import ANY, FLOATS, INTEGERS, Node, Sequence, Tensor, metadata_of
+from tfr_arrow.payloads.types import innermost, is_bytes
 from tfr_arrow.tfrecord.framed import bounds_of
 
 
@@ -62,6 +63,8 @@ class Restorer(NamedTuple):
     def _tensor(self, tensor: Tensor) -> Restored:
         unit = abs(math.prod(tensor.shape))
         is_plain = tensor.encoding == "none"
+        if tensor.dtype == "string":
+            self._refuse_numbers(tensor.ragged_keys(tensor.key)[-1])
         stored = self._stored(tensor, tensor.value_key, unit if is_plain else 1, is_plain and ANY in tensor.shape)
         shapes = self._shapes(tensor, stored) if tensor.stores_shape else None
         if is_plain:
@@ -77,6 +80,11 @@ class Restorer(NamedTuple):
         if stored.valid is not None:
             items = spread(len(stored.valid), items.type, (np.flatnonzero(stored.valid), items))
         return Restored(items, stored.levels)
+
+    def _refuse_numbers(self, key: str) -> None:
+        kind, _ = innermost((array := self.columns[key]).type)
+        if not is_bytes(kind) and array.null_count < len(array) and not pa.types.is_null(kind):
+            raise Misfit(f"should have bytes in {key!r}, found {kind}")
 
     def _lists(self, key: str) -> pa.Array:
         array = self.columns[key]

@@ -4,7 +4,7 @@ import json
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -45,6 +45,14 @@ def _understanding(file: DataFile) -> Iterator[None]:
 def _json_in(file: DataFile) -> Any:
     with _understanding(file):
         return json.loads(file.read(0, file.size))
+
+
+def _text_in(file: DataFile) -> str:
+    with suppress(UnicodeDecodeError):
+        text = file.read(0, file.size).decode("utf-8-sig")
+        if "\0" not in text:  # UTF-16 with no byte order mark often passes for UTF-8, but for its zero bytes.
+            return text
+    raise TFRecordError("these class names are not UTF-8; save the file as UTF-8", file.path)
 
 
 def _prepared_folders(listing: Listing) -> Iterator[tuple[DataFile, dict[str, Any]]]:
@@ -130,7 +138,7 @@ def restoring_decoder(listing: TfdsListing, first: Records | None, options: Read
 
     def read_text(name: str) -> str | None:
         file = listing.sidecars.get(name)
-        return None if file is None else file.read(0, file.size).decode(errors="replace")
+        return None if file is None else _text_in(file)
 
     with _understanding(listing.sidecars[FEATURES]):
         features = read_features(_json_in(listing.sidecars[FEATURES]), read_text)

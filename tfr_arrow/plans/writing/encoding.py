@@ -14,6 +14,7 @@ from tfr_arrow.plans.sharing import map_shared
 from tfr_arrow.plans.writing.files import Feed
 from tfr_arrow.plans.writing.folders import check_keys, folders_of
 from tfr_arrow.plans.writing.options import WriteOptions
+from tfr_arrow.plans.writing.origins import without_raw_mark, writes_raw
 from tfr_arrow.tfrecord.framed import Framed
 
 CHUNK_BYTES = 4 << 20
@@ -30,9 +31,10 @@ def encoded(
     head = list(islice(filled, 1))
     encoder: ExampleEncoder | RawEncoder
     with_dictionaries = []
-    if options.payload == "raw":
+    if writes_raw(schema, options):
         encoder = RawEncoder.of(schema, options.partition_by)
     else:
+        schema = without_raw_mark(schema)
         encoder = ExampleEncoder.of(schema, head[0] if head else None, options.feature_lists, options.plain)
         for name, hint in encoder.hints.columns.items():
             if options.payload == "example" and any(leaf.key[0] == STEPS for leaf in hint.leaves):
