@@ -22,7 +22,7 @@ from tests.protos_support import (
     tensor_proto,
     write_log,
 )
-from tests.support import CORPUS, frame, needs_corpus, write_records
+from tests.support import CORPUS, frame, needs_corpus, run_command, unframe, write_records
 
 NAME = "events.out.tfevents.1.host"
 EXPECTED = json.loads((CORPUS / "expected.json").read_text(encoding="utf-8")) if CORPUS.is_dir() else []
@@ -254,3 +254,73 @@ def test_real_logs(entry):
     scalars = [(row["tag"].encode(), row["step"], row["value"]) for row in table.to_pylist() if row["kind"] == "scalar"]
     packed = b"".join(struct.pack(f"<q{len(name)}sqd", len(name), name, step, value) for name, step, value in scalars)
     assert (len(scalars), hashlib.sha256(packed).hexdigest()) == (entry["scalars"], entry["scalars_sha256"])
+
+
+def scalar(name, number, plugin=None):
+    return tensor(name, plugin, 1, [], floats(5, number))
+
+
+@pytest.fixture
+def runs(tmp_path):
+    """As TensorFlow 1 writes them: several values an event, and the plugin named once."""
+    graph = tag(1, 1) + bytes(8) + delimited(4, b"graph")
+    for run, first in [("train", 0), ("test", 100)]:
+        steps = [
+            event(first + n, *(scalar(name, n, None if n else "scalars") for name in ("loss", "rate")))
+            for n in range(40)
+        ]
+        write_log(tmp_path / "logs" / run / NAME, [graph, *steps[:20]])
+        write_log(tmp_path / "logs" / run / f"{NAME}.later", steps[20:])
+    return tmp_path / "logs"
+
+
+STEP, TAG = pc.field("step"), pc.field("tag")
+FILTERS = [STEP < 100, (STEP < 100) & (TAG == "rate"), STEP > 125, (pc.field("run") == "test") & (STEP == 101), STEP < 0]
+
+
+@pytest.mark.parametrize("size", [100, 1 << 20])
+@pytest.mark.parametrize("condition", FILTERS, ids=str)
+def test_a_filtered_log_is_still_a_log(runs, tmp_path, chunk_bytes, size, condition):
+    chunk_bytes(size)
+    expected = tfr.read_table(runs, filter=condition).drop_columns("run")
+    result = tfr.convert(runs, tmp_path / "out.tfrecord", filter=condition)
+    assert tfr.read_table(result.files).drop_columns("run") == expected and result.rows == len(expected)
+
+
+def test_tensorboard_loads_a_filtered_log(runs, tmp_path):
+    loading = pytest.importorskip(
+        "tensorboard.backend.event_processing.plugin_event_accumulator", reason="TensorBoard is the independent reader"
+    )
+    run_command("convert", runs / "train", tmp_path / "out" / NAME, "--where", "tag = 'rate' and step > 36")
+    loaded = loading.EventAccumulator(str(tmp_path / "out")).Reload()
+    assert loaded.file_version == 2 and list(loaded.PluginTagToContent("scalars")) == ["rate"]
+    points = [(point.step, point.wall_time, point.tensor_proto.float_val[0]) for point in loaded.Tensors("rate")]
+    assert points == [(step, 1.5, step) for step in (37, 38, 39)]
+
+
+def test_events_that_pass_whole_keep_their_bytes(tmp_path):
+    events = [event(1, *EVERY_KIND), tag(1, 1) + bytes(8) + delimited(4, b"graph"), event(2, simple_value("x", 1))]
+    log = write_log(tmp_path / "a" / NAME, events)
+    tfr.convert(log, tmp_path / "all.tfrecord")
+    assert (tmp_path / "all.tfrecord").read_bytes() == log.read_bytes()
+    tfr.convert(write_records(tmp_path / "b" / NAME, events), tmp_path / "some.tfrecord", filter=STEP == 2)
+    version, *rest = unframe((tmp_path / "some.tfrecord").read_bytes())
+    assert version == delimited(3, b"brain.Event:2") and rest == events[1:]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"shuffle": 1}, {"shards": 2}, {"partition_by": "tag"}, {"max_bytes_per_file": 500}, {"resume": True}],
+    ids=str,
+)
+def test_what_would_not_be_a_log_is_refused(runs, tmp_path, options):
+    with pytest.raises(tfr.SchemaError, match=r"one file of events in order.*--columns"):
+        tfr.convert(runs / "train", f"{tmp_path}/out/", to="tfrecord", **options)
+    assert not list(tmp_path.glob("out/part*"))
+
+
+def test_runs_are_never_merged_into_one_log(runs, tmp_path):
+    with pytest.raises(tfr.SchemaError, match="'run' has the values 'test' and 'train'"):
+        tfr.convert(runs, tmp_path / "out.tfrecord", filter=TAG == "loss")
+    tfr.convert(runs, tmp_path / "out.tfrecord", filter=TAG == "loss", columns=["run", "value"])
+    assert tfr.read_table(tmp_path / "out.tfrecord") == tfr.read_table(runs, filter=TAG == "loss").select([0, 5])

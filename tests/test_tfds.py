@@ -244,3 +244,102 @@ def test_robot_episodes():
             assert [value.encode() if isinstance(value, str) else value for value in flat] == values, key
     steps = tfr.scan_tfrecord(folder, split="val").select("steps").explode("steps").unnest("steps").collect()
     assert steps["action"].to_numpy().shape == (250, 7) and steps["is_first"].sum() == 25
+
+
+def test_text_that_is_not_utf8_is_binary(tmp_path):
+    text = {"pythonClassName": f"{FEATURES}text_feature.Text", "text": {}}
+    features = named(good=text, bad=text, steps=sequence(named(bad=text)))
+    records = [{"good": "é", "bad": "a", "steps/bad": Empty(bytes)}, {"good": "", "bad": b"\xe9", "steps/bad": b"\xff"}]
+    assert tfr.read_table(prepared(tmp_path, features, records), split="train").to_pydict() == {
+        "bad": [b"a", b"\xe9"],
+        "good": ["é", ""],
+        "steps": [[], [{"bad": b"\xff"}]],
+    }
+    with pytest.raises(tfr.SchemaError, match=r"record 1, .*should have bytes in 'x', found int64"):
+        tfr.read_table(prepared(tmp_path, named(x=text), [{}, {"x": 7}]))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_class_names_are_utf8(sample, encoding):
+    (sample / "label.labels.txt").write_bytes("émeu\r\ncat\r\n".encode(encoding))
+    assert json.loads(tfr.infer_schema(sample).field("label").metadata[b"class_names"]) == ["émeu", "cat"]
+
+
+@pytest.mark.parametrize("content", ["émeu".encode("latin-1"), "cat".encode("utf-16"), "cat".encode("utf-16-le")])
+def test_class_names_in_another_encoding_are_an_error(sample, content):
+    (sample / "label.labels.txt").write_bytes(content)
+    with pytest.raises(tfr.TFRecordError, match=r"label\.labels\.txt: these class names are not UTF-8"):
+        tfr.read_table(sample)
+
+
+def written_again(folder, through, dest, **options):
+    """The payloads of a TFDS folder that has been converted to TFRecord."""
+    if through == "polars":
+        tfr.write_tfrecord(tfr.scan_tfrecord(folder).select(options.get("columns", "*")), dest)
+    elif through == "table":
+        tfr.write_tfrecord(tfr.read_table(folder, **options), dest)
+    elif through == "nothing":
+        tfr.convert(folder, dest, **options)
+    else:
+        tfr.convert(tfr.convert(folder, dest.with_suffix(f".{through}"), shards=1).files, dest, **options)
+    return unframe(dest.read_bytes())
+
+
+@pytest.mark.parametrize("through", ["nothing", "parquet", "arrow", "table", "polars"])
+def test_episodes_stay_where_tensorflow_looks_for_them(tmp_path, through):
+    tf = pytest.importorskip("tensorflow", reason="TensorFlow is the independent reader")
+    step = named(action=tensor("float32", 3), seen=named(grid=tensor("uint8", 2, 2), note=tensor("string")))
+    features = named(steps=sequence(step), boxes=sequence(tensor("float32", 4)), points=tensor("int32", -1, 2))
+    episode = {"steps/action": [0.5] * 6, "steps/seen/grid": list(range(8)), "steps/seen/note": [b"a", b"b"]}
+    episode |= {"boxes": [0.25] * 4, "points": [1, 2, 3, 4]}
+    records = [episode, {key: Empty(type(values[0])) for key, values in episode.items()}]
+    folder = prepared(tmp_path / "arm", features, records)
+    originals = unframe((folder / "set-train.tfrecord-00000-of-00001").read_bytes())
+    shapes = {"steps/action": ([3], tf.float32), "steps/seen/grid": ([2, 2], tf.int64)}
+    shapes |= {"steps/seen/note": ([], tf.string), "boxes": ([4], tf.float32), "points": ([2], tf.int64)}
+    spec = {key: tf.io.FixedLenSequenceFeature(*shape, allow_missing=True) for key, shape in shapes.items()}
+
+    def parsed(payload):
+        return {key: value.numpy().tolist() for key, value in tf.io.parse_single_example(payload, spec).items()}
+
+    again = written_again(folder, through, tmp_path / "back.tfrecord")
+    assert list(map(parsed, again)) == list(map(parsed, originals))
+    assert parsed(again[0])["steps/action"] == [[0.5] * 3] * 2
+
+
+SPECIAL = {"cube": "ragged", "mask": "zlib", "raw": "bytes", "scan": "zlib", "steps": "ragged", "wide": "shape"}
+
+
+def sample_features():
+    shards = [*sorted(SAMPLE.glob("*train*")), *SAMPLE.glob("*test*")]
+    return [parse(payload)[0] for path in shards for payload in unframe(path.read_bytes())]
+
+
+@pytest.mark.parametrize("through", ["nothing", "parquet", "arrow", "table", "polars"])
+def test_what_tfds_wrote_keeps_its_features(tmp_path, through):
+    columns = [name for name in tfr.infer_schema(SAMPLE).names if name not in (*SPECIAL, "split")]
+    again = written_again(SAMPLE, through, tmp_path / "back.tfrecord", columns=columns)
+    assert list(map(parse, again)) == [
+        ({key: values for key, values in features.items() if key.partition("/")[0] in columns}, {})
+        for features in sample_features()
+    ]
+
+
+@pytest.mark.parametrize("through", ["nothing", "parquet", "arrow", "table"])
+@pytest.mark.parametrize("column", SPECIAL)
+def test_a_layout_that_cannot_be_kept_is_refused(tmp_path, through, column):
+    with pytest.raises(tfr.SchemaError, match=rf"column '{column}' cannot be stored: TFDS .*{SPECIAL[column]}"):
+        written_again(SAMPLE, through, tmp_path / "back.tfrecord", columns=["id", column])
+    assert not (tmp_path / "back.tfrecord").exists()
+
+
+def test_the_ways_out_of_that_refusal(tmp_path):
+    flat = written_again(SAMPLE, "nothing", tmp_path / "flat.tfrecord", payload="example")
+    splits = [b"train"] * 5 + [b"test"] * 2
+    assert list(map(parse, flat)) == [
+        (features | {"split": [split]}, {}) for features, split in zip(sample_features(), splits, strict=True)
+    ]
+    copied = written_again(SAMPLE, "nothing", tmp_path / "test.tfrecord", split="test")
+    assert copied == unframe((SAMPLE / "sample-test.tfrecord-00000").read_bytes())
+    table = tfr.read_table(SAMPLE, columns=["raw", "scan"])
+    assert tfr.read_table(tfr.write_tfrecord(table, tmp_path / "ours", payload="sequence_example").files) == table
