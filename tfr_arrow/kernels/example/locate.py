@@ -1,7 +1,8 @@
 """Walk an Example or a SequenceExample, and put its features on the tape.
 
 Only the regular wire form is understood. A record with merges, repeated keys, unknown inner fields or malformed bytes
-is marked irregular, for the protobuf library to rewrite or refuse.
+is marked irregular, for the protobuf library to rewrite or refuse. So is one with unknown fields and no feature, which
+is another kind of message, unless the caller said that the records are Examples by leaving `feature_lists` out.
 """
 
 from numba import uint64
@@ -209,7 +210,7 @@ def locate_tile(
     while row < stop:
         prefetch_records(data, starts, ends, row + 4, row + 5)
         position, limit, rows = starts[uint64(row)], ends[uint64(row)], len(starts)
-        status = DONE
+        status, has_features, has_unknown = DONE, False, False
         while status == DONE and position < limit:
             tag = load1(data, position)
             if tag == FIELD_1:
@@ -219,6 +220,7 @@ def locate_tile(
             if position < 0:
                 status = IRREGULAR
             elif tag == FIELD_1 or (tag == FIELD_2 and feature_lists):
+                has_features |= start < position
                 while status == DONE and start < position:
                     if tag == FIELD_1:
                         start = _locate_plain_entries(
@@ -229,10 +231,13 @@ def locate_tile(
                             data, start, position, tag >> 3, row, rows, learn_keys, table, slots, keys, entries, used
                         )
             elif tag == ANNEX_SCHEMA_FIELD << 3 | DELIMITED or tag == ANNEX_EXTRAS_FIELD << 3 | DELIMITED:
+                has_features = True
                 status = _note_once(
                     slots, (tag >> 3) - ANNEX_SCHEMA_FIELD, row, rows, BYTES, start, position, entries, used
                 )
-        if status == IRREGULAR:
+            else:
+                has_unknown = True
+        if status == IRREGULAR or (has_unknown and not has_features and feature_lists):
             irregular[row] = 1
         elif status != DONE:
             return status

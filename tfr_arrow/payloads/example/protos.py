@@ -57,13 +57,21 @@ def _parsed(payload: bytes, feature_lists: bool) -> tuple[Any, list[Any]]:
     return message, [value for field, value in message.ListFields() if field.message_type]
 
 
-def regular_form(payload: bytes, feature_lists: bool) -> bytes | None:
-    """The same features with no merges, repeats or unknown fields, or None if the message is malformed."""
+def regular_form(payload: bytes, feature_lists: bool) -> bytes | str:
+    """The same features with no merges, repeats or unknown fields, or else the reason why the record has no such form.
+
+    Without `feature_lists` the caller has said that the records are Examples, so one with no features is believed.
+    """
     try:
         message, maps = _parsed(payload, feature_lists)
     except (DecodeError, UnicodeDecodeError):
-        return None
+        return f"the record is not a valid {'Example or SequenceExample' if feature_lists else 'Example'}"
+    size = message.ByteSize()
     message.DiscardUnknownFields()
+    has_annex = len(message.ListFields()) > len(maps)
+    has_features = any(entry.ListFields() for features in maps for entry in features.entries)
+    if feature_lists and message.ByteSize() < size and not has_features and not has_annex:
+        return "the record has unknown fields and no feature, so it is some other message than an Example"
     for features in maps:
         last = {entry.key: entry for entry in features.entries}
         if len(last) < len(features.entries):

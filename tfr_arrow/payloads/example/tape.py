@@ -47,7 +47,8 @@ class Locator:
             rows = np.flatnonzero(irregular)
             records, problems = self._regularised(records, rows.tolist())
             tape, irregular = self._attempt(records)
-            assert not irregular.any(), "the kernel refused a record that protobuf wrote"
+            if irregular.any():
+                raise RuntimeError("the kernel refused a record that protobuf wrote")
             tape.problems, tape.rewritten = problems, len(rows) - len(problems)
         return tape
 
@@ -97,11 +98,12 @@ class Locator:
         from tfr_arrow.payloads.example.protos import regular_form  # Most files never need protobuf loaded.
 
         forms = {row: regular_form(records.payload(row), self.feature_lists) for row in rows}
-        rewritten = {row: form for row, form in forms.items() if form is not None}
+        rewritten = {row: form for row, form in forms.items() if isinstance(form, bytes)}
         bad = [row for row in rows if row not in rewritten]
-        message = "Example or SequenceExample" if self.feature_lists else "Example"
-        reason = f"the record is not a valid {message}; payload='raw' reads it as bytes"
-        problems: list[TFRecordError] = [DecodeError(reason, *records.place(row), records.size(row)) for row in bad]
+        problems: list[TFRecordError] = [
+            DecodeError(f"{forms[row]}; payload='raw' reads it as bytes", *records.place(row), records.size(row))
+            for row in bad
+        ]
         bounds = len(records.data) + np.cumsum([0, *map(len, rewritten.values())])
         data = np.concatenate([records.data, np.frombuffer(b"".join([*rewritten.values(), bytes(PAD)]), np.uint8)])
         if len(data) >= 2**31:
