@@ -249,10 +249,10 @@ def test_robot_episodes():
 def test_text_that_is_not_utf8_is_binary(tmp_path):
     text = {"pythonClassName": f"{FEATURES}text_feature.Text", "text": {}}
     features = named(good=text, bad=text, steps=sequence(named(bad=text)))
-    records = [{"good": "é", "bad": "a", "steps/bad": Empty(bytes)}, {"good": "", "bad": b"\xe9", "steps/bad": b"\xff"}]
+    records = [{"good": "é\x10", "bad": "a", "steps/bad": Empty(bytes)}, {"good": "", "bad": b"\xe9", "steps/bad": b"\xff"}]
     assert tfr.read_table(prepared(tmp_path, features, records), split="train").to_pydict() == {
         "bad": [b"a", b"\xe9"],
-        "good": ["é", ""],
+        "good": ["é\x10", ""],
         "steps": [[], [{"bad": b"\xff"}]],
     }
     with pytest.raises(tfr.SchemaError, match=r"record 1, .*should have bytes in 'x', found int64"):
@@ -281,7 +281,7 @@ def written_again(folder, through, dest, **options):
     elif through == "nothing":
         tfr.convert(folder, dest, **options)
     else:
-        tfr.convert(tfr.convert(folder, dest.with_suffix(f".{through}"), shards=1).files, dest, **options)
+        tfr.convert(tfr.convert(folder, dest.with_suffix(f".{through}")).files, dest, **options)
     return unframe(dest.read_bytes())
 
 

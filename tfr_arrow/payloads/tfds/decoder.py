@@ -1,15 +1,19 @@
 """The decoder for a TFDS folder: Examples, with the features that features.json describes put back together."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 import pyarrow as pa
 
-from tfr_arrow.payloads.decoder import Columns
+from tfr_arrow.errors import SchemaError
+from tfr_arrow.kernels.example.tape import CONTEXT, NOT_TEXT
+from tfr_arrow.payloads.decoder import Columns, Located
 from tfr_arrow.payloads.retyped import Conversion, Converting, Output
-from tfr_arrow.payloads.tfds.features import Node, metadata_of, wire_types
+from tfr_arrow.payloads.tfds.features import Node, metadata_of, tensors_in, wire_types
 from tfr_arrow.payloads.tfds.restore import Restorer
+from tfr_arrow.tfrecord.records import Rows
 
 
 def flat_types(features: Mapping[str, Node]) -> dict[str, pa.DataType]:
@@ -29,6 +33,18 @@ class TfdsDecoder(Converting):
             return None
         return tuple(dict.fromkeys(key for name in columns for key in self._keys.get(name, (name,))))
 
+    def locate(self, rows: Rows, columns: Columns) -> Located:
+        """Inference takes a control character as a sign of binary data, but a Text is text as long as it is UTF-8."""
+        located = super().locate(rows, columns)
+        found, known = located.findings, self.inner.findings
+        for key in self._text_keys:
+            if found.flags_of((CONTEXT, key)) & ~known.flags_of((CONTEXT, key)) & NOT_TEXT:
+                with suppress(pa.ArrowInvalid, SchemaError):
+                    values = self.inner.learn(found).build(located, (key,))[key]
+                    values.cast(pa.list_(pa.string()) if pa.types.is_list(values.type) else pa.string())
+                    found.flags[found.keys.slots[CONTEXT, key]] &= ~NOT_TEXT
+        return located
+
     def output(self, inner_schema: pa.Schema, columns: Columns) -> Output:
         used = {key for keys in self._keys.values() for key in keys}
         inner = {field.name: field for field in inner_schema}
@@ -46,6 +62,11 @@ class TfdsDecoder(Converting):
     @cached_property
     def _keys(self) -> dict[str, tuple[str, ...]]:
         return {name: tuple(key for key, _ in wire_types(node)) for name, node in self.features.items()}
+
+    @cached_property
+    def _text_keys(self) -> list[str]:
+        texts = (tensor for tensor in tensors_in(dict(self.features)) if tensor.dtype == "text")
+        return [text.ragged_keys(text.key)[-1] for text in texts]
 
     def _restored(self, name: str, *arrays: pa.Array) -> pa.Array:
         restorer = Restorer(dict(zip(self._keys[name], arrays, strict=True)), self.max_record_bytes)

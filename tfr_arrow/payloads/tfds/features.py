@@ -11,9 +11,9 @@ from tfr_arrow.payloads.decoder import TFDS_LAYOUT_MARK
 
 INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)} | {"bool"}
 FLOATS = {"float16", "bfloat16", "float32", "float64"}
-# A "string" may be any bytes, even in a Text, so what it is gets inferred. "binary" is our own.
+# A "string" may be any bytes, and so may a "text", so their types are inferred. "text" and "binary" are our own names.
 WIRE_TYPES = dict.fromkeys(INTEGERS, pa.int64()) | dict.fromkeys(FLOATS, pa.float32())
-WIRE_TYPES |= {"binary": pa.binary(), "string": None}
+WIRE_TYPES |= {"text": None, "binary": pa.binary(), "string": None}
 ANY = -1
 
 
@@ -58,17 +58,20 @@ class Sequence(NamedTuple):
 Node = Tensor | Sequence | dict[str, "Node"]
 
 
+def tensors_in(node: Node) -> Iterator[Tensor]:
+    if isinstance(node, Tensor):
+        yield node
+    else:
+        for child in [node.item] if isinstance(node, Sequence) else node.values():
+            yield from tensors_in(child)
+
+
 def wire_types(node: Node) -> Iterator[tuple[str, pa.DataType | None]]:
     """Each Example feature that a node is made from, with the type of its values, if that is known."""
-    if isinstance(node, Sequence):
-        yield from wire_types(node.item)
-    elif isinstance(node, dict):
-        for child in node.values():
-            yield from wire_types(child)
-    else:
-        stored = {node.value_key: WIRE_TYPES[node.dtype] if node.encoding == "none" else pa.binary()}
-        for key, kind in (stored | ({f"{node.key}/shape": pa.int64()} if node.stores_shape else {})).items():
-            *lengths, values = node.ragged_keys(key)
+    for tensor in tensors_in(node):
+        stored = {tensor.value_key: WIRE_TYPES[tensor.dtype] if tensor.encoding == "none" else pa.binary()}
+        for key, kind in (stored | ({f"{tensor.key}/shape": pa.int64()} if tensor.stores_shape else {})).items():
+            *lengths, values = tensor.ragged_keys(key)
             yield from [*((name, pa.int64()) for name in lengths), (values, kind)]
 
 
@@ -135,7 +138,7 @@ class _Reader(NamedTuple):
             case "ClassLabel":
                 return Tensor(key, rank, "int64", metadata=self.class_names(path))
             case "Text":
-                return None if content.get("use_encoder") else Tensor(key, rank, "string")
+                return None if content.get("use_encoder") else Tensor(key, rank, "text")
             case "Image" | "LabeledImage":
                 return Tensor(key, rank, "binary", metadata=self.class_names(path))
             case "Video":
@@ -156,7 +159,7 @@ class _Reader(NamedTuple):
 
 
 def _texts(names: list[str], path: tuple[str, ...], rank: int) -> dict[str, Node]:
-    return {name: Tensor("/".join([*path, name]), rank, "string") for name in names}
+    return {name: Tensor("/".join([*path, name]), rank, "text") for name in names}
 
 
 def _tensor(key: str, rank: int, dtype: str, shape: tuple[int, ...], content: Any) -> Tensor | None:

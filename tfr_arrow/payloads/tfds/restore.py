@@ -63,7 +63,7 @@ class Restorer(NamedTuple):
     def _tensor(self, tensor: Tensor) -> Restored:
         unit = abs(math.prod(tensor.shape))
         is_plain = tensor.encoding == "none"
-        if tensor.dtype == "string":
+        if tensor.dtype in ("string", "text"):
             self._refuse_numbers(tensor.ragged_keys(tensor.key)[-1])
         stored = self._stored(tensor, tensor.value_key, unit if is_plain else 1, is_plain and ANY in tensor.shape)
         shapes = self._shapes(tensor, stored) if tensor.stores_shape else None
