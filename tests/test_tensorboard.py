@@ -275,7 +275,13 @@ def runs(tmp_path):
 
 
 STEP, TAG = pc.field("step"), pc.field("tag")
-FILTERS = [STEP < 100, (STEP < 100) & (TAG == "rate"), STEP > 125, (pc.field("run") == "test") & (STEP == 101), STEP < 0]
+FILTERS = [
+    STEP < 100,
+    (STEP < 100) & (TAG == "rate"),
+    STEP > 125,
+    (pc.field("run") == "test") & (STEP == 101),
+    STEP < 0,
+]
 
 
 @pytest.mark.parametrize("size", [100, 1 << 20])

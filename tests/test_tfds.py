@@ -249,7 +249,10 @@ def test_robot_episodes():
 def test_text_that_is_not_utf8_is_binary(tmp_path):
     text = {"pythonClassName": f"{FEATURES}text_feature.Text", "text": {}}
     features = named(good=text, bad=text, steps=sequence(named(bad=text)))
-    records = [{"good": "é\x10", "bad": "a", "steps/bad": Empty(bytes)}, {"good": "", "bad": b"\xe9", "steps/bad": b"\xff"}]
+    records = [
+        {"good": "é\x10", "bad": "a", "steps/bad": Empty(bytes)},
+        {"good": "", "bad": b"\xe9", "steps/bad": b"\xff"},
+    ]
     assert tfr.read_table(prepared(tmp_path, features, records), split="train").to_pydict() == {
         "bad": [b"a", b"\xe9"],
         "good": ["é\x10", ""],
@@ -334,7 +337,7 @@ def test_a_layout_that_cannot_be_kept_is_refused(tmp_path, through, column):
 
 
 def test_the_ways_out_of_that_refusal(tmp_path):
-    flat = written_again(SAMPLE, "nothing", tmp_path / "flat.tfrecord", payload="example")
+    flat = written_again(SAMPLE, "nothing", tmp_path / "flat.tfrecord", payload="example", scalars=False)
     splits = [b"train"] * 5 + [b"test"] * 2
     assert list(map(parse, flat)) == [
         (features | {"split": [split]}, {}) for features, split in zip(sample_features(), splits, strict=True)
