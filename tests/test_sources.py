@@ -57,13 +57,6 @@ def test_hidden_files_and_sidecars_are_passed_over():
     assert names("d/_temporary") == ["d/_temporary/0/part"]
 
 
-def test_any_other_unreadable_file_is_an_error():
-    make("d/a")
-    Path("d/labels.csv").write_text("id,label\n1,cat\n")
-    with pytest.raises(tfr.CorruptRecordError, match=r"d/labels.csv.*text"):
-        names("d")
-
-
 @pytest.mark.parametrize(
     ("pattern", "expected"),
     [
@@ -153,6 +146,15 @@ def test_key_value_folders_below_the_source_become_columns():
     for source in ("k=0", "k=0/", "k=0/*", "k=0/day=*/*/*"):
         assert tfr.read_table(source).drop_columns("name").to_pydict() == expected
     assert tfr.infer_schema("k=0/day=2/zip=00123/a").names == ["name"]
+
+
+def test_a_list_has_the_key_value_folders_below_its_common_folder():
+    files = make("k=0/day=1/hour=5/a", "k=0/day=1/hour=6/a", "k=0/day=2/hour=5/a")
+    expected = {"day": [1, 1, 2], "hour": [5, 6, 5]}
+    for source in (files, [Path(files[0]).absolute(), *files[1:]], ["k=0/day=1/", "k=0/day=2/*"]):
+        assert tfr.read_table(source).drop_columns("name").to_pydict() == expected
+    assert tfr.infer_schema(files[:2]).names == ["name", "hour"]
+    assert tfr.infer_schema(files[:1]).names == ["name"]
 
 
 @posix_only

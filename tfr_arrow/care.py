@@ -3,7 +3,7 @@
 import os
 import posixpath
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tfr_arrow.errors import TFRecordError
@@ -23,11 +23,15 @@ from tfr_arrow.tfrecord.records import Records, Rows, Split
 
 @dataclass(frozen=True)
 class Report:
-    """The files that were checked, or by `repair` written; their intact records; and an error for each problem."""
+    """The files that were checked, or by `repair` written; their intact records; and an error for each problem.
+
+    `passed_over` has the files in the source's folders, or matched by its globs, that are not data.
+    """
 
     files: list[str]
     records: int
     problems: list[TFRecordError]
+    passed_over: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
@@ -51,7 +55,7 @@ def verify(source: Any, **options: Any) -> Report:
             return Outcome(len(located.rows), problems=located.problems)
 
         records += sum(outcome.rows for outcome in Pass(opened, keeps_all=True).run(check))
-    return Report([file.path for file in listing.files], records, problems)
+    return Report([file.path for file in listing.files], records, problems, listing.paths_passed_over)
 
 
 def repair(source: Any, dest: str | os.PathLike[str], *, overwrite: bool = False, **options: Any) -> Report:
@@ -67,7 +71,7 @@ def repair(source: Any, dest: str | os.PathLike[str], *, overwrite: bool = False
         reason = "this is a MindRecord file; to copy its intact rows, use convert with on_error='skip'"
         raise TFRecordError(reason, listing.files[0].path)
     written = copy_intact(listing, read, *store_for(dest, read.filesystem), overwrite)
-    return Report(written.files, written.rows, problems)
+    return Report(written.files, written.rows, problems, listing.paths_passed_over)
 
 
 def write_index(

@@ -61,8 +61,10 @@ def index(
 def _show(report: "Report", as_json: bool, summary: str) -> None:
     if as_json:
         problems = [{"kind": type(problem).__name__, **vars(problem)} for problem in report.problems]
-        print_json({"ok": report.ok, "files": report.files, "records": report.records, "problems": problems})
+        print_json({"ok": report.ok, **vars(report), "problems": problems})
         return
+    for path in report.passed_over:
+        print(f"passed over: {printable(path)}")
     for problem in report.problems:
         print(f"{problem} ({counted(problem.size, 'byte')} lost)" if problem.size else problem)
     print(summary)

@@ -134,7 +134,8 @@ class Shard(NamedTuple):
     def opened(cls, file: DataFile) -> "Shard":
         head = file.read(0, HEAD_BYTES)
         if not starts_with_header(head) and not is_mindrecord(file):
-            raise CorruptRecordError("this is not a MindRecord file, as the rest of the source is", file.path)
+            reason = f"this is not a MindRecord file, as the rest of the source is{file.way_around()}"
+            raise CorruptRecordError(reason, file.path)
         length = int.from_bytes(head[:PREFIX_BYTES], "little")
         if PREFIX_BYTES + length > file.size:
             raise TruncatedFileError("the file is cut short, inside its MindRecord header", file.path, None, file.size)

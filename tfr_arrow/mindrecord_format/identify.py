@@ -8,12 +8,25 @@ from tfr_arrow.storage.files import DataFile
 from tfr_arrow.tfrecord.identify import HEAD_BYTES, header_length
 
 SMALLEST_HEADER, LARGEST_HEADER = 16 << 10, 128 << 20
+HEADER_KEY = re.compile(rb'"(index_fields|page_type_id|shard_addresses)":|\0\{"(compression|header)_size":')
 ENCRYPTED_ENDING = re.compile(rb"\0{4}([A-Z0-9-]{7})ENCRYPT")
 
 
 def starts_with_header(head: bytes) -> bool:
     is_json = re.match(rb'\s*\{\s*"', head[8:]) is not None
     return is_json and int.from_bytes(head[:8], "little") < LARGEST_HEADER and header_length(head) is None
+
+
+def resembles_mindrecord(file: DataFile, head: bytes) -> bool:
+    """Whether a file is MindRecord, even damaged, unfinished or encrypted. Safetensors files start much the same."""
+    if 0 not in head:
+        return False
+    is_unfinished = head[:SMALLEST_HEADER] == bytes(SMALLEST_HEADER)
+    return is_unfinished or HEADER_KEY.search(head) is not None or _encryption(file) is not None
+
+
+def _encryption(file: DataFile) -> re.Match[bytes] | None:
+    return ENCRYPTED_ENDING.fullmatch(file.read(max(file.size - 18, 0), 18))
 
 
 def is_mindrecord(file: DataFile, *, skips_damage: bool = False) -> bool:
@@ -23,7 +36,7 @@ def is_mindrecord(file: DataFile, *, skips_damage: bool = False) -> bool:
         return True
     if not head or header_length(head) is not None or compression_by_magic(head):
         return False
-    if ending := ENCRYPTED_ENDING.fullmatch(file.read(max(file.size - 18, 0), 18)):
+    if ending := _encryption(file):
         reason = f"this MindRecord file is encrypted ({ending[1].decode()}); decrypt it with MindSpore first"
         raise TFRecordError(reason, file.path)
     # A TFRecord file whose start was wiped looks the same, and the records after that can be saved.

@@ -1,6 +1,7 @@
 """Choose the decoder for TFRecord payloads, from the options and the first record that is not empty."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 
 from tfr_arrow.kernels.example.tape import ANNEX, SEEN
@@ -15,11 +16,10 @@ EMPTY_PAYLOADS = (b"", b"\x0a\x00", b"\x12\x00", b"\x0a\x00\x12\x00")
 CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
-def first_telling_record(records: Records) -> Records | None:
+def telling_records(records: Records) -> Iterator[Records]:
     for row in range(len(records)):
         if records.ends[row] - records.starts[row] > 4 or records.payload(row) not in EMPTY_PAYLOADS:
-            return records.take(slice(row, row + 1))
-    return None
+            yield records.take(slice(row, row + 1))
 
 
 def choose_decoder(first: Records | None, has_records: bool, options: ReadOptions) -> Decoder:

@@ -3,6 +3,7 @@
 A stream is any number of members end to end, and must stop at the end of one. Errors name no file: the caller adds it.
 """
 
+import re
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -21,6 +22,7 @@ else:
 # Small enough to stay in cache, and to keep a compression bomb from being expanded unseen.
 PIECE_BYTES = 512 << 10
 LONGEST_GZIP_HEADER = 1 << 20
+MOST_EMPTY_BLOCKS = 3
 _DAMAGE: tuple[Any, ...] = (igzip_lib.IsalError, zstd.ZstdError, OSError, IndexError)
 
 
@@ -46,12 +48,62 @@ class SnappyBlock:
         return pa.decompress(block, size, "snappy", asbytes=True)
 
 
+class HadoopSnappy:
+    """A whole stream in Hadoop's framing, with a decompressor's interface.
+
+    Each block is a big-endian count of plain bytes, and then as many `SnappyBlock`s as it takes to give them. Nothing
+    marks the end of the stream, so it may end after any block.
+    """
+
+    needs_input = True
+    eof = False
+
+    def __init__(self) -> None:
+        self._held = bytearray()
+        self._owed = self._empty_blocks = 0
+
+    @property
+    def may_end(self) -> bool:
+        return not self._held and not self._owed
+
+    def decompress(self, data: bytes, max_length: int) -> bytes:
+        held = self._held
+        held += data
+        while len(held) >= 4:
+            size = int.from_bytes(held[:4], "big")
+            if not self._owed:
+                # Hadoop ends some files with an empty block, but many in a row are a stretch that was wiped.
+                self._owed, self._empty_blocks = size, 0 if size else self._empty_blocks + 1
+                if self._empty_blocks > MOST_EMPTY_BLOCKS:
+                    raise OSError("found zero bytes where a block should be")
+                del held[:4]
+            elif len(held) < 4 + size:
+                break
+            else:
+                piece = SnappyBlock().decompress(bytes(held[: 4 + size]), max_length)
+                del held[: 4 + size]
+                self._owed -= len(piece)
+                if self._owed < 0:
+                    raise OSError("a block holds more than it claims")
+                if piece:
+                    return piece
+        return b""
+
+
+def _bzip2_member() -> Any:
+    import bz2  # Python can be built without it.
+
+    return bz2.BZ2Decompressor()
+
+
 _MEMBERS: dict[str, Callable[[], Any]] = {
     "gzip": lambda: igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP),
     "zlib": lambda: igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB),
     "deflate": lambda: igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_DEFLATE),
     "zstd": zstd.ZstdDecompressor,
+    "bzip2": _bzip2_member,
     "snappy": SnappyBlock,
+    "hadoop_snappy": HadoopSnappy,
 }
 
 
@@ -63,7 +115,23 @@ def compression_by_magic(head: bytes) -> str | None:
         return "zstd"
     if len(head) >= 2 and head[0] & 0x8F == 8 and int.from_bytes(head[:2], "big") % 31 == 0:
         return "zlib"
-    return None
+    if re.match(rb"BZh[1-9]", head):
+        return "bzip2"
+    return "hadoop_snappy" if _starts_as_hadoop_snappy(head) else None
+
+
+def _starts_as_hadoop_snappy(head: bytes) -> bool:
+    """There is no magic number, but the first three sizes must agree with each other."""
+    if head == bytes(4):  # What Spark writes for a partition with no rows.
+        return True
+    head = head.removeprefix(bytes(4))
+    block, stored = int.from_bytes(head[:4], "big"), int.from_bytes(head[4:8], "big")
+    try:
+        plain, position = varint_at(head, 8)
+        starts_with_literal = head[position] & 3 == 0
+    except IndexError:
+        return False
+    return starts_with_literal and 0 < plain <= block and plain // 32 < stored <= 32 + plain + plain // 6
 
 
 def _gzip_header_size(data: bytes) -> int:
@@ -104,7 +172,7 @@ class Inflater:
 
     def _begin_member(self, data: bytes) -> bool:
         """Whether enough of the next member is here to start on it."""
-        if self.compression in ("snappy", "deflate"):
+        if self.compression in ("snappy", "hadoop_snappy", "deflate"):
             return True
         if len(data) < 4:
             return False
@@ -115,5 +183,5 @@ class Inflater:
 
     def unfinished(self) -> TruncatedFileError | None:
         """The error, if the input may not end here."""
-        is_cut = self._member is not None or self._waiting
+        is_cut = self._waiting or (self._member is not None and not getattr(self._member, "may_end", False))
         return TruncatedFileError(f"the file ends before its {self.compression} stream does") if is_cut else None

@@ -8,16 +8,29 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, BinaryIO
 
+from tfr_arrow.storage.globs import globs_without
 from tfr_arrow.storage.stores import Entry, ReadInto, Store, fill
 
 # These modules' files claim to seek, but go back by decompressing again from the start.
 REWINDING_MODULES = ("gzip", "bz2", "lzma", "zipfile", "tarfile", "compression", "backports", "isal")
+
+
+def can_be_read_in_place(file: Any) -> bool:
+    if isinstance(file, io.TextIOBase):
+        raise TypeError("a file object must be opened in binary mode")
+    rewinds = type(file).__module__.partition(".")[0] in REWINDING_MODULES
+    return not rewinds and hasattr(file, "readinto") and hasattr(file, "seekable") and file.seekable()
+
+
+def name_of(file: Any) -> str:
+    name = getattr(file, "name", None)
+    return name if name and isinstance(name, str) else "<file object>"
 
 
 class Borrowed:
@@ -27,10 +40,7 @@ class Borrowed:
     """
 
     def __init__(self, file: BinaryIO) -> None:
-        if isinstance(file, io.TextIOBase):
-            raise TypeError("a file object must be opened in binary mode")
-        rewinds = type(file).__module__.partition(".")[0] in REWINDING_MODULES
-        if rewinds or not (hasattr(file, "readinto") and hasattr(file, "seekable") and file.seekable()):
+        if not can_be_read_in_place(file):
             spool = tempfile.TemporaryFile()  # noqa: SIM115
             weakref.finalize(self, spool.close)
             shutil.copyfileobj(file, spool)
@@ -55,6 +65,13 @@ class Borrowed:
         return Borrowed, (io.BytesIO(content),)
 
 
+class Neighbours(list[str]):
+    """The paths of the data files that one folder or glob found. A worker's copy is empty, to keep its plan small."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Neighbours, ()
+
+
 @dataclass(slots=True)
 class DataFile:
     """`path` is for messages, `number` its place in the source, and `partition` its `key=value` folders.
@@ -69,6 +86,7 @@ class DataFile:
     partition: Mapping[str, Any] = field(default_factory=dict)
     may_grow: bool = False
     search: str = ""
+    neighbours: Sequence[str] = field(default=(), repr=False, compare=False)
 
     @classmethod
     def stored(cls, store: Store, entry: Entry) -> "DataFile":
@@ -79,13 +97,19 @@ class DataFile:
 
     @classmethod
     def borrowed(cls, file: BinaryIO) -> "DataFile":
-        name = getattr(file, "name", None)
         origin = Borrowed(file)
-        return cls(name if name and isinstance(name, str) else "<file object>", origin.size, origin)
+        return cls(name_of(file), origin.size, origin)
 
     @property
     def is_local(self) -> bool:
         return isinstance(self.origin, Borrowed) or self.origin[0].is_local
+
+    def way_around(self) -> str:
+        """The end of an error that says that this file cannot be read: how to read those that were found with it."""
+        globs = globs_without(self.path, self.neighbours)
+        if len(globs) > 1:
+            return f"; to read the other files, use the globs {globs!r}"
+        return f"; to read the other files, use the glob {globs[0]!r}" if globs else ""
 
     def reader(self) -> AbstractContextManager[ReadInto]:
         """Open the file. Gives `read_into(offset, buffer)`, which fills the whole buffer from within `size`."""

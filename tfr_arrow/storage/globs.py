@@ -1,9 +1,13 @@
 """The files that a folder, a glob or a `name@N` stands for. Hidden ones are left out unless a glob asks for them."""
 
+import os
 import posixpath
 import re
+from collections import defaultdict
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import partial
+from glob import escape
 from itertools import chain
 
 from tfr_arrow.storage.shard_names import SHARD
@@ -17,10 +21,6 @@ def is_visible(name: str, is_folder: bool = True) -> bool:
     # Hadoop's file systems mark a folder in a bucket with an empty object.
     is_hidden = name.startswith((".", "_")) or name.endswith("_$folder$")
     return not is_hidden or (is_folder and name.startswith("_") and "=" in name)
-
-
-def visible_files(entries: list[Entry]) -> list[Entry]:
-    return [entry for entry in entries if is_visible(entry.path.rpartition("/")[2], is_folder=False)]
 
 
 def glob(store: Store, root: str, pattern: str) -> list[Entry]:
@@ -46,6 +46,35 @@ def shard_set(store: Store, wanted: re.Match[str]) -> list[Entry]:
         and (match["stem"] + match["suffix"], int(match["count"]), entry.is_folder) == (name, count, False)
     ]
     return [entry for entry, stem in shards if stem == wanted["stem"]] or [entry for entry, _ in shards]
+
+
+def globs_without(unwanted: str, paths: Sequence[str]) -> list[str]:
+    """Globs that together match all of `paths` but one. There is one for each place where others begin to differ."""
+    endings = defaultdict(list)
+    for path in paths:
+        if path != unwanted:
+            shared = len(os.path.commonprefix([path, unwanted]))  # noqa: RUF071 (names may differ anywhere)
+            # Letters and digits can share a [set]. A folder's name, or a whole path, stands for itself.
+            first = path[shared : shared + 1]
+            start = path[:shared] if first.isalnum() else path[: shared + 1]
+            endings[start, first.isalnum()].append(path[len(start) :])
+    globs = []
+    for (start, is_set), rests in endings.items():
+        if not is_set:
+            globs.append(escape(start) + ("" if rests == [""] else _wildcard_for(rests)))
+        else:
+            firsts = "".join(sorted({rest[0] for rest in rests}))
+            globs.append(f"{escape(start)}[{firsts}]{_wildcard_for([rest[1:] for rest in rests])}")
+    return globs
+
+
+def _wildcard_for(endings: list[str]) -> str:
+    """It is as narrow as is simple, so that it leaves out what the user's own glob did."""
+    if len({ending.count("/") for ending in endings}) > 1:
+        return "*"
+    columns = zip(*(ending.split("/") for ending in endings), strict=True)
+    suffixes = (os.path.commonprefix([name[::-1] for name in names])[::-1] for names in columns)  # noqa: RUF071
+    return "/".join(f"*{escape(suffix)}" for suffix in suffixes)
 
 
 def _matching(store: Store, part: str, folder: Entry) -> list[Entry]:

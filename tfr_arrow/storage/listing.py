@@ -9,28 +9,27 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import compress, groupby
 from typing import Any, NamedTuple, Self
 
 from tfr_arrow.errors import TFRecordError
-from tfr_arrow.storage.files import Borrowed, DataFile
-from tfr_arrow.storage.globs import SHARD_SET, WILDCARD, glob, is_visible, shard_set, visible_files
+from tfr_arrow.storage.company import ZEROED, data_among
+from tfr_arrow.storage.files import Borrowed, DataFile, Neighbours
+from tfr_arrow.storage.globs import SHARD_SET, WILDCARD, glob, is_visible, shard_set
 from tfr_arrow.storage.locating import Stores
 from tfr_arrow.storage.manifests import is_manifest, read_manifest
 from tfr_arrow.storage.shard_names import find_gaps
 from tfr_arrow.storage.stores import Entry, Store, join
 from tfr_arrow.storage.swaps import MARKERS, refuse_half_swapped
 
-SIDECAR = re.compile(
-    r".*\.(json|idx|index|tfindex|crc|db|txt|md)|.*\.list_tfrecord.*|(licen[cs]e|copying|notice|readme).*",
-    re.IGNORECASE | re.DOTALL,
-)
 DIGITS = re.compile(r"[0-9]+")
-ZEROED = str.maketrans("123456789", "0" * 9)
 
 
 class Found(NamedTuple):
-    """A file, how it was reached ("path", "list", "folder" or "glob"), and its path below the folder or glob."""
+    """A file, how it was reached ("path", "list", "folder" or "glob"), and its path below the folder or glob.
+
+    In a list of sources, that is its path below the folder that holds them all.
+    """
 
     file: DataFile
     by: str
@@ -47,7 +46,7 @@ class CountClaim(NamedTuple):
 
 @dataclass
 class Listing:
-    """`passed_over` has the sidecars; `gaps` has errors for missing files, which the caller must raise."""
+    """`passed_over` has what is not data; `gaps` has errors for missing files, which the caller must raise."""
 
     found: list[Found] = field(default_factory=list)
     passed_over: list[Found] = field(default_factory=list)
@@ -57,6 +56,10 @@ class Listing:
     @property
     def files(self) -> list[DataFile]:
         return [found.file for found in self.found]
+
+    @property
+    def paths_passed_over(self) -> list[str]:
+        return [found.file.path for found in self.passed_over]
 
     def without_gaps(self) -> Self:
         """Raises the first of `gaps`."""
@@ -75,8 +78,8 @@ def _by_value(number: re.Match[str]) -> str:
     return f"\x01{chr(len(digits))}{digits}"
 
 
-def list_source(source: Any, filesystem: Any, holds_records: Callable[[DataFile], bool]) -> Listing:
-    """`holds_records` tells a data file with a sidecar's name from a sidecar."""
+def list_source(source: Any, filesystem: Any, is_data: Callable[[DataFile], bool]) -> Listing:
+    """`is_data` judges a file by its content. It is asked only about files that a folder or a glob brought along."""
     is_list = isinstance(source, Iterable) and not isinstance(source, str | bytes) and not hasattr(source, "read")
     items = list(source) if is_list else [source]
     if not items:
@@ -87,7 +90,7 @@ def list_source(source: Any, filesystem: Any, holds_records: Callable[[DataFile]
         raise TypeError(f"a source is a path, a binary file object or a list of those, not {kind}{hint}")
     if isinstance(source, set | frozenset):  # Its order differs from one process to the next.
         items.sort(key=lambda item: natural_key(str(item)))
-    lister = _Lister(Stores(filesystem), holds_records, "list" if is_list else "path")
+    lister = _Lister(Stores(filesystem), is_data, "list" if is_list else "path")
     places: list[tuple[Store | None, Any]] = [
         lister.stores.locate(item) if _is_location(item) else (None, item) for item in items
     ]
@@ -95,9 +98,39 @@ def list_source(source: Any, filesystem: Any, holds_records: Callable[[DataFile]
         if store:
             lister.add_paths(store, [path for _, path in run])
         else:
-            lister.listing.found += [Found(DataFile.borrowed(file), "path") for _, file in run]
+            lister.listing.found += [Found(_as_data_file(file), "path") for _, file in run]
+    if len(items) > 1:
+        lister.listing.found = _below_common_folder(lister.listing.found)
     lister.refuse_half_swapped()
     return lister.listing
+
+
+def _as_data_file(file: Any) -> DataFile:
+    return file if isinstance(file, DataFile) else DataFile.borrowed(file)
+
+
+def _below_common_folder(listed: list[Found]) -> list[Found]:
+    """A glob that the shell expanded then has the same `key=value` folders as one that it left alone."""
+
+    def top_of(found: Found) -> str | None:
+        if isinstance(found.file.origin, Borrowed):
+            return None
+        path = found.file.path
+        return path.removesuffix(found.below or path.rpartition("/")[2])
+
+    tops = [top_of(found) for found in listed]
+    local = {top: found.file.is_local for top, found in zip(tops, listed, strict=True) if top is not None}
+    folders = {
+        top: (os.path.abspath(top).replace(os.sep, "/") if is_local else top).removesuffix("/").split("/")
+        for top, is_local in local.items()
+    }
+    shared = len(os.path.commonprefix(list(folders.values())))  # noqa: RUF071 (these are lists of names)
+    return [
+        found
+        if top is None
+        else found._replace(below="/".join([*folders[top][shared:], found.file.path.removeprefix(top)]))
+        for top, found in zip(tops, listed, strict=True)
+    ]
 
 
 def _is_location(item: Any) -> bool:
@@ -111,7 +144,7 @@ class _Lister:
     """`named_by` says how a file that the source names itself was reached."""
 
     stores: Stores
-    holds_records: Callable[[DataFile], bool]
+    is_data: Callable[[DataFile], bool]
     named_by: str
     listing: Listing = field(default_factory=Listing)
     _seen_unmarked: set[str] = field(default_factory=set)
@@ -157,7 +190,14 @@ class _Lister:
         below = store.files_below(folder, lambda name: is_visible(name) or name == MARKERS)
         entries = [entry for entry in below if f"{MARKERS}/" not in entry.path[len(folder.path) :]]
         described = f"in {store.shown(folder.path)!r}"
-        kept = self._add(store, visible_files(entries), "folder", join(folder.path, ""), described)
+        visible, hidden = [], []
+        for entry in entries:
+            (visible if is_visible(entry.path.rpartition("/")[2], is_folder=False) else hidden).append(entry)
+        kept = self._add(store, visible, "folder", join(folder.path, ""), described)
+        self.listing.passed_over += [
+            Found(DataFile(store.shown(entry.path), entry.size or 0, (store, entry)), "folder")
+            for entry in _in_order(hidden)
+        ]
         self.listing.gaps += find_gaps(file.path for file in kept)
         # Asking each folder for its markers again would cost a request.
         if not store.is_local and len(entries) == len(below):
@@ -181,23 +221,23 @@ class _Lister:
 
     def _add(self, store: Store, entries: Sequence[Entry], by: str, root: str, described: str) -> list[DataFile]:
         """Add the data files among `entries`, and return them."""
-        found, suspects = [], []
+        found = []
         for entry in store.pinned(_in_order(entries)):
             if entry.size is None:
                 reason = "this is a pipe or a device; name it on its own to read it"
                 raise TFRecordError(reason, store.shown(entry.path))
             found.append(Found(DataFile.stored(store, entry), by, entry.path[len(root) :].lstrip("/")))
-            if by != "list" and SIDECAR.fullmatch(entry.path.rpartition("/")[2]):
-                suspects.append(found[-1])
-        verdicts = store.each(lambda item: item.file.size > 0 and self.holds_records(item.file), suspects)
-        sidecars = {item.below: item for item, holds in zip(suspects, verdicts, strict=True) if not holds}
-        kept = [item for item in found if item.below not in sidecars]
+        files = [item.file for item in found]
+        verdicts = [True] * len(files) if by == "list" else data_among(store, files, self.is_data)
+        kept = list(compress(files, verdicts))
         if not kept:
-            only = f", only sidecars such as {posixpath.basename(next(iter(sidecars)))!r}" if sidecars else ""
+            only = f", only others such as {posixpath.basename(files[0].path)!r}" if files else ""
             raise FileNotFoundError(f"no data files {described}{only}")
-        self.listing.found += kept
-        self.listing.passed_over += sidecars.values()
-        return [item.file for item in kept]
+        neighbours = Neighbours(file.path for file in kept)
+        for item, is_kept in zip(found, verdicts, strict=True):
+            item.file.neighbours = neighbours
+            (self.listing.found if is_kept else self.listing.passed_over).append(item)
+        return kept
 
 
 def _in_order(entries: Sequence[Entry]) -> list[Entry]:

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from tfr_arrow.errors import TFRecordError
+from tfr_arrow.errors import CorruptRecordError, TFRecordError
 from tfr_arrow.kernels.frame_layout import HEADER, OVERHEAD
 from tfr_arrow.kernels.framing import walk_records
 from tfr_arrow.kernels.jit import PAD
@@ -71,6 +71,8 @@ class Frames:
         start = int(offsets[0]) if count else end
         if error:
             error.path, error.record, error.offset = file.path, count, end
+            if end == 0 and isinstance(error, CorruptRecordError):
+                error.reason += file.way_around()
         file_numbers = np.ndarray(count, np.int64, np.int64(file.number), strides=(0,))
         numbers = _counting(count.bit_length())[:count]
         records = Records({file.number: file}, file_numbers, numbers, offsets, self.data, self.starts, self.ends)

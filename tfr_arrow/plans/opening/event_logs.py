@@ -38,6 +38,10 @@ def holds_named_log(listing: Listing, first_payload: FirstPayload) -> bool:
     payload = next(filter(None, map(first_payload, named)), None)
     if payload is None:
         return bool(named) and not any(map(first_payload, listing.files))
+    return _is_event(payload)
+
+
+def _is_event(payload: bytes) -> bool:
     return payload.startswith(WALL_TIME) or bool(FIRST_EVENT.match(payload))
 
 
@@ -45,11 +49,14 @@ def log_listing(listing: Listing, first_payload: FirstPayload, *, was_asked_for:
     """Pass over the checkpoints, settings and so on that a folder or a glob brought along."""
     kept: list[Found] = []
     other_records: list[Found] = []
+    other_files: list[Found] = []
     for found in listing.found:
         if found.by in ("path", "list") or has_log_name(found.file):
             kept.append(found)
-        elif (payload := first_payload(found.file)) is not None:
-            (kept if FIRST_EVENT.match(payload) else other_records).append(found)
+        elif (payload := first_payload(found.file)) is None:
+            other_files.append(found)
+        else:
+            (kept if _is_event(payload) else other_records).append(found)
     if not kept:
         raise FileNotFoundError("the source has no TensorBoard event files")
     if other_records and not was_asked_for:
@@ -58,7 +65,7 @@ def log_listing(listing: Listing, first_payload: FirstPayload, *, was_asked_for:
             "name those by a glob to read them, or pass payload='event'",
             stacklevel=2,
         )
-    return LogListing(kept, listing.passed_over, listing.claims)
+    return LogListing(kept, [*listing.passed_over, *other_records, *other_files], listing.claims)
 
 
 def _runs(listed: list[Found]) -> list[str]:

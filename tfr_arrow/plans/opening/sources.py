@@ -1,16 +1,18 @@
 """From a user's source and options to a `Source`: list the files, and find out what they hold."""
 
-from contextlib import closing, suppress
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
-from tfr_arrow.errors import CorruptRecordError
 from tfr_arrow.options import ReadOptions
-from tfr_arrow.payloads.decoder import RawDecoder
-from tfr_arrow.payloads.detect import choose_decoder, first_telling_record
+from tfr_arrow.payloads.decoder import Decoder, RawDecoder
+from tfr_arrow.payloads.detect import choose_decoder, telling_records
 from tfr_arrow.plans.opening.event_logs import FIRST_EVENT, LogListing, holds_named_log, log_listing, log_source
 from tfr_arrow.plans.opening.mindrecord import mindrecord_source
+from tfr_arrow.plans.opening.recognition import is_data
 from tfr_arrow.plans.opening.tfds import FEATURES, TfdsListing, restoring_decoder, tfds_listing, with_splits
 from tfr_arrow.plans.partitions import Partitions, folder_values
 from tfr_arrow.plans.passes import Outcome, Pass
@@ -18,8 +20,11 @@ from tfr_arrow.plans.source import Source
 from tfr_arrow.storage.files import DataFile
 from tfr_arrow.storage.listing import Found, Listing, list_source
 from tfr_arrow.tfrecord.container import TFRecordContainer
-from tfr_arrow.tfrecord.identify import starts_with_record
-from tfr_arrow.tfrecord.records import Records, Rows
+from tfr_arrow.tfrecord.identify import LOOK_BYTES, resembles_tfrecord
+from tfr_arrow.tfrecord.records import Records
+
+RECORDS_ASKED = 16
+FILES_ASKED = 8
 
 
 def open_source(source: Any, options: ReadOptions) -> Source:
@@ -28,11 +33,16 @@ def open_source(source: Any, options: ReadOptions) -> Source:
 
 def list_files(source: Any, options: ReadOptions) -> Listing:
     """The files to read, numbered, with their folders' values."""
-    listing = list_source(source, options.filesystem, partial(starts_with_record, named=options.compression))
+    listing = list_source(source, options.filesystem, is_data)
     for found in listing.found:
         found.file.partition = folder_values(found.below)
     look = partial(_first_payload, options)
     if tfds := tfds_listing(listing, options):
+        if options.split is None:  # The shards of other splits were not asked for, which is another matter.
+            tfds.passed_over = [
+                *tfds.passed_over,
+                *(each for each in listing.found if each.file.path not in tfds.splits),
+            ]
         listing = tfds
     elif options.payload == "event" or (options.payload == "auto" and holds_named_log(listing, look)):
         listing = log_listing(listing, look, was_asked_for=options.payload == "event")
@@ -48,10 +58,8 @@ def open_listed(listing: Listing, options: ReadOptions) -> Source:
     if options.tensors:
         from tfr_arrow.plans.opening.tensors import open_with_tensors
 
-        source = open_with_tensors(partial(_open, listing), options)
-    else:
-        source = _open(listing, options)
-    return replace(source, passed_over=[found.file.path for found in listing.passed_over])
+        return open_with_tensors(partial(_open, listing), options)
+    return _open(listing, options)
 
 
 def _open(listing: Listing, options: ReadOptions) -> Source:
@@ -59,7 +67,7 @@ def _open(listing: Listing, options: ReadOptions) -> Source:
     if isinstance(listing, LogListing):
         return log_source(listing, raw)
     if mindrecord := mindrecord_source(listing, options):
-        return mindrecord
+        return replace(mindrecord, passed_over=raw.passed_over)
     first, has_records = (None, False) if options.payload == "raw" else first_record(raw)
     is_auto = options.payload == "auto"
     if is_auto and first is not None and FIRST_EVENT.match(_head_of(first)):
@@ -71,7 +79,7 @@ def _open(listing: Listing, options: ReadOptions) -> Source:
     elif isinstance(listing, TfdsListing) and FEATURES in listing.sidecars and is_auto and options.scalars:
         source = replace(raw, decoder=restoring_decoder(listing, first, options))
     else:
-        source = replace(raw, decoder=choose_decoder(first, has_records, options))
+        source = replace(raw, decoder=_detected_decoder(raw, first, has_records))
     return with_splits(source, listing) if isinstance(listing, TfdsListing) else source
 
 
@@ -86,31 +94,68 @@ def _head_of(first: Records) -> bytes:
 
 
 def _first_payload(options: ReadOptions, file: DataFile) -> bytes | None:
-    """How a file's first record begins, or None if it has none or is of another format."""
-    first = None
-    with suppress(CorruptRecordError):
-        if starts_with_record(file, options.compression):
-            first, _ = first_record(raw_source(Listing([Found(file, "path")]), options))
+    """How a file's first intact record begins, or None if it has none or is of another format."""
+    file = replace(file, may_grow=True)
+    if not resembles_tfrecord(file, file.read(0, LOOK_BYTES)):
+        return None
+    # The read proper reports any damage.
+    first, _ = first_record(_alone(file, replace(options, on_error="skip", max_errors=None)))
     return None if first is None else _head_of(first)
+
+
+def _alone(file: DataFile, options: ReadOptions) -> Source:
+    return raw_source(Listing([Found(file, "path")]), options)
+
+
+def _detected_decoder(raw: Source, first: Records | None, has_records: bool) -> Decoder:
+    """A first record that is no Example may be a bad one, or in a stray file. So others are asked before going raw."""
+    options = raw.options
+    decoder = choose_decoder(first, has_records, options)
+    if first is None or options.payload != "auto" or decoder.payload != "raw":
+        return decoder
+    lenient = replace(options, on_error="skip", max_errors=None)
+    later = raw.files[1:]
+    spread = later[:: max(len(later) // FILES_ASKED, 1)][:FILES_ASKED]
+    samples = [
+        (replace(raw, options=lenient, claims=()), RECORDS_ASKED),
+        *((_alone(file, lenient), 2) for file in spread),
+    ]
+    for source, count in samples:
+        records = _leading_records(source, count)
+        examples = [record for record in records if choose_decoder(record, True, options).payload != "raw"]
+        # Now and then another message passes for an Example, so a few among many prove nothing.
+        if examples and 2 * len(examples) >= len(records):
+            return choose_decoder(examples[0], True, options)
+    return decoder
 
 
 def raw_source(listing: Listing, options: ReadOptions) -> Source:
     """The listed files as raw TFRecords."""
     files = listing.files
-    return Source(files, TFRecordContainer(options), RawDecoder(), options, Partitions.of(files), listing.claims)
+    source = Source(files, TFRecordContainer(options), RawDecoder(), options, Partitions.of(files), listing.claims)
+    return replace(source, passed_over=listing.paths_passed_over)
 
 
 def first_record(source: Source) -> tuple[Records | None, bool]:
     """The first record that is not empty, and whether there are any records."""
-
-    def look(rows: Rows) -> Outcome:
-        assert isinstance(rows, Records)
-        return Outcome(len(rows), first_telling_record(rows))
-
     has_records = False
-    with closing(Pass(source, chunk_bytes=64 << 10, threads=1, quiet=True).run(look)) as outcomes:
-        for outcome in outcomes:
-            has_records |= outcome.rows > 0
-            if outcome.value is not None:
-                return replace(outcome.value, numbers=outcome.value.numbers + (outcome.first_record or 0)), True
+    with closing(_first_chunks(source)) as chunks:
+        for records in chunks:
+            has_records |= len(records) > 0
+            if (first := next(telling_records(records), None)) is not None:
+                return first, True
     return None, has_records
+
+
+def _leading_records(source: Source, count: int) -> list[Records]:
+    """Up to `count` of the first records that are not empty."""
+    with closing(_first_chunks(source)) as chunks:
+        return list(islice(chain.from_iterable(map(telling_records, chunks)), count))
+
+
+def _first_chunks(source: Source) -> Generator[Records, None, None]:
+    """The source's records in small chunks, each numbered within its file."""
+    scan_pass = Pass(source, chunk_bytes=64 << 10, threads=1, quiet=True)
+    with closing(scan_pass.run(lambda rows: Outcome(len(rows), rows))) as outcomes:
+        for outcome in outcomes:
+            yield replace(outcome.value, numbers=outcome.value.numbers + (outcome.first_record or 0))
