@@ -89,7 +89,7 @@ class _FilteredLog:
     def __init__(self) -> None:
         self.rows = 0
         self.has_begun = False
-        self._metadata: dict[str, bytes] = {}
+        self._metadata_left_out: dict[str, bytes] = {}
         self._written_tags: set[str] = set()
 
     def records(self, events: Events, passing: np.ndarray) -> Generator[Framed, None, None]:
@@ -118,14 +118,15 @@ class _FilteredLog:
         yield copies.slice(done, len(copies))
 
     def _metadata_to_add(self, events: Events, passing: np.ndarray, starts: np.ndarray) -> dict[int, bytes]:
-        for tag, row in events.first_of_each_tag(filled_rows(events.plugins)).items():
-            if tag not in self._metadata:
-                event = events.event_of_value[row]
-                self._metadata[tag] = metadata_in(events.records.payload(event), row - int(starts[event]))
         firsts = {tag: row for tag, row in events.first_of_each_tag(passing).items() if tag not in self._written_tags}
+        for tag, row in events.first_of_each_tag(filled_rows(events.plugins)).items():
+            is_left_out = tag not in self._written_tags and row < firsts.get(tag, len(events.values))
+            if is_left_out and tag not in self._metadata_left_out:
+                event = events.event_of_value[row]
+                self._metadata_left_out[tag] = metadata_in(events.records.payload(event), row - int(starts[event]))
         self._written_tags.update(firsts)
         unnamed = ((tag, row) for tag, row in firsts.items() if not events.plugins[row].as_py())
-        return {row: self._metadata[tag] for tag, row in unnamed if tag in self._metadata}
+        return {row: self._metadata_left_out[tag] for tag, row in unnamed if tag in self._metadata_left_out}
 
 
 def _framed(payload: bytes) -> Framed:
