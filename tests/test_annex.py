@@ -2,19 +2,26 @@
 
 import datetime
 import decimal
+import itertools
 import math
 import pickle
 import random
+import re
 import struct
+from contextlib import nullcontext
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from crc32c import crc32c
+from google.protobuf.message import DecodeError
 
 import tfr_arrow as tfr
-from tests.support import ROOT, SequenceExample, example, unframe, write_records
+from tests.support import ROOT, SequenceExample, example, parse, unframe, write_records
 from tests.tables import assert_same, random_table
+from tfr_arrow.payloads.example.agreement import check_agreement
 
 GOLDEN = ROOT / "tests" / "golden"
 # What annex-v1-*.tfrecord hold. Those files are never written again: every later release must read them so.
@@ -42,6 +49,20 @@ GOLDEN_TABLES = {
         "tensor": pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(16, dtype=np.uint8).reshape(4, 2, 2)),
     }),
 }  # fmt: skip
+# What annex-v1-items.tfrecord holds as feature lists, and annex-v2-items.tfrecord as flat features.
+PAIR = pa.list_(pa.float64(), 2)
+ITEMS = pa.table({
+    "id": [0, 1, 2, 3],
+    "actions": pa.array([[[0.1, 0.5], [2.0, 1e300]], [], None, [[3.0, 4.0]]], pa.list_(PAIR)),
+    "objects": pa.array(
+        [[{"label": 1, "names": ["a", "b"]}, {"label": 2, "names": ["c", "d"]}], None, [], []],
+        pa.list_(pa.struct({"label": pa.int8(), "names": pa.list_(pa.string(), 2)})),
+    ),
+    "frames": pa.ListArray.from_arrays(
+        [0, 1, 1, 3, 4], pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(16, dtype=np.uint8).reshape(4, 2, 2))
+    ),
+})  # fmt: skip
+OLD_ITEMS, NEW_ITEMS = GOLDEN / "annex-v1-items.tfrecord", GOLDEN / "annex-v2-items.tfrecord"
 SCHEMA_TAG, EXTRAS_TAG = b"\xf2\x7f", b"\xfa\x7f"
 
 
@@ -95,6 +116,51 @@ def test_notes_are_still_written_as_version_1_has_them(name, payloads):
     assert payloads(GOLDEN_TABLES[name])[1:] == unframe((GOLDEN / f"annex-v1-{name}.tfrecord").read_bytes())[1:]
 
 
+@pytest.mark.parametrize("path", [OLD_ITEMS, NEW_ITEMS], ids=["version 1", "version 2"])
+def test_lists_of_fixed_size_items_open_and_are_copied_in_their_own_version(path, tmp_path):
+    assert_same(tfr.read_table(path), ITEMS)
+    version = b"tfa\x01" if path == OLD_ITEMS else b"tfa\x02"
+    for row, copy in enumerate(tfr.convert(path, tmp_path / "copy.tfrecord", shards=4).files):
+        assert_same(tfr.read_table(copy), ITEMS[row : row + 1])
+        assert version in Path(copy).read_bytes()
+    tfr.convert(path, tmp_path / "some.tfrecord", filter=pc.field("id") > 0)
+    assert_same(tfr.read_table(tmp_path / "some.tfrecord"), ITEMS[1:])
+
+
+def test_a_list_of_fixed_size_items_is_one_flat_feature(payloads):
+    records = payloads(ITEMS)
+    assert records[1:] == unframe(NEW_ITEMS.read_bytes())[1:] and b"tfa\x02" in records[0]
+    assert parse(records[0]) == (
+        {
+            "id": [0], "actions": [float(np.float32(0.1)), 0.5, 2.0, math.inf], "frames": [0, 1, 2, 3],
+            "objects/label": [1, 2], "objects/names": [b"a", b"b", b"c", b"d"],
+        },
+        {},
+    )  # fmt: skip
+
+
+def test_a_null_item_needs_a_feature_list(read, payloads):
+    table = pa.table({"x": pa.array([[[1.0, 2.0], None]], pa.list_(PAIR))})
+    with pytest.raises(tfr.SchemaError, match=r"column 'x' .* null inside a list.* name the column in feature_lists"):
+        payloads(table)
+    records = payloads(table, feature_lists=["x"])
+    assert parse(records[0]) == ({}, {"x": [[1.0, 2.0], None]}) and b"tfa\x01" in records[0]
+    flat = pa.table({"x": pa.array([[[0.1, 0.2]]], pa.list_(PAIR))})
+    assert_same(read(payloads(flat) + records), pa.concat_tables([flat, table]))
+
+
+@pytest.mark.parametrize("paths", itertools.permutations([OLD_ITEMS, NEW_ITEMS]), ids=["old first", "new first"])
+def test_both_versions_read_as_one_table(paths, read, tmp_path):
+    records, both = [record for path in paths for record in unframe(path.read_bytes())], pa.concat_tables([ITEMS] * 2)
+    assert_same(read(records), both)
+    assert_same(read(records, columns=["objects"]), both.select(["objects"]))
+    assert_same(read(records, schema=ITEMS.schema), both)
+    assert_same(tfr.dataset(list(paths)).take([7, 0, 4]), both.take([7, 0, 4]))
+    copies = tfr.convert(list(paths), tmp_path / "copy.tfrecord", shards=3).files
+    assert_same(pa.concat_tables(map(tfr.read_table, copies)), both)
+    assert all(b"tfa\x02" in Path(copy).read_bytes() for copy in copies)
+
+
 def test_the_bytes_are_as_the_manual_says(payloads):
     first, exact, rounded = payloads({"x": [1.0, 0.5, 0.1]})
     assert exact == example({"x": 0.5})
@@ -119,9 +185,41 @@ def test_a_shuffled_file_has_its_schema_late(read, payloads):
 
 def test_without_the_schema_the_wire_types_apply(read, payloads):
     records = payloads({"x": [0.1, 0.2], "flag": [True, False]})
-    assert read(records[1:]) == pa.table({"flag": [0], "x": pa.array([0.2], pa.float32())})
+    assert read(records[1:]) == pa.table({"flag": [0], "x": [0.2]})
     assert read(records[1:], schema={"x": pa.float64()})["x"].to_pylist() == [0.2]
     assert read(records, scalars=False).schema == pa.schema({"flag": pa.list_(pa.int64()), "x": pa.list_(pa.float32())})
+
+
+EXACT = {
+    "double": [0.5] * 20 + [0.1],
+    "doubles": [[0.5, 1.0]] * 20 + [[1e300, 0.2]],
+    "steps": [[[0.5], []]] * 20 + [[[0.1, 0.2]]],
+    "unsigned": pa.array([1] * 20 + [2**64 - 1], pa.uint64()),
+    "wide": pa.array([[1, 2]] * 20 + [[2**63, 0]], pa.list_(pa.uint64())),
+}
+
+
+def test_notes_need_no_schema(read, payloads):
+    records, rest = payloads(EXACT)[1:], pa.table(EXACT)[1:]
+    assert read(records) == rest
+    assert read(records, columns=["unsigned"]) == rest.select(["unsigned"])
+    assert read(records, schema_overrides={"unsigned": pa.string()})["unsigned"][-1].as_py() == str(2**64 - 1)
+    for name, kind in [("double", pa.float32()), ("unsigned", pa.int64())]:
+        with pytest.raises(tfr.SchemaError, match=f"record 19, .*'{name}' should be"):
+            read(records, schema_overrides={name: kind})
+
+
+def test_notes_overrule_the_schema_of_another_file(read, payloads):
+    narrow = payloads({"x": pa.array([0.5], pa.float32()), "n": [1]})
+    wide = payloads({"x": [0.1, 0.1], "n": pa.array([2**63] * 2, pa.uint64())})
+    assert read(narrow + wide[1:]).to_pydict() == {"x": [0.5, 0.1], "n": [1, 2**63]}
+    assert read(narrow + wide, schema={"x": pa.float64()})["x"].to_pylist() == [0.5, 0.1, 0.1]
+
+
+def test_a_lazy_reader_names_a_note_that_its_sample_missed(tmp_path, payloads):
+    path = write_records(tmp_path / "lost", payloads({"x": [0.5] * 50_000 + [0.1] + [0.5] * 50_000})[1:])
+    with pytest.raises(tfr.SchemaError, match=r"record 49999, .*'x' was float in the sample, but has a float64"):
+        tfr.read_batches(path, infer_schema_bytes=1000).read_all()
 
 
 def test_an_edited_value_stands(read, payloads):
@@ -207,6 +305,65 @@ def test_schemas_that_disagree_are_an_error_for_that_column(first, second, read,
     assert len(read(records, scalars=False)) == 2
 
 
+@pytest.mark.parametrize(
+    ("untyped", "typed"),
+    [
+        ([[], None], pa.array([[1], []], pa.large_list(pa.int8()))),
+        ([[]], [[0.1]]),
+        ([[]], [["a"]]),
+        ([[]], pa.ListArray.from_arrays([0, 1], pa.DictionaryArray.from_arrays([1], ["a", "b"], ordered=True))),
+        ([[], None], [[[1, 2], None], None]),
+        ([[], None], [[{"a": 1, "b": ["x"]}], []]),
+        ([[]], pa.array([[[0.1, 0.2]]], pa.list_(PAIR))),
+        ([[]], pa.array([[("k", 1)]], pa.map_(pa.string(), pa.int64()))),
+        ([[[], None], []], [[[0.1]]]),
+        ([[[], []]], [[[{"a": 1, "b": True}]]]),
+        ([{"a": 1, "b": []}, None], [{"a": 2, "b": [0.1]}]),
+        ([{"a": 1, "b": None}], [{"a": 2, "b": {"c": [3]}}]),
+        ([[{"a": 1, "b": []}]], [[{"a": 2, "b": [3]}]]),
+        ([[{"a": 1, "b": []}]], [[{"a": 2, "b": [{"c": 3}]}]]),
+        (pa.array([None], pa.list_(pa.null())), pa.array([[0.1, 0.2]], PAIR)),
+    ],
+)
+def test_a_list_of_no_type_agrees_with_any_type(untyped, typed, read, payloads, tmp_path):
+    tables = [pa.table({"x": untyped}), pa.table({"x": typed})]
+    check_agreement([table.schema for table in tables], [], plain=False)
+    for first, second in itertools.permutations(tables):
+        records = payloads(first) + payloads(second)
+        expected = pa.table({"x": pa.array(first["x"].to_pylist() + second["x"].to_pylist(), tables[1]["x"].type)})
+        assert_same(read(records), expected)
+        assert_same(read(records, columns=["x"]), expected)
+        copies = tfr.convert(tmp_path / "joined", tmp_path / "copy.tfrecord", shards=2, overwrite=True).files
+        assert_same(pa.concat_tables(map(tfr.read_table, copies)), expected)
+
+
+def test_each_file_may_give_the_type_of_another_field(read, payloads):
+    rows = [{"a": [], "b": [0.1]}, {"a": [True], "b": []}]
+    assert read(payloads({"x": rows[:1]}) + payloads({"x": rows[1:]})) == pa.table({"x": rows})
+
+
+def test_a_list_of_no_type_agrees_with_files_that_have_no_annex(read, payloads):
+    assert read([*payloads({"x": [[]]}), {"x": 1}])["x"].to_pylist() == [[], [1]]
+    assert read([*payloads({"x": [[]]}, plain=True), {"x": [1, 2]}])["x"].to_pylist() == [[], [1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "agree", "agree_if_plain"),
+    [
+        (pa.string(), pa.large_string(), True, True),
+        (pa.list_(pa.null()), pa.large_list(pa.int8()), True, True),
+        (pa.int32(), pa.int64(), False, True),
+        (pa.timestamp("s"), pa.timestamp("ms"), False, False),
+        (pa.int64(), pa.string(), False, False),
+        (pa.list_(pa.null()), pa.string(), False, False),
+    ],
+)
+def test_whether_schemas_will_agree_is_known_before_reading(first, second, agree, agree_if_plain):
+    for plain, expected in [(False, agree), (True, agree_if_plain)]:
+        with nullcontext() if expected else pytest.raises(tfr.SchemaError, match="disagree about a column.*'x' is"):
+            check_agreement([pa.schema({"x": first}), pa.schema({"x": second})], [], plain)
+
+
 def test_overrides_convert_from_the_written_type(read, payloads):
     records = payloads({"t": pa.array([1500], pa.timestamp("ms")), "x": [0.1], "d": pa.array([3], pa.date32())})
     table = read(records, schema_overrides={"t": pa.timestamp("us"), "x": pa.list_(pa.float64()), "d": pa.int64()})
@@ -220,8 +377,8 @@ def test_overrides_convert_from_the_written_type(read, payloads):
 
 def test_a_later_version_is_refused_and_anothers_field_ignored(read, payloads):
     [record] = payloads({"x": [True]})
-    with pytest.raises(tfr.SchemaError, match="annex has version 2; upgrade"):
-        read([record.replace(b"tfa\x01", b"tfa\x02")])
+    with pytest.raises(tfr.SchemaError, match="annex has version 3; upgrade"):
+        read([record.replace(b"tfa\x01", b"tfa\x03")])
     assert read([record.replace(b"tfa\x01", b"else")]) == pa.table({"x": [1]})
 
 
@@ -236,21 +393,36 @@ def test_a_dataset_with_an_annex_can_be_pickled(tmp_path):
     assert_same(pickle.loads(pickle.dumps(tfr.dataset(tmp_path / "t"))).to_table(), GOLDEN_TABLES["scalars"])
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_a_damaged_annex_gives_a_clean_error_or_valid_rows(seed, tmp_path, payloads):
+def without_annex(payload):
+    message = SequenceExample.FromString(payload)
+    message.DiscardUnknownFields()
+    return message
+
+
+@pytest.mark.parametrize("seed", range(7))
+def test_a_damaged_annex_is_refused_only_for_a_reason_that_the_manual_gives(seed, tmp_path, payloads):
     draw = random.Random(seed)
-    table = [*GOLDEN_TABLES.values(), *map(random_table, range(4))][seed][:6]
-    records, bare = payloads(table), payloads(table, plain=True)
-    annexed = [row for row in range(len(records)) if len(records[row]) > len(bare[row])]
+    table = [*GOLDEN_TABLES.values(), ITEMS, *map(random_table, range(4))][seed][:6]
+    table = table.append_column("marker", [range(7, 7 + len(table))])
+    records = payloads(table)
+    starts = [without_annex(record).ByteSize() for record in records]
+    annexed = [row for row, record in enumerate(records) if len(record) > starts[row]]
+    read_whole = 0
     for _ in range(120):
         row = draw.choice([0, *annexed[:2]])
         damaged = bytearray(records[row])
         for _ in range(draw.randint(1, 3)):
-            damaged[draw.randrange(len(bare[row]), len(damaged))] = draw.choice([0, 1, 255, draw.randrange(256)])
+            damaged[draw.randrange(starts[row], len(damaged))] = draw.choice([0, 1, 255, draw.randrange(256)])
         path = write_records(tmp_path / "damaged", [*records[:row], bytes(damaged), *records[row + 1 :]])
         try:
             found = tfr.read_table(path, payload="sequence_example")
-        except tfr.TFRecordError:
-            continue
-        found.validate(full=True)
-        assert len(found) == len(table)
+        except tfr.DecodeError:
+            with pytest.raises(DecodeError):
+                without_annex(bytes(damaged))
+        except tfr.SchemaError as error:
+            assert re.search("annex has version|should be uint64, found a negative", error.reason)
+        else:
+            found.validate(full=True)
+            assert len(found) == len(table) and "marker" in found.schema.names
+            read_whole += 1
+    assert read_whole > 60

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import tfr_arrow as tfr
-from tests.support import Empty, comparable, example, parse, run_python, unframe, write_records
+from tests.support import ROOT, Empty, comparable, example, parse, run_python, unframe, write_records
 from tests.tables import random_table
 
 needs_tensorflow = pytest.mark.skipif(not importlib.util.find_spec("tensorflow"), reason="TensorFlow is optional")
@@ -52,6 +52,14 @@ KINDS = {
 }
 LARGE = pa.table({"blob": [np.random.default_rng(row).bytes(9000) + bytes(9000) for row in range(200)]})
 SEQUENCES = pa.table({"id": [1, 2], "ragged": [[[1, 2], None, []], None], "each": [[0.5, 1.5], None]})
+BOX = pa.list_(pa.float32(), 2)
+EPISODES = pa.table({
+    "action": pa.array([[[1, 2], [3, 4], [5, 6]], [], None], pa.list_(BOX)),
+    "objects": pa.array([[{"box": [7, 8]}], [], []], pa.list_(pa.struct({"box": BOX}))),
+    "grid": pa.array([[[[1, 2]], [[3, 4]]], [], []], pa.list_(pa.list_(BOX, 1))),
+})  # fmt: skip
+# The spec with which TFDS parses a sequence of tensors.
+TFDS_SPEC = "{'action': tf.io.FixedLenSequenceFeature([2], tf.float32, allow_missing=True)}"
 FOREIGN = [
     example({"fixed": [1, 2], "gaps": 1, "empty": Empty(float), "none": None, "it's": "q"}, {"steps": [[1, 2]]}),
     example({"fixed": [3, 4], "empty": 1.0, "ragged": [1, 2, 3]}, {"steps": [[3, 4], [5, 6]]}),
@@ -73,6 +81,10 @@ def seen(tmp_path_factory):
     for compression in ("gzip", "zlib"):
         add(f"large {compression}", LARGE, compression=compression)
     add("sequences", SEQUENCES, feature_lists=["each"])
+    add("episodes", EPISODES)
+    jobs["as TFDS"] = jobs["episodes"][0], "", TFDS_SPEC
+    versions = [str(ROOT / "tests" / "golden" / f"annex-v{version}-items.tfrecord") for version in (1, 2)]
+    jobs["both versions"] = versions, "", tfr.feature_spec(versions)
     for seed in range(25):
         add(str(seed), random_table(seed))
     jobs["foreign"] = [str(write_records(folder / "foreign", FOREIGN))], "", tfr.feature_spec(folder / "foreign")
@@ -100,6 +112,21 @@ def test_a_stream_of_several_blocks(compression, seen):
 def test_feature_lists(seen):
     lists = {"ragged": [[[1, 2], [], []], []], "each": [[0.5, 1.5], [0.0, 0.0]]}
     assert seen["sequences"] == ({"id": [1, 2]}, lists, {"id", "ragged", "each"})
+
+
+@needs_tensorflow
+def test_lists_of_fixed_size_items_keep_their_shape(seen):
+    assert seen["episodes"][:2] == (
+        {
+            "action": [[[1, 2], [3, 4], [5, 6]], [], []],
+            "objects/box": [[[7, 8]], [], []],
+            "grid": [[[[1, 2]], [[3, 4]]], [], []],
+        },
+        {},
+    )
+    assert seen["as TFDS"][0]["action"][0] == [[1, 2], [3, 4], [5, 6]]
+    context, lists, _ = seen["both versions"]
+    assert context["frames"][4] == lists["frames"][0][:1] == [[0, 1, 2, 3]]
 
 
 @needs_tensorflow

@@ -47,11 +47,12 @@ def test_random_frames_come_back_through_polars(seed, path):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_records_are_what_protobuf_would_write(seed, path):
-    tfr.write_tfrecord(random_table(seed), path, plain=True)
+    tfr.write_tfrecord(random_table(seed), path)
     for payload in unframe(path.read_bytes()):
         message = SequenceExample.FromString(payload)
-        message.DiscardUnknownFields()
         assert message.ByteSize() == len(payload)
+        message.DiscardUnknownFields()
+        assert payload[message.ByteSize() :][:2] in (b"", b"\xf2\x7f", b"\xfa\x7f")  # Only the annex is unknown.
 
 
 def test_the_type_table(path):
@@ -101,6 +102,23 @@ def test_every_bit_of_a_double_comes_back(path):
 def test_plain_rounds_and_adds_nothing(path):
     tfr.write_tfrecord(pa.table({"x": [1700000001.0], "flag": [True]}), path, plain=True)
     assert tfr.read_table(path) == pa.table({"flag": [1], "x": pa.array([1700000000.0], pa.float32())})
+
+
+@pytest.mark.parametrize(
+    "column",
+    [[1e300], [[0.5, -3.5e38]], [{"a": [[1e39]]}], pa.array([1e300]).dictionary_encode()],
+    ids=["scalar", "list", "nested", "dictionary"],
+)
+def test_plain_refuses_a_number_that_would_become_infinite(column, tmp_path):
+    with pytest.raises(tfr.SchemaError, match=r"column 'huge' cannot be stored: .*would become infinite"):
+        tfr.write_tfrecord(pa.table({"huge": column}), tmp_path / "out", plain=True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_plain_keeps_infinities_and_the_largest_float32(path):
+    values = np.array([math.inf, -math.inf, np.finfo(np.float32).max, 1e300], np.float64)
+    tfr.write_tfrecord(pa.table({"x": pa.array(values, mask=values == 1e300)}), path, plain=True)
+    assert tfr.read_table(path)["x"].to_pylist() == [*values[:3], None]
 
 
 def test_what_lies_under_a_null_is_not_written(path):
@@ -156,11 +174,6 @@ def test_pandas_frames_keep_their_dtypes_and_a_named_index(path):
         tfr.write_tfrecord(each, path, overwrite=True)
         pd.testing.assert_frame_equal(tfr.read_table(path).to_pandas(), each)
     assert written(frame[frame.kind == "z"], path)[0][0].keys() == set(frame.columns)
-
-
-def test_unused_values_of_an_unordered_dictionary_stay_out_of_the_file(path):
-    tfr.write_tfrecord(pa.table({"who": pa.array(["kept", "secret"]).dictionary_encode()[:1]}), path)
-    assert b"secret" not in path.read_bytes()
 
 
 def test_every_kind_of_table(path):

@@ -55,8 +55,12 @@ def feature_spec(source: Any, **options: Any) -> str:
     naming = Naming.of(survey, decoder.feature_lists)
     lengths = _constant_lengths(opened, survey, [key for key in naming.features.values() if _is_listed(survey, key)])
     lines: dict[int, list[str]] = {CONTEXT: [], STEPS: []}
+    described: set[Key] = set()
     for hint in naming.hinted.values():
-        for leaf in hint.leaves:
+        for leaf in hint.features:
+            if leaf.key in described:  # Several leaves can share a variant.
+                continue
+            described.add(leaf.key)
             lines[leaf.key[0]].append(_line(survey, leaf.key, _written_shape(leaf, hint.field.type), leaf))
     for _, key in sorted(naming.features.items()):
         single = survey.flags_of(key) & (VALUES | MANY) == VALUES
@@ -85,7 +89,10 @@ def _line(survey: Survey, key: Key, shape: list[int] | None, leaf: Leaf | None) 
     dtype, default = DTYPES[kind]
     has_gaps = bool(flags & MISSING or not flags & SEEN)
     # A fixed length admits a missing feature, given a default, but never an empty list or a missing step.
-    if shape is None or flags & EMPTY or not math.prod(shape) or (key[0] == STEPS and has_gaps):
+    if leaf and leaf.version > 1:
+        items = ", ".join(f"tf.io.RaggedFeature.UniformRowLength({size})" for size in leaf.sizes[1:])
+        spec = f"RaggedFeature({dtype}, partitions=[{items}])"
+    elif shape is None or flags & EMPTY or not math.prod(shape) or (key[0] == STEPS and has_gaps):
         spec = f"RaggedFeature({dtype})"
     elif key[0] == STEPS:
         missing = ", allow_missing=True" * bool(survey.flags_of((FEATURE_LIST, key[1])) & MISSING)

@@ -7,11 +7,11 @@ from numba import uint64
 
 from tfr_arrow.kernels.example.tape import (
     BYTES,
+    BYTES_VALUES,
     EMPTY,
     FEATURE_LIST,
     FLAG_COUNT,
     FLOAT,
-    HAS_BYTES,
     HAS_FLOAT,
     HAS_INT,
     INEXACT,
@@ -112,7 +112,7 @@ def _witness(first_rows: FirstRows, index: int, new_flags: int, row: int) -> Non
 def _pass_single_values(data: Bytes, entries: Entries, at: int, stop: int, flags: int) -> tuple[int, int]:
     """The hot loops: pass entries of one value that add nothing to `flags`. Returns where they end, and their bytes."""
     size = 0
-    if flags & HAS_BYTES:
+    if flags & BYTES_VALUES:
         while at < stop:
             entry = entries[uint64(at)]
             length = entry.end - entry.start
@@ -176,6 +176,7 @@ def measure_slot(
             found |= MISSING
         else:
             found |= 1 << (form & KIND) | (EMPTY if count == 0 else VALUES if count == 1 else VALUES | MANY)
+            found |= BYTES_VALUES if count and form & KIND == BYTES else 0
             present += 1
             values += count
             total_size += size

@@ -31,7 +31,11 @@ STEP_RANGE = 8
 
 # What a feature has been seen to do. The flag of a kind is 1 << kind.
 SEEN, HAS_BYTES, HAS_FLOAT, HAS_INT, MISSING, EMPTY, VALUES, MANY, NOT_TEXT, INEXACT = (1 << bit for bit in range(10))
-FLAG_COUNT = 10
+# HAS_BYTES may come of empty lists alone, which is how a list of no type is written. This flag needs a value.
+BYTES_VALUES = 1 << 10
+# The annex has notes that show the feature to be float64, or uint64. The kernels only pass these two on.
+NOTED_DOUBLE, NOTED_UNSIGNED = 1 << 11, 1 << 12
+FLAG_COUNT = 13
 
 ENTRY = np.dtype([("row", "i4"), ("start", "i4"), ("end", "i4"), ("form", "i4")], align=True)
 SLOT = np.dtype(

@@ -39,8 +39,9 @@ class Part(NamedTuple):
 
 
 def assemble(hint: Hint, *wires: pa.Array, notes: Notes | None) -> pa.Array:
-    """`wires` has an array from the fill kernel for each leaf."""
-    parts = (_part(*each, notes) for each in zip(hint.leaves, hint.categories, wires, strict=True))
+    """`wires` has an array from the fill kernel for each of the hint's `features`."""
+    rest = iter(wires)
+    parts = (_leaf_part(*each, rest, notes) for each in zip(hint.leaves, hint.categories, strict=True))
     array, _ = _built(hint.field.name, hint.field.type, parts, 0, notes)
     if array.null_count and not hint.field.nullable:
         raise Refuted("should never be null, but has no value here")
@@ -59,13 +60,44 @@ def _numbers(array: pa.Array, dtype: str) -> np.ndarray:
     return np.frombuffer(array.buffers()[1], dtype, len(array))
 
 
-def _part(leaf: Leaf, categories: pa.Array | None, values: pa.Array, notes: Notes | None) -> Part:
+def _leaf_part(leaf: Leaf, categories: pa.Array | None, wires: Iterator[pa.Array], notes: Notes | None) -> Part:
+    part = _part(leaf, next(wires), notes)
+    for variant in leaf.variants:
+        part = _either(part, _part(variant, next(wires), notes))
+    return Part(part.levels, _typed(leaf, categories, part.values))
+
+
+def _either(part: Part, variant: Part) -> Part:
+    """Each row from the one of two features that the record has."""
+    depth = len(variant.levels)
+    if depth < len(part.levels) or not len(variant.values):  # A list of no type has no items to give a type to.
+        item = _nested(Part(part.levels[depth:], part.values)).type
+        variant = variant._replace(values=pa.nulls(len(variant.values), item))
+    elif variant.values.type != part.values.type:  # Only one of them is all text.
+        part, variant = (each._replace(values=each.values.view(pa.binary())) for each in (part, variant))
+    own, other = _nested(part), _nested(variant)
+    has_other = validity_of(other)
+    if (has_other & validity_of(own)).any():
+        raise Refuted("should be in one feature, but is in two")
+    return _unnested(pa.concat_arrays([own, other]).take(array_of_numbers(np.arange(len(own)) + len(own) * has_other)))
+
+
+def _nested(part: Part) -> pa.Array:
+    return reduce(lambda items, level: _lists(pa.list_(items.type), level, items), part.levels[::-1], part.values)
+
+
+def _unnested(values: pa.Array) -> Part:
     levels = []
-    rows = np.arange(len(values) + 1) if leaf.note is not None else None
     while types.is_list(values.type):
         offsets = np.frombuffer(values.buffers()[1], np.int32, len(values) + 1)
         levels.append(Level(offsets, _valid(values)))
         values = values.values.slice(0, offsets[-1])
+    return Part(levels, values)
+
+
+def _part(leaf: Leaf, wire: pa.Array, notes: Notes | None) -> Part:
+    rows = np.arange(len(wire) + 1) if leaf.note is not None else None
+    levels, values = _unnested(wire)
     if rows is not None:
         assert notes and leaf.note is not None
         rows = reduce(lambda outer, level: level.offsets[outer], levels, rows).astype(np.int64, copy=False)
@@ -77,7 +109,7 @@ def _part(leaf: Leaf, categories: pa.Array | None, values: pa.Array, notes: Note
         levels[-1] = Level(counts, levels[-1].valid)
         for size in inner:
             levels.append(Level(np.arange(levels[-1].offsets[-1] + 1) * size, None))
-    return Part(levels, _typed(leaf, categories, values))
+    return Part(levels, values)
 
 
 def _noted(note: int, kind: pa.DataType, values: pa.Array, rows: np.ndarray, notes: Notes) -> pa.Array:

@@ -10,6 +10,7 @@ from tfr_arrow.errors import SchemaError
 from tfr_arrow.kernels.example.fill import DOUBLE, LIST, NULLS, SCALAR
 from tfr_arrow.kernels.example.tape import (
     BYTES,
+    BYTES_VALUES,
     CONTEXT,
     EMPTY,
     FEATURE_LIST,
@@ -23,6 +24,8 @@ from tfr_arrow.kernels.example.tape import (
     MISSING,
     NO_KIND,
     NOT_TEXT,
+    NOTED_DOUBLE,
+    NOTED_UNSIGNED,
     SEEN,
     STEPS,
     VALUES,
@@ -32,8 +35,8 @@ from tfr_arrow.payloads.decoder import Columns
 from tfr_arrow.payloads.example.assemble import assemble
 from tfr_arrow.payloads.example.hints import Hint, Hints
 from tfr_arrow.payloads.example.leaves import STEPS_SUFFIX, Key, Leaf, as_feature_list, leaves_of, struct_notes
-from tfr_arrow.payloads.example.notes import Notes
-from tfr_arrow.payloads.example.survey import ANNEX_EXTRAS, Survey
+from tfr_arrow.payloads.example.notes import NOTED_TYPES, Notes
+from tfr_arrow.payloads.example.survey import Survey
 from tfr_arrow.payloads.types import innermost, is_text
 
 KIND_NAMES = {HAS_BYTES: "bytes", HAS_FLOAT: "float", HAS_INT: "int64"}
@@ -82,16 +85,16 @@ class Naming(NamedTuple):
         seen = [key for key, flags in zip(survey.keys.slots, survey.flags.tolist(), strict=True) if flags & SEEN]
         context = {name for section, name in seen if section == CONTEXT}
         hinted = {
-            name: hint
+            name: _with_variants_seen(survey, hint)
             for name, hint in survey.hints.columns.items()
             if name not in survey.hints.refuted
             and name not in survey.hints.clashes
             and all(_bears_out(survey, leaf) and (feature_lists or leaf.key[0] != STEPS) for leaf in hint.leaves)
         }
-        taken = {leaf.key for hint in hinted.values() for leaf in hint.leaves}
+        taken = {leaf.key for hint in hinted.values() for leaf in hint.features}
         # A feature that has a struct's name needs that name. Its leaves then need theirs, which other structs may have.
         while displaced := [name for name in hinted if name in context and (CONTEXT, name) not in taken]:
-            taken -= {leaf.key for name in displaced for leaf in hinted.pop(name).leaves}
+            taken -= {leaf.key for name in displaced for leaf in hinted.pop(name).features}
         features = {name: (CONTEXT, name) for name in context if (CONTEXT, name) not in taken}
         lists = sorted(name for section, name in seen if section == FEATURE_LIST and (STEPS, name) not in taken)
         for name in sorted(lists, key=features.__contains__):
@@ -106,7 +109,7 @@ def keys_for(names: Iterable[str], hints: Hints, declared: Declared) -> Iterator
     """The keys that could turn out to be these columns, or decide their names."""
     for column in names:
         described = [hints.columns.get(column), _declared_hint(declared.fields.get(column))]
-        for name in [column, *(leaf.key[1] for hint in described if hint for leaf in hint.leaves)]:
+        for name in [column, *(leaf.key[1] for hint in described if hint for leaf in hint.features)]:
             while True:
                 yield from [(CONTEXT, name), (FEATURE_LIST, name), (STEPS, name)]
                 if not name.endswith(STEPS_SUFFIX):
@@ -124,7 +127,6 @@ def plan_columns(survey: Survey, naming: Naming, declared: Declared, scalars: bo
         for name in set(wanted) & hints.refuted.keys() - set(names):
             raise hints.refuted[name].counted_from(None)
         names = list(filter(set(wanted).__contains__, names))
-    written = {leaf.key: leaf.type for hint in hints.columns.values() for leaf in hint.leaves}
 
     def column(name: str) -> Column:
         field = declared.fields.get(name)
@@ -135,12 +137,12 @@ def plan_columns(survey: Survey, naming: Naming, declared: Declared, scalars: bo
             return _retyped(hinted_column(survey, hinted[name]), field)
         key = features.get(name, (CONTEXT, name))
         if field is None:
-            return inferred_column(survey, key, name, scalars, written.get(key))
+            return inferred_column(survey, key, name, scalars)
         if name not in features and (hint := _declared_hint(field)):
             if not all(_bears_out(survey, leaf) for leaf in hint.leaves):
                 raise SchemaError(f"the features named '{name}/...' do not fit {field.type}")
-            return _assembled(survey, hint)
-        return declared_column(survey, key, field, written.get(key))
+            return _assembled(survey, _with_variants_seen(survey, hint))
+        return declared_column(survey, key, field)
 
     return list(map(column, names))
 
@@ -149,7 +151,7 @@ def hinted_column(survey: Survey, hint: Hint) -> Column:
     leaf = hint.leaves[0]
     if not hint.field.nullable and not pa.types.is_struct(hint.field.type):
         # Joined files may lack a column that the schema says is never null.
-        flags = survey.flags_of((FEATURE_LIST if leaf.key[0] == STEPS else CONTEXT, leaf.key[1]))
+        flags = _record_flags(survey, leaf.key)
         gaps = MISSING if leaf.sizes else MISSING | EMPTY
         hint = hint._replace(field=hint.field.with_nullable(flags & (SEEN | gaps) != SEEN))
     column = _assembled(survey, hint)
@@ -159,20 +161,22 @@ def hinted_column(survey: Survey, hint: Hint) -> Column:
     return column._replace(doubtful=not (is_simple and _always_fits(leaf, column.wires[0])))
 
 
-def inferred_column(survey: Survey, key: Key, name: str, scalars: bool, written: pa.DataType | None) -> Column:
+def inferred_column(survey: Survey, key: Key, name: str, scalars: bool) -> Column:
     flags = survey.flags_of(key)
     # A scalar's null cannot stand for both an empty list and a missing feature.
     single = flags & (VALUES | MANY) == VALUES and flags & (EMPTY | MISSING) != EMPTY | MISSING
+    was_untyped_list = flags & EMPTY and survey.hints.written.get(key) == pa.null()
+    single = single and not was_untyped_list
     wire = plan_wire(survey, key, scalar=scalars and single and key[0] == CONTEXT, text=scalars)
     if error := _no_common_type(survey, key, wire):
         return Column(pa.field(name, wire.type), (), error=error)
-    column = _wire_column(survey, wire, name, written)
+    column = _wire_column(survey, wire, name, _written_type(survey, key))
     if key[0] == STEPS and (name != key[1] or wire.shape == NULLS):  # Nothing else would tell a writer what it was.
         return column._replace(field=as_feature_list(column.field, key[1]))
     return column
 
 
-def declared_column(survey: Survey, key: Key, field: pa.Field, written: pa.DataType | None) -> Column:
+def declared_column(survey: Survey, key: Key, field: pa.Field) -> Column:
     item, depth = innermost(field.type)
     if is_text(item) and survey.flags_of(key) & (HAS_INT | HAS_FLOAT) == HAS_INT:
         return Column(field, (), as_text=key)
@@ -180,10 +184,13 @@ def declared_column(survey: Survey, key: Key, field: pa.Field, written: pa.DataT
     wire = plan_wire(survey, key, scalar=scalar, text=is_text(item), whole=not pa.types.is_floating(item))
     if error := _no_common_type(survey, key, wire):
         return Column(field, (), error=error)
-    # Notes need no schema to be understood, and a shuffled file has them long before it.
-    if survey.flags_of(ANNEX_EXTRAS) & SEEN and item in (pa.float64(), pa.uint64()):
-        written = item
-    return _retyped(_wire_column(survey, wire, field.name, written), field)
+    return _retyped(_wire_column(survey, wire, field.name, _written_type(survey, key)), field)
+
+
+def _written_type(survey: Survey, key: Key) -> pa.DataType | None:
+    """Notes need no schema to be understood, so they still speak where it is lost or is yet to come."""
+    noted = (kind for kind, _, _, flag in NOTED_TYPES if survey.flags_of(key) & flag)
+    return next(noted, survey.hints.written.get(key))
 
 
 def _declared_hint(field: pa.Field | None) -> Hint | None:
@@ -199,13 +206,38 @@ def _declared_hint(field: pa.Field | None) -> Hint | None:
     )
 
 
+def _with_variants_seen(survey: Survey, hint: Hint) -> Hint:
+    """Keep only the variants that some record has, and that are no other column's own feature."""
+
+    def is_seen(variant: Leaf) -> bool:
+        is_free = variant.key not in survey.hints.written
+        return bool(_record_flags(survey, variant.key) & SEEN) and is_free and _bears_out(survey, variant)
+
+    if not any(leaf.variants for leaf in hint.leaves):
+        return hint
+    return hint._replace(leaves=[leaf._replace(variants=tuple(filter(is_seen, leaf.variants))) for leaf in hint.leaves])
+
+
+def _record_flags(survey: Survey, key: Key) -> int:
+    """For a feature list, these are the flags of the list itself and not of its steps."""
+    return survey.flags_of((FEATURE_LIST if key[0] == STEPS else CONTEXT, key[1]))
+
+
+def _kinds(flags: int) -> int:
+    """The kinds that a feature has. A list of no type is written as an empty bytes list, so that yields to numbers."""
+    return flags & ANY_KIND if flags & BYTES_VALUES else flags & (HAS_FLOAT | HAS_INT) or flags & HAS_BYTES
+
+
 def _bears_out(survey: Survey, leaf: Leaf) -> bool:
     flags = survey.flags_of(leaf.key)
+    if flags & (NOTED_DOUBLE | NOTED_UNSIGNED) and _written_type(survey, leaf.key) != leaf.type:
+        return False
     if flags & ANY_KIND == 1 << leaf.kind != HAS_BYTES and not flags & MANY:  # The usual case, and quick to see.
         return True
     allowed = 1 << leaf.kind | (HAS_INT if pa.types.is_float64(leaf.type) and not flags & INEXACT else 0)
     if pa.types.is_null(leaf.type) and flags & VALUES:
         return False
+    allowed |= 0 if flags & BYTES_VALUES else HAS_BYTES
     return not flags & ANY_KIND & ~allowed and (bool(leaf.cell_sizes) or not flags & MANY)
 
 
@@ -220,13 +252,13 @@ def _always_fits(leaf: Leaf, wire: Wire) -> bool:
 
 def _assembled(survey: Survey, hint: Hint) -> Column:
     wires = []
-    for leaf in hint.leaves:
+    for leaf in hint.features:
         flags, depth = survey.flags_of(leaf.key), bool(leaf.cell_sizes) + (leaf.key[0] == STEPS)
         kind = DOUBLE if leaf.kind == FLOAT and flags & HAS_INT else leaf.kind
         text = kind == BYTES and not flags & NOT_TEXT and is_text(leaf.type)
         wires.append(Wire(leaf.key, LIST if leaf.cell_sizes else SCALAR, kind, _wire_type(kind, text, depth)))
-    notes = [leaf.note for leaf in hint.leaves if leaf.note is not None]
-    if wires[0].type == hint.field.type and not notes:
+    notes = [leaf.note for leaf in hint.features if leaf.note is not None]
+    if len(wires) == 1 and wires[0].type == hint.field.type and not notes:
         return Column(hint.field, (wires[0],))
     notes += struct_notes(hint.field.name, hint.field.type)
     return Column(hint.field, tuple(wires), partial(assemble, hint), tuple(notes))
@@ -263,7 +295,7 @@ def _retyped(column: Column, field: pa.Field | None) -> Column:
 def plan_wire(survey: Survey, key: Key, *, scalar: bool, text: bool, whole: bool = False) -> Wire:
     """How to fill a feature. With `whole`, floats among integers too large for float64 become integers."""
     flags = survey.flags_of(key)
-    kinds = flags & HAS_BYTES or flags & ANY_KIND
+    kinds = _kinds(flags) & HAS_BYTES or _kinds(flags)
     kind = {0: NO_KIND, HAS_BYTES: BYTES, HAS_FLOAT: FLOAT, HAS_INT: INT}.get(kinds, DOUBLE)
     if kind == DOUBLE and flags & INEXACT and whole:
         kind = INT
@@ -281,7 +313,7 @@ def _wire_type(kind: int, text: bool, depth: int) -> pa.DataType:
 
 def has_mixed_kinds(survey: Survey, key: Key) -> bool:
     """Whether a feature is bytes in some records and a number in others."""
-    return survey.flags_of(key) & HAS_BYTES != 0 and survey.flags_of(key) & ANY_KIND != HAS_BYTES
+    return survey.flags_of(key) & BYTES_VALUES != 0 and survey.flags_of(key) & ANY_KIND != HAS_BYTES
 
 
 def _no_common_type(survey: Survey, key: Key, wire: Wire) -> SchemaError | None:

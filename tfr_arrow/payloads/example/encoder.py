@@ -16,6 +16,7 @@ from tfr_arrow.kernels.example.notes import split_doubles
 from tfr_arrow.kernels.example.tape import BYTES, STEPS
 from tfr_arrow.kernels.jit import PAD
 from tfr_arrow.options import LARGEST_RECORD_LIMIT
+from tfr_arrow.payloads.categories import categories_of, has_fixed_codes
 from tfr_arrow.payloads.example.flatten import NULL_IN_LIST, Hollow, Level, Values, flatten, for_the_wire
 from tfr_arrow.payloads.example.hints import Hint, Hints, schema_field
 from tfr_arrow.payloads.example.leaves import Leaf, as_feature_list, leaves_of, struct_notes, unstorable
@@ -25,8 +26,6 @@ from tfr_arrow.storage.varints import varint
 from tfr_arrow.tfrecord.framed import Framed, bounds_of
 
 TILE_BYTES = 256 << 10
-# An unordered dictionary's order is worth keeping in each file, but only if that is cheap.
-SMALL_DICTIONARY_BYTES = 16 << 10
 _WIDE = {pa.large_string().id, pa.large_binary().id}
 
 
@@ -128,10 +127,11 @@ class _Feeds:
         # Rows and steps may be null, and nothing below them.
         arrays = [*(level.array for level in levels), values]
         if levels and any(array.null_count for array in arrays[1 + in_steps :]):
-            raise unstorable(column, NULL_IN_LIST)
+            are_items = leaf.version > 1 and not any(array.null_count for array in arrays[2:])
+            raise unstorable(column, NULL_IN_LIST + ", or name the column in feature_lists" * are_items)
         present = self.count - arrays[0].null_count
         if (note := leaf.note) is not None:
-            values = self._noted(note, leaf, levels, values)
+            values = self._noted(column, note, leaf, levels, values)
         self._alive.append(values)
         buffers, offset, length = values.buffers(), values.offset, len(values)
         if not length:
@@ -164,7 +164,7 @@ class _Feeds:
             bounds = bounds_of(rows) * len(mark)
             self._add_notes(note, np.frombuffer(mark * (bounds[-1] // len(mark)), np.uint8), bounds)
 
-    def _noted(self, note: int, leaf: Leaf, levels: tuple[Level, ...], values: pa.Array) -> pa.Array:
+    def _noted(self, column: str, note: int, leaf: Leaf, levels: tuple[Level, ...], values: pa.Array) -> pa.Array:
         """The values that features can hold of float64s or uint64s, with notes of the rest."""
         rows = _through(levels) if levels else np.arange(self.count + 1)
         assert rows is not None
@@ -176,7 +176,9 @@ class _Feeds:
         singles, bounds = allocate(4 * len(numbers)), allocate(self.count + 1, np.int64)
         notes = allocate(numbers.nbytes + 16 * self.count + PAD)
         split_doubles(singles, notes, bounds, note, numbers.view(np.uint8), rows)
-        if not self.plain:
+        if self.plain:
+            _refuse_overflow(column, numbers, singles.view(np.float32))
+        else:
             self._add_notes(note, notes, bounds)
         return pa.Array.from_buffers(pa.float32(), len(numbers), [None, pa.py_buffer(singles)])
 
@@ -201,21 +203,16 @@ def _through(levels: Sequence[Level]) -> np.ndarray | None:
     return reduce(lambda outer, level: level.offsets[outer], levels[1:], levels[0].offsets) if levels else None
 
 
+def _refuse_overflow(column: str, doubles: np.ndarray, singles: np.ndarray) -> None:
+    infinite = doubles[np.isinf(singles)]
+    if len(finite := infinite[np.isfinite(infinite)]):
+        reason = f"with plain=True, {finite[0]} would become infinite in float32; clip it, or leave that option out"
+        raise unstorable(column, reason)
+
+
 def _categories(field: pa.Field, array: pa.Array) -> pa.Array | None:
-    """All of an ordered dictionary. Of another, the values in use: the rest may be of rows that were left out."""
-    if not isinstance(array, pa.DictionaryArray):
-        return None
-    values = plain_layout(array.dictionary)
-    if not array.type.ordered:
-        # Polars numbers its categories in the order that its threads meet them, and gives that order no meaning.
-        if (
-            b"_PL_CATEGORICAL" in pa.schema([field]).serialize().to_pybytes()
-            or values.nbytes > 64 * SMALL_DICTIONARY_BYTES
-        ):
-            return None
-        values = values.take(array.indices.unique().drop_null().sort())
-    values = values.drop_null()
-    return values.cast(array.type.value_type) if array.type.ordered or values.nbytes <= SMALL_DICTIONARY_BYTES else None
+    is_kept = isinstance(array, pa.DictionaryArray) and has_fixed_codes(field, array.type)
+    return categories_of(array).cast(array.type.value_type) if is_kept else None
 
 
 def _check_order(column: str, dictionary: pa.Array, categories: pa.Array | None) -> None:

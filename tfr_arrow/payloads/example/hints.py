@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -13,13 +13,11 @@ from tfr_arrow.errors import Place, SchemaError
 from tfr_arrow.kernels.example.tape import ANNEX_SCHEMA_FIELD
 from tfr_arrow.kernels.wire import DELIMITED
 from tfr_arrow.payloads.arrays import batch_of
-from tfr_arrow.payloads.example.leaves import Key, Leaf, leaves_of
-from tfr_arrow.payloads.types import LISTS, item_type
+from tfr_arrow.payloads.example.common_types import common_field
+from tfr_arrow.payloads.example.leaves import VERSION, Key, Leaf, leaves_of
 from tfr_arrow.storage.varints import varint
 
 MAGIC = b"tfa"
-VERSION = 1
-_SAME_VALUES = {"large_string": "string", "string_view": "string", "large_binary": "binary", "binary_view": "binary"}
 
 
 class Hint(NamedTuple):
@@ -30,18 +28,37 @@ class Hint(NamedTuple):
     categories: list[pa.Array | None]
     place: Place = Place()
 
-    def agrees_with(self, other: "Hint") -> bool:
-        """Whether both give the features one meaning. Tools differ in layout: string or large_string, say."""
-        return _meaning(self.field.type) == _meaning(other.field.type) and all(
-            leaf.key == other_leaf.key and (not _is_ordered(leaf) or _listed(own) == _listed(others))
-            for leaf, other_leaf, own, others in zip(
-                self.leaves, other.leaves, self.categories, other.categories, strict=True
-            )
-        )
+    @property
+    def version(self) -> int:
+        return max(leaf.version for leaf in self.leaves)
 
     @property
-    def is_untyped(self) -> bool:
-        return all(types.is_null(leaf.type) for leaf in self.leaves)
+    def features(self) -> list[Leaf]:
+        """Each leaf, followed by its variants."""
+        return [each for leaf in self.leaves for each in (leaf, *leaf.variants)]
+
+    def united(self, later: "Hint") -> "Hint | None":
+        """The hint that reads the files of both: this very one if it does, and None if they disagree."""
+        column = common_field(self.field, later.field)
+        if column is None:
+            return None
+        try:
+            leaves = leaves_of(column, max(self.version, later.version))
+        except SchemaError:
+            return None
+        keys = {each.key for leaf in leaves for each in (leaf, *leaf.variants)}
+        categories: dict[str, pa.Array | None] = {}
+        for leaf, own in zip([*self.leaves, *later.leaves], [*self.categories, *later.categories], strict=True):
+            is_typed = not types.is_null(leaf.type)
+            if leaf.key not in keys and (is_typed or leaf.sizes):
+                return None
+            if is_typed:
+                first = categories.setdefault(leaf.key[1], own)
+                if _is_ordered(leaf) and first is not own and _listed(first) != _listed(own):
+                    return None
+        if column.type == self.field.type and leaves == self.leaves:
+            return self
+        return Hint(column, leaves, [categories.get(leaf.key[1]) for leaf in leaves], later.place)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +84,11 @@ class Hints:
         place = place._replace(record=None)
         return cls({hint.field.name: hint._replace(place=place) for hint in hints}, metadata)
 
+    @cached_property
+    def written(self) -> dict[Key, pa.DataType]:
+        """The type of the values in each feature that the schemas describe."""
+        return {leaf.key: leaf.type for hint in self.columns.values() for leaf in hint.leaves}
+
     def stored(self) -> bytes:
         schema = pa.schema([hint.field for hint in self.columns.values()], self.metadata)
         parts = [schema.serialize()] + [
@@ -75,7 +97,9 @@ class Hints:
             for leaf, values in zip(hint.leaves, hint.categories, strict=True)
             if leaf.dictionary is not None
         ]
-        return MAGIC + bytes([VERSION]) + b"".join(struct.pack("<I", len(part)) + bytes(part) for part in parts)
+        # The lowest version that will do, so that earlier releases read all that they can.
+        version = max((hint.version for hint in self.columns.values()), default=1)
+        return MAGIC + bytes([version]) + b"".join(struct.pack("<I", len(part)) + bytes(part) for part in parts)
 
     def merged(self, later: "Hints", first_record: int | None = 0) -> "Hints":
         """This very one, if `later` adds nothing."""
@@ -86,14 +110,15 @@ class Hints:
         changed = False
         for name, hint in later.columns.items():
             known = columns.get(name)
-            if known and (known.leaves is hint.leaves or hint.is_untyped or known.agrees_with(hint)):
+            united = known if known and known.leaves is hint.leaves else known.united(hint) if known else hint
+            if united is known:
                 continue
             owners = owners or {leaf.key: owner for owner in self.columns.values() for leaf in owner.leaves}
             rivals = [owners[leaf.key] for leaf in hint.leaves if leaf.key in owners and owners[leaf.key] is not known]
-            for rival in rivals + ([known] if known and not known.is_untyped else []):
+            for rival in rivals + ([known] if known and united is None else []):
                 clashes = dict.fromkeys([name, rival.field.name], _clash(rival, hint)) | clashes
-            if not known or known.is_untyped:
-                columns[name], changed = hint, True
+            if united is not None:
+                columns[name], changed = united, True
         refuted = {name: error.counted_from(first_record) for name, error in later.refuted.items()} | dict(self.refuted)
         if not changed and len(clashes) == len(self.clashes) and len(refuted) == len(self.refuted):
             return self
@@ -127,7 +152,8 @@ def _parsed(stored: bytes) -> tuple[list[Hint], Mapping[bytes, bytes] | None]:
     rest = parts()
     try:
         schema = pa.ipc.read_schema(next(rest))
-        hints = [Hint(column, leaves := leaves_of(column), list(map(categories, leaves))) for column in schema]
+        version = stored[len(MAGIC)]
+        hints = [Hint(each, leaves := leaves_of(each, version), list(map(categories, leaves))) for each in schema]
         str(schema.types)  # Time zones and the names of items are text that nothing has checked yet.
     except (pa.ArrowException, OSError, EOFError, ValueError, struct.error, SchemaError):
         return [], None
@@ -140,16 +166,6 @@ def _is_ordered(leaf: Leaf) -> bool:
 
 def _listed(values: pa.Array | None) -> list | None:
     return None if values is None else values.to_pylist()
-
-
-def _meaning(kind: pa.DataType) -> object:
-    if isinstance(kind, pa.StructType):
-        return [(child.name, _meaning(child.type)) for child in kind]
-    if isinstance(kind, LISTS):
-        return getattr(kind, "list_size", None), _meaning(item_type(kind))
-    if isinstance(kind, pa.DictionaryType):
-        return ("ordered", _meaning(kind.value_type)) if kind.ordered else _meaning(kind.value_type)
-    return _SAME_VALUES.get(str(kind), str(kind))
 
 
 def _clash(first: Hint, later: Hint) -> SchemaError:

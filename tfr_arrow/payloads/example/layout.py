@@ -12,8 +12,9 @@ from tfr_arrow.kernels.example.tape import FEATURE_LIST, INT, KIND, NO_KIND, STE
 from tfr_arrow.payloads.arrays import BatchBlock, array_of_numbers, batch_of
 from tfr_arrow.payloads.example.assemble import Refuted
 from tfr_arrow.payloads.example.columns import Column, inferred_column
+from tfr_arrow.payloads.example.hints import NO_HINTS
 from tfr_arrow.payloads.example.leaves import Key
-from tfr_arrow.payloads.example.notes import Notes
+from tfr_arrow.payloads.example.notes import Notes, with_noted_types
 from tfr_arrow.payloads.example.survey import Keys
 from tfr_arrow.payloads.example.tape import Locator, Tape
 from tfr_arrow.payloads.misfit import Misfit, blamed, checked
@@ -96,7 +97,7 @@ def _as_text(tape: Tape, key: Key, field: pa.Field) -> pa.Array:
     groups, arrays = [np.flatnonzero(is_integer), np.flatnonzero(~is_integer)], []
     for rows in groups:
         part = locator.tape(tape.records.take(rows))
-        column = inferred_column(part.survey, key, field.name, True, None)
+        column = inferred_column(with_noted_types(part, NO_HINTS), key, field.name, True)
         batch = Layout([column], None).build(part)
         assert batch is not None
         array = batch.column(0)

@@ -14,26 +14,37 @@ from tfr_arrow.payloads.types import LISTS, has_wild_scale, is_bytes, is_time, i
 
 # A section and a name.
 Key = tuple[int, str]
+Sizes = tuple[int | None, ...]
 STEPS_SUFFIX = "_steps"
 # Field metadata: this column is stored as a feature list, of this name.
 FEATURE_LIST_NAME = b"tfr_arrow.feature_list"
 DOUBLE_NOTE, UNSIGNED_NOTE, STRUCT_NOTE = b"d", b"u", b"s"
+
+# Version 1 of the annex stored a list of fixed-size items as a feature list. Version 2 stores it as one flat feature.
+VERSION = 2
 
 
 class Leaf(NamedTuple):
     """One feature. `sizes` has each list round its values, outermost first: the fixed size, or None.
 
     With a STEPS key the outermost list is the feature list. `dictionary` is the type that encodes `type`, if any.
+    `variants` are the features in which other files of a source may hold the same leaf.
     """
 
     key: Key
     type: pa.DataType
     kind: int
-    sizes: tuple[int | None, ...]
+    sizes: Sizes
     dictionary: pa.DataType | None = None
+    variants: tuple["Leaf", ...] = ()
 
     @property
-    def cell_sizes(self) -> tuple[int | None, ...]:
+    def version(self) -> int:
+        """The first version of the annex that stores a leaf this way."""
+        return 2 if self.key[0] == CONTEXT and _has_fixed_items(self.sizes) else 1
+
+    @property
+    def cell_sizes(self) -> Sizes:
         """The lists that are flattened into one Feature message."""
         return self.sizes[self.key[0] == STEPS :]
 
@@ -56,14 +67,14 @@ def as_feature_list(field: pa.Field, name: str) -> pa.Field:
     return field.with_metadata({**(field.metadata or {}), FEATURE_LIST_NAME: name.encode()})
 
 
-def leaves_of(field: pa.Field) -> list[Leaf]:
+def leaves_of(field: pa.Field, version: int = VERSION) -> list[Leaf]:
     """Depth first. Raises `SchemaError` for a type that could not come back."""
     marked = (field.metadata or {}).get(FEATURE_LIST_NAME)
     name = field.name
     # The reader adds the suffix where the context has the name too. A column that was renamed since keeps its name.
     if marked and re.fullmatch(re.escape(marked) + b"(%b)+" % STEPS_SUFFIX.encode(), name.encode()):
         name = marked.decode()
-    return list(_leaves(field.name, name, field.type, (), marked is not None))
+    return list(_leaves(field.name, name, field.type, (), marked is not None, version))
 
 
 def struct_notes(name: str, kind: pa.DataType) -> Iterator[int]:
@@ -74,23 +85,46 @@ def struct_notes(name: str, kind: pa.DataType) -> Iterator[int]:
             yield from struct_notes(f"{name}/{child.name}", child.type)
 
 
-def _leaves(column: str, name: str, kind: pa.DataType, sizes: tuple[int | None, ...], steps: bool) -> Iterator[Leaf]:
+def _leaves(
+    column: str, name: str, kind: pa.DataType, sizes: Sizes, marked: bool, version: int, above: tuple[Leaf, ...] = ()
+) -> Iterator[Leaf]:
+    """`above` has the features that a file would use if its lists, at some level above, were of no type."""
     kind = storage_of(kind)
+    if kind.num_fields and sizes and sizes[-1] is None:
+        above = (*above, Leaf((_section(sizes, marked, version), name), pa.null(), BYTES, sizes))
     if isinstance(kind, pa.StructType):
         if not kind.num_fields:
             raise unstorable(column, "it has a struct with no fields")
         for child in kind:
-            yield from _leaves(column, f"{name}/{child.name}", child.type, sizes, steps)
+            yield from _leaves(column, f"{name}/{child.name}", child.type, sizes, marked, version, above)
     elif isinstance(kind, LISTS):
-        yield from _leaves(column, name, item_type(kind), (*sizes, getattr(kind, "list_size", None)), steps)
+        sizes = (*sizes, getattr(kind, "list_size", None))
+        yield from _leaves(column, name, item_type(kind), sizes, marked, version, above)
     else:
         dictionary = kind if isinstance(kind, pa.DictionaryType) else None
         kind = kind if dictionary is None else kind.value_type
-        in_steps = bool(sizes) and (steps or (len(sizes) > 1 and None in sizes))
-        leaf = Leaf((STEPS if in_steps else CONTEXT, name), kind, _wire_kind(column, kind), sizes, dictionary)
+        leaf = Leaf((_section(sizes, marked, version), name), kind, _wire_kind(column, kind), sizes, dictionary)
         if not all(leaf.cell_sizes[1:]):
             raise unstorable(column, "only the two outer levels of a list may vary in length; give the others a size")
-        yield leaf
+        yield leaf._replace(variants=_variants(leaf, above)) if above else leaf
+
+
+def _has_fixed_items(sizes: Sizes) -> bool:
+    """Whether this is a list of any length, whose items are lists of one size."""
+    return len(sizes) > 1 and sizes[0] is None and all(sizes[1:])
+
+
+def _section(sizes: Sizes, marked: bool, version: int) -> int:
+    is_flat = len(sizes) == 1 or None not in sizes or (version > 1 and _has_fixed_items(sizes))
+    return STEPS if sizes and (marked or not is_flat) else CONTEXT
+
+
+def _variants(leaf: Leaf, untyped: tuple[Leaf, ...]) -> tuple[Leaf, ...]:
+    by_key = {variant.key: variant for variant in untyped}
+    if _has_fixed_items(leaf.sizes):
+        key = (CONTEXT if leaf.key[0] == STEPS else STEPS, leaf.key[1])
+        by_key[key] = leaf._replace(key=key)
+    return tuple(variant for key, variant in by_key.items() if key != leaf.key)
 
 
 def _wire_kind(column: str, kind: pa.DataType) -> int:
