@@ -135,7 +135,8 @@ def _opened(file: DataFile) -> Iterator[tuple[pa.Schema, Any, Any]]:
     """A file's schema, its rows if it says, and a function from column names to batches."""
     kind = columnar_format(file)
     if kind is None:
-        raise TFRecordError("this is not Parquet or Arrow IPC, as the source's first file is", file.path)
+        reason = f"this is not Parquet or Arrow IPC, as the source's first file is{file.way_around()}"
+        raise TFRecordError(reason, file.path)
     with file.reader() as read_into:
         raw = _CheckedInput(read_into, file.size)
         stream = io.BufferedReader(raw, io.DEFAULT_BUFFER_SIZE if file.is_local else 1 << 20)
@@ -147,7 +148,7 @@ def _opened(file: DataFile) -> Iterator[tuple[pa.Schema, Any, Any]]:
             except (pa.ArrowException, OSError) as error:
                 if raw.failure or isinstance(error, MemoryError):
                     raise raw.failure or error from None
-                raise TFRecordError(f"cannot read it as {kind}: {error}", file.path) from None
+                raise TFRecordError(f"cannot read it as {kind}: {error}{file.way_around()}", file.path) from None
 
         def batches(names: list[str]) -> Iterator[pa.RecordBatch]:
             with parsing():
