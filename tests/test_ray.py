@@ -9,6 +9,7 @@ import signal
 import warnings
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -178,6 +179,32 @@ def test_a_block_of_nulls_agrees_with_any_type(tmp_path):
     )
     tfr.ray.write_tfrecord(dataset, f"{tmp_path}/out/")
     assert tfr.read_table(tmp_path / "out").to_pydict() == {"id": [0, 1], "note": [None, "x"]}
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        (pa.array([[]]), pa.array([[1]])),
+        (pa.array(["a"]), pa.array(["b"], pa.large_string())),
+        (pa.array([[0.5]], pa.large_list(pa.float64())), pa.array([[1.5]])),
+    ],
+    ids=["no type", "text", "lists"],
+)
+def test_blocks_agree_if_their_records_will(tmp_path, columns):
+    tfr.ray.write_tfrecord(ray.data.from_arrow([pa.table({"x": column}) for column in columns]), f"{tmp_path}/out/")
+    assert tfr.read_table(tmp_path / "out")["x"].to_pylist() == [column[0].as_py() for column in columns]
+
+
+def test_nan_in_the_lists_of_a_pandas_block_is_a_value(tmp_path):
+    frame = pd.DataFrame({"id": [0, 1], "e": [[1.0, float("nan")], []]})
+    tfr.ray.write_tfrecord(ray.data.from_pandas(frame), f"{tmp_path}/out/")
+    assert repr(tfr.read_table(tmp_path / "out")["e"].to_pylist()) == "[[1.0, nan], []]"
+
+
+def test_raw_records_stay_raw(tmp_path):
+    source = write_records(tmp_path / "in", [b"not", b"examples"])
+    [path] = tfr.ray.write_tfrecord(tfr.ray.read_tfrecord(source), f"{tmp_path}/out/").files
+    assert Path(path).read_bytes() == source.read_bytes()
 
 
 def test_a_worker_killed_in_mid_write_repeats_and_loses_nothing(logs, tmp_path):

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow.errors import SchemaError
+from tfr_arrow.payloads.categories import with_shared_categories
 
 # Polars copies text on its way to Arrow, so a frame goes a slice at a time. Each slice costs for each column.
 SLICE_BYTES, SLICE_BYTES_A_COLUMN, LARGEST_SLICE_BYTES = 16 << 20, 64 << 10, 256 << 20
@@ -22,7 +23,7 @@ def as_reader(data: Any) -> pa.RecordBatchReader:
     if isinstance(data, pa.RecordBatch):
         return pa.RecordBatchReader.from_batches(data.schema, [data])
     if isinstance(data, pa.Table):
-        return data.to_reader()
+        return with_shared_categories(data).to_reader()
     if _is(data, "polars", "DataFrame"):
         return _from_polars(data.schema, [data])
     if _is(data, "polars", "LazyFrame"):

@@ -8,10 +8,12 @@ import pyarrow as pa
 from ray.data import Datasink
 from ray.data.block import BlockAccessor
 
+from tfr_arrow.engines.tables import with_nan_in_lists
 from tfr_arrow.engines.targets import Target
 from tfr_arrow.engines.task_outputs import finished
-from tfr_arrow.errors import SchemaError
+from tfr_arrow.payloads.example.agreement import check_agreement
 from tfr_arrow.plans.writing.files import Sink
+from tfr_arrow.plans.writing.origins import writes_raw
 from tfr_arrow.storage.outputs import OutputSet
 from tfr_arrow.storage.resumable import FinishedPart
 
@@ -32,7 +34,7 @@ class TFRecordDatasink(Datasink):
 
     def write(self, blocks: Iterable[Any], ctx: Any) -> _Written:
         written = _Written(ctx.task_idx, [], [])
-        tables = (BlockAccessor.for_block(block).to_arrow() for block in blocks if len(block))
+        tables = (_table_of(block) for block in blocks if len(block))
         # Ray lets a dataset's blocks differ, as when a column is all null in one.
         for schema, run in groupby(tables, lambda table: table.schema):
             written.parts.extend(self._parts(schema, (batch for table in run for batch in table.to_batches())))
@@ -41,12 +43,16 @@ class TFRecordDatasink(Datasink):
 
     def on_write_complete(self, write_result: Any) -> None:
         tasks: list[_Written] = sorted(write_result.write_returns, key=lambda written: written.task)
-        try:
-            pa.unify_schemas([pa.schema([]), *(schema for written in tasks for schema in written.schemas)])
-        except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
-            raise SchemaError(f"the dataset's blocks disagree about a column, so cast it first: {error}") from None
+        schemas, options = [schema for written in tasks for schema in written.schemas], self.target.options
+        if not all(writes_raw(schema, options) for schema in schemas):
+            check_agreement(schemas, options.feature_lists, options.plain)
         self.parts = [part for written in tasks for part in written.parts] or self._parts(pa.schema([]), [])
 
     def _parts(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> list[FinishedPart]:
         store = self.outputs.store
         return finished(store, self.target.write(schema, batches, Sink(store, self.outputs.temporary, 1)))
+
+
+def _table_of(block: Any) -> pa.Table:
+    table = BlockAccessor.for_block(block).to_arrow()
+    return table if isinstance(block, pa.Table) else with_nan_in_lists(table, block)
