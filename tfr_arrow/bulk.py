@@ -36,7 +36,7 @@ from tfr_arrow.plans.writing.copying import keeps_records
 from tfr_arrow.plans.writing.files import Sink
 from tfr_arrow.storage.files import DataFile
 from tfr_arrow.storage.journal import digest
-from tfr_arrow.storage.outputs import OutputSet, WriteResult
+from tfr_arrow.storage.outputs import OutputSet, Overwrite, WriteResult
 from tfr_arrow.storage.resumable import FinishedPart, ResumableOutputs
 from tfr_arrow.storage.stores import LocalStore, Store
 from tfr_arrow.tfrecord.records import Split
@@ -58,7 +58,7 @@ def convert_in_parts(
     *,
     resume: bool,
     engine: str,
-    overwrite: bool,
+    overwrite: Overwrite,
 ) -> WriteResult:
     if engine not in ENGINES:
         raise ValueError(f"engine must be {' or '.join(map(repr, ENGINES))}, not {engine!r}")
@@ -72,6 +72,7 @@ def convert_in_parts(
 
         runner = RayRunner(options.threads)
     outputs = target.outputs(store, overwrite)
+    outputs.keep_out_of(opened.files, target.likely_names)
     work = _Conversion(target, columns, condition, outputs, durable=resume)
     if not resume:
         with outputs:

@@ -19,14 +19,14 @@ from tfr_arrow.plans.writing.copying import keeps_records
 from tfr_arrow.plans.writing.files import Sink
 from tfr_arrow.plans.writing.options import WriteOptions
 from tfr_arrow.reading import as_columns
-from tfr_arrow.storage.locating import store_for
-from tfr_arrow.storage.outputs import OutputSet, WriteResult
+from tfr_arrow.storage.destinations import destination
+from tfr_arrow.storage.outputs import OutputSet, Overwrite, WriteResult
 
 FORMAT_BY_NAME = {
     "parquet": r"\.(parquet|pq)/?$",
     "ipc": r"\.(arrow|ipc|feather)/?$",
     "mindrecord": r"\.(mindrecord|mr)/?$",
-    "tfrecord": r"\.(tfrecords?|tfrec|tfr|records?)([-.][^/]*)?/?$",
+    "tfrecord": r"\.(tfrecords?|tfrec|tfr|records?)([-.][^/]*)?/?$|tfevents[^/]*$",
 }
 WRITE_OPTIONS = [field.name for field in fields(WriteOptions) if field.name != "payload"]
 MINDRECORD_OPTIONS = ("index_fields", "page_size", "header_size", "description", "statistics", "fill_null", "append")
@@ -40,14 +40,16 @@ def convert(
     columns: Sequence[str] | None = None,
     filter: Any = None,
     source_compression: str = "auto",
-    overwrite: bool = False,
+    overwrite: Overwrite = False,
     resume: bool = False,
     engine: str = "threads",
     **options: Any,
 ) -> WriteResult:
     """Convert a source in bounded memory, with a schema that fits every row. The output appears whole or not at all.
 
-    The source is TFRecord, MindRecord, Parquet or Arrow IPC. `dest` is a file, or if it ends in `/` a folder of parts.
+    The source is TFRecord, MindRecord, Parquet or Arrow IPC. `dest` is as for `write_tfrecord`. A place where the next
+    read of the source would find it is refused, unless it replaces the whole source.
+
     `to` is "parquet", "ipc", "tfrecord" or "mindrecord", by default from its name. `options` are the keywords of
     `write_tfrecord` or `write_mindrecord`, and the fields of `ReadOptions`. Of those that both sides have, `payload` is
     the input's and `compression` the output's.
@@ -55,9 +57,11 @@ def convert(
     mindrecord = {name: value for name in MINDRECORD_OPTIONS if (value := options.pop(name, None)) not in (None, False)}
     writing = WriteOptions(**{name: options.pop(name) for name in WRITE_OPTIONS if name in options})
     reading = ReadOptions(compression=source_compression, **options)
-    store, path = store_for(dest, reading.filesystem)
-    to, wanted, in_parts = _format_of(to, path), as_columns(columns), resume or engine != "threads"
-    if in_parts and (writing.shuffle is not None or writing.shards or to == "mindrecord"):
+    place = destination(dest, reading.filesystem)
+    to, wanted, in_parts = _format_of(to, place.path), as_columns(columns), resume or engine != "threads"
+    if in_parts:
+        place.refuse_standard_output("resume or Ray")
+    if in_parts and (writing.shuffle is not None or place.agreed_shards(writing.shards) or to == "mindrecord"):
         raise ValueError("resume and engine cannot be combined with shuffle, shards or writing MindRecord")
     if to == "mindrecord":
         writing.refuse_all_but(("shards",), to)
@@ -66,17 +70,18 @@ def convert(
         )
     for name in mindrecord:
         raise ValueError(f"{name} does not apply to writing {to}")
-    target = Target.of(
-        to, path, replace(writing, payload="raw") if to == "tfrecord" and reading.payload == "raw" else writing
-    )
+    if to == "tfrecord" and reading.payload in ("raw", "example", "sequence_example"):
+        # The payload also settles what a table is written as. Its columns may need feature lists.
+        writing = replace(writing, payload="raw" if reading.payload == "raw" else "sequence_example")
+    target = Target.of(to, place, writing)
     if in_parts:
         from tfr_arrow.bulk import convert_in_parts
 
         return convert_in_parts(
-            source, reading, store, target, wanted, filter, resume=resume, engine=engine, overwrite=overwrite
+            source, reading, place.store, target, wanted, filter, resume=resume, engine=engine, overwrite=overwrite
         )
     # This comes first because it finishes an interrupted write, whose files may be the source too.
-    with target.outputs(store, overwrite) as outputs:
+    with target.outputs(place.store, overwrite) as outputs:
         return _to_target(source, target, outputs, wanted, filter, reading)
 
 
@@ -93,6 +98,7 @@ def _to_target(
 ) -> WriteResult:
     sink = Sink(outputs.store, outputs.temporary, options.workers)
     opened = open_convertible(source, options)
+    outputs.keep_out_of(opened.files, target.likely_names)
     if isinstance(opened, ColumnarSource):
         with closing(opened.batches(columns, expression)) as batches:
             rows = opened.rows if expression is None else None
@@ -114,7 +120,7 @@ def _to_mindrecord(
     def write(schema: pa.Schema, batches: Any) -> WriteResult:
         with closing(batches):
             return write_mindrecord_batches(
-                schema, batches, dest, filesystem=options.filesystem, threads=options.threads, **keywords
+                schema, batches, dest, opened.files, filesystem=options.filesystem, threads=options.threads, **keywords
             )
 
     opened = open_convertible(source, options)

@@ -14,8 +14,8 @@ from tfr_arrow.plans.opening.sources import open_source
 from tfr_arrow.plans.scanning.plan import ScanPlan
 from tfr_arrow.plans.writing.options import WriteOptions
 from tfr_arrow.reading import as_columns
-from tfr_arrow.storage.locating import store_for
-from tfr_arrow.storage.outputs import WriteResult
+from tfr_arrow.storage.destinations import destination
+from tfr_arrow.storage.outputs import Overwrite, WriteResult
 
 __all__ = ["read_tfrecord", "write_tfrecord"]
 
@@ -68,7 +68,7 @@ def write_tfrecord(
     dataset: Any,
     dest: str | os.PathLike[str],
     *,
-    overwrite: bool = False,
+    overwrite: Overwrite = False,
     filesystem: Any = None,
     concurrency: int | None = None,
     ray_remote_args: dict[str, Any] | None = None,
@@ -82,11 +82,12 @@ def write_tfrecord(
     from tfr_arrow.engines.ray.sink import TFRecordDatasink
 
     writing = WriteOptions(**options)
-    if writing.shards or writing.shuffle is not None:
+    place = destination(dest, filesystem)
+    place.refuse_standard_output("Ray")
+    if place.shards or writing.shards or writing.shuffle is not None:
         raise ValueError("shards and shuffle do not apply on Ray: call the dataset's repartition or random_shuffle")
-    store, path = store_for(dest, filesystem)
-    target = Target.of("tfrecord", path.rstrip("/") + "/" if path else path, writing)
-    with target.outputs(store, overwrite) as outputs:
+    target = Target.of("tfrecord", place._replace(path=place.path.rstrip("/") + "/"), writing)
+    with target.outputs(place.store, overwrite) as outputs:
         sink = TFRecordDatasink(target, outputs)
         dataset.write_datasink(sink, concurrency=concurrency, ray_remote_args=ray_remote_args)
         return publish_finished(target, outputs, sink.parts)

@@ -14,6 +14,7 @@ from tfr_arrow.cli.options import (
     Overwrite,
     Sources,
     filter_of,
+    messages_beside,
     names_in,
     reads,
     source_of,
@@ -22,6 +23,8 @@ from tfr_arrow.cli.output import print_json
 from tfr_arrow.errors import printable
 from tfr_arrow.showing.grids import counted
 
+DEST = "A file, name@N shards, or with a final / a folder of parts; - is standard output."
+PARTITIONS = "Replace only the partitions that are written."
 RESUME = "Keep finished parts, so that running it again after a failure does only what is left. DEST must be a folder."
 
 
@@ -36,7 +39,7 @@ def _mindrecord(help: str, metavar: str | None = None) -> Any:
 @reads("source_compression")
 def convert(
     sources: Sources,
-    dest: Annotated[str, typer.Argument(metavar="DEST", help="A file, or with a final / a folder of parts.")],
+    dest: Annotated[str, typer.Argument(metavar="DEST", help=DEST)],
     to: Annotated[
         str | None, typer.Option(help="parquet, ipc, tfrecord or mindrecord. By default, from DEST's name.")
     ] = None,
@@ -59,6 +62,7 @@ def convert(
     fill_null: Annotated[list[str] | None, _mindrecord("What to write for a column's nulls.", "NAME=VALUE")] = None,
     append: Annotated[bool, _mindrecord("Add to an existing set.")] = False,
     overwrite: Overwrite = False,
+    overwrite_partitions: Annotated[bool, typer.Option("--overwrite-partitions", help=PARTITIONS)] = False,
     resume: Annotated[bool, typer.Option("--resume", help=RESUME)] = False,
     engine: Annotated[str, typer.Option(help="threads, or ray to run on a Ray cluster.")] = "threads",
     as_json: AsJson = False,
@@ -67,6 +71,8 @@ def convert(
     """Convert between TFRecord, MindRecord, Parquet and Arrow IPC, with a schema that fits every record."""
     if bad := [pair for pair in fill_null or () if "=" not in pair]:
         raise ValueError(f"expected NAME=VALUE, not {bad[0]!r}")
+    if overwrite and overwrite_partitions:
+        raise ValueError("pass --overwrite or --overwrite-partitions, not both")
     result = tfr.convert(
         source_of(sources),
         dest,
@@ -89,16 +95,17 @@ def convert(
         statistics=None if statistics is None else json.loads(statistics),
         fill_null=dict(pair.split("=", 1) for pair in fill_null) if fill_null else None,
         append=append,
-        overwrite=overwrite,
+        overwrite="partitions" if overwrite_partitions else overwrite,
         resume=resume,
         engine=engine,
         **options,
     )
-    if as_json:
-        print_json(dataclasses.asdict(result))
-    else:
-        written = result.files[0] if len(result.files) == 1 else f"{len(result.files)} files"
-        print(f"wrote {counted(result.rows, 'row')} to {printable(written)}")
+    with messages_beside(dest):
+        if as_json:
+            print_json(dataclasses.asdict(result))
+        else:
+            written = result.files[0] if len(result.files) == 1 else f"{len(result.files)} files"
+            print(f"wrote {counted(result.rows, 'row')} to {printable(written)}")
 
 
 COMMANDS = [convert]

@@ -117,7 +117,7 @@ def _save(content: bytes, output: str, overwrite: bool) -> None:
     folder, name = posixpath.split(path)
     if not name:
         raise ValueError(f"--output must name a file, not the folder {store.shown(path)!r}")
-    with OutputSet(store, folder, re.escape(name), overwrite=overwrite) as outputs:
+    with OutputSet(store, folder, name, re.escape(name), overwrite=overwrite) as outputs:
         temporary = outputs.temporary()
         with store.create(temporary) as file:
             file.write(content)

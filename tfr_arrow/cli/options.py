@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
@@ -34,6 +35,11 @@ PYTHON_ONLY = ("on_problem", "filesystem")
 def source_of(sources: list[str]) -> Any:
     items = [sys.stdin.buffer if source == "-" else source for source in sources]
     return items[0] if len(items) == 1 else items
+
+
+def messages_beside(dest: str | None) -> AbstractContextManager[Any]:
+    """When the data has gone to standard output, what the command prints goes to standard error."""
+    return redirect_stdout(sys.stderr) if dest == "-" else nullcontext()
 
 
 def filter_of(where: str | None) -> Any:

@@ -19,7 +19,8 @@ from tfr_arrow.plans.writing.encoding import encoded
 from tfr_arrow.plans.writing.files import Part, Sink, write_records
 from tfr_arrow.plans.writing.options import WriteOptions
 from tfr_arrow.storage.compress import SUFFIXES, Compressor, compression_by_name
-from tfr_arrow.storage.outputs import OutputSet, WriteResult
+from tfr_arrow.storage.destinations import Destination, stem_and_suffix
+from tfr_arrow.storage.outputs import OutputSet, Overwrite, WriteResult
 from tfr_arrow.storage.shard_names import shard_name
 from tfr_arrow.storage.stores import Store, join
 
@@ -36,17 +37,26 @@ COLUMNAR_OPTIONS = (
 
 @dataclass(frozen=True)
 class Target:
-    """`to` is "tfrecord", "parquet" or "ipc". `name` is that of the file or shard set, or "" for a folder of parts."""
+    """`to` is "tfrecord", "parquet" or "ipc". `name` is that of the file or shard set, or "" for a folder of parts.
+
+    `stem` is what came before the `@N` in a destination that had one.
+    """
 
     to: str
     folder: str
     name: str
     options: WriteOptions
+    stem: str = ""
 
     @classmethod
-    def of(cls, to: str, path: str, options: WriteOptions) -> "Target":
-        if not path:
-            raise ValueError("the destination is empty; name a file, or a folder with a final /")
+    def of(cls, to: str, dest: Destination, options: WriteOptions) -> "Target":
+        path = dest.path
+        if dest.shards and (options.partition_by or options.limits_files):
+            raise ValueError("name@N is exactly N files: it cannot be combined with partition_by or a limit for each")
+        options = replace(options, shards=dest.agreed_shards(options.shards))
+        for option in ("shards", "max_rows_per_file", "max_bytes_per_file", "partition_by"):
+            if getattr(options, option):
+                dest.refuse_standard_output(option)
         folder, name = (path.rstrip("/") or "/", "") if options.partition_by else posixpath.split(path)
         if to == "tfrecord":
             named = compression_by_name(path)
@@ -56,7 +66,7 @@ class Target:
             options.refuse_all_but(COLUMNAR_OPTIONS, to)
         if not name and not options.shards and not options.limits_files:
             options = replace(options, max_bytes_per_file=columnar.PART_BYTES)
-        return cls(to, folder, name, options)
+        return cls(to, folder, name, options, dest.stem)
 
     @property
     def members(self) -> str:
@@ -64,8 +74,12 @@ class Target:
         if not self.name:
             suffix = r"\.tfrecord(\.gz|\.zz|\.zst)?" if self.to == "tfrecord" else re.escape(columnar.SUFFIXES[self.to])
             return rf"part-[0-9]+(-of-[0-9]+)?{suffix}"
-        stem, suffix = map(re.escape, self._stem_and_suffix)
-        return rf"{stem}-[0-9]{{5,}}-of-[0-9]{{5,}}{suffix}" if self._is_sharded else stem + suffix
+        if not self._is_sharded:
+            return re.escape(self.name)
+        # As a source, `name@N` finds the number before any of the name's suffixes, so all those shards are replaced.
+        cuts = [found.start() for found in re.finditer(r"(?<=.)\.|$", self.name)] if self.stem else []
+        forms = dict.fromkeys([self._stem_and_suffix, *((self.name[:cut], self.name[cut:]) for cut in cuts)])
+        return "|".join(rf"{re.escape(stem)}-[0-9]{{5,}}-of-[0-9]{{5,}}{re.escape(suffix)}" for stem, suffix in forms)
 
     def part_name(self, index: int, count: int) -> str:
         """The name of one of the `count` files in a folder."""
@@ -76,12 +90,31 @@ class Target:
             return shard_name("part", index, count, ".tfrecord" + SUFFIXES[self.options.compression or "none"])
         return f"part-{index:05d}{columnar.SUFFIXES[self.to]}"
 
-    def outputs(self, store: Store, overwrite: bool) -> OutputSet:
-        return OutputSet(store, self.folder, self.members, overwrite=overwrite, partitioned=not self.name)
+    @property
+    def likely_names(self) -> list[str]:
+        """Names like those that the files will get, which depend on the rows. A pattern that fits both fits any."""
+        keys = self.options.partition_by
+        return [
+            join("/".join(f"{key}={value}" for key in keys), self.part_name(0, self.options.shards or count))
+            for count, value in ((1, "0"), (2, "x"))
+        ]
+
+    def outputs(self, store: Store, overwrite: Overwrite) -> OutputSet:
+        return OutputSet(
+            store,
+            self.folder,
+            self.name,
+            self.members,
+            overwrite=overwrite,
+            partition_by=self.options.partition_by,
+            known_as=replace(self, stem="").members,
+        )
 
     def publish(self, outputs: OutputSet, parts: list[Part]) -> WriteResult:
         counts, named = Counter(part.folder for part in parts), Counter[str]()
         files = {}
+        if outputs.overwrite == "partitions":  # The one empty file of a table with no rows is in no partition.
+            parts = [part for part in parts if part.folder]
         for part in parts:
             files[join(part.folder, self.part_name(named[part.folder], counts[part.folder]))] = part.path
             named[part.folder] += 1
@@ -111,9 +144,7 @@ class Target:
 
     @property
     def _stem_and_suffix(self) -> tuple[str, str]:
-        """A shard's number goes before the compression's suffix, or before Parquet's or Arrow's own."""
-        stem, suffix = posixpath.splitext(self.name)
-        return (stem, suffix) if self.to != "tfrecord" or compression_by_name(self.name) != "none" else (self.name, "")
+        return stem_and_suffix(self.name, self.stem, is_tfrecord=self.to == "tfrecord")
 
 
 def scanned(plan: ScanPlan, columns: Columns, expression: Any) -> Generator[pa.RecordBatch, None, None]:

@@ -25,7 +25,7 @@ def rebuild_indexes(source: Source, overwrite: bool = False) -> WriteResult:
                 continue
         store, entry = shard.file.origin
         folder, name = posixpath.split(entry.path)
-        with OutputSet(store, folder, re.escape(f"{name}.db"), overwrite=True) as outputs:
+        with OutputSet(store, folder, f"{name}.db", re.escape(f"{name}.db"), overwrite=True) as outputs:
             with patched_file(store, temporary := outputs.temporary()) as file:
                 writer = IndexWriter(file, name, shard.header)
                 for records, places in stored_rows(shard):

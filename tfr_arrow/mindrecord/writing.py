@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from tfr_arrow.engines.scanned_files import scanned_files
 from tfr_arrow.engines.tables import as_reader, known_rows
 from tfr_arrow.errors import SchemaError, TFRecordError, unknown_column
 from tfr_arrow.mindrecord_format.flattening import parsed_fill
@@ -21,11 +22,10 @@ from tfr_arrow.mindrecord_format.shard_sets import name_of, shard_names, whole_s
 from tfr_arrow.options import require_at_least, usable_cores
 from tfr_arrow.plans.opening.mindrecord_shards import noted_layout
 from tfr_arrow.plans.writing.mindrecord import MindRecordWrite
+from tfr_arrow.storage.destinations import destination
 from tfr_arrow.storage.files import DataFile
-from tfr_arrow.storage.locating import store_for
 from tfr_arrow.storage.outputs import OutputSet, WriteResult
 from tfr_arrow.storage.stores import LocalStore, Store, join
-from tfr_arrow.storage.swaps import finish_swap
 from tfr_arrow.tfrecord.identify import HEAD_BYTES
 
 NAME_IN_A_FOLDER = "part.mindrecord"
@@ -58,6 +58,7 @@ def write_mindrecord(
         reader.schema,
         reader,
         dest,
+        scanned_files(data),
         rows=known_rows(data),
         shards=shards,
         index_fields=index_fields,
@@ -77,6 +78,7 @@ def write_mindrecord_batches(
     schema: pa.Schema,
     batches: Iterable[pa.RecordBatch],
     dest: str | os.PathLike[str],
+    inputs: Sequence[DataFile],
     *,
     rows: int | None = None,
     fill_null: Mapping[str, Any] | None = None,
@@ -86,24 +88,27 @@ def write_mindrecord_batches(
     threads: int | None = None,
     **chosen: Any,
 ) -> WriteResult:
-    """`rows` is how many the batches hold, if that is known, and `chosen` has the fields of `Settings`."""
+    """The batches come from the files `inputs`, and hold `rows`, if that is known. `chosen` is for `Settings`."""
     if append and overwrite:
         raise ValueError("pass append or overwrite, not both")
     require_at_least(1, "threads", threads)
-    settings, fills, threads = Settings(**chosen), fill_null or {}, threads or usable_cores()
-    store, path = store_for(dest, filesystem)
-    folder, name = posixpath.dirname(path), posixpath.basename(path) or NAME_IN_A_FOLDER
-    # Which numbered files are this set's only their headers can tell, so the members are narrowed down below.
-    outputs = OutputSet(store, folder, rf"{re.escape(name)}[0-9]*(\.db)?", overwrite=overwrite or append)
-    outputs.overwrite |= finish_swap(store, folder, outputs.set_id)
-    existing = _existing_shards(store, folder, name)
-    if append and existing:
-        return _append(outputs, existing, schema, batches, settings, fills, threads)
-    outputs.overwrite &= not append
-    layout = _checked_fills(Layout.of(_typed_by_fills(schema, fills)), fills)
-    header = settings.new_header(name, layout)
-    outputs.members = _with_indexes({*header.addresses, *map(name_of, existing)})
-    with outputs:
+    place = destination(dest, filesystem)
+    place.refuse_standard_output("MindRecord, with its index,")
+    settings = Settings(**chosen | {"shards": place.agreed_shards(chosen.get("shards"))})
+    fills, threads = fill_null or {}, threads or usable_cores()
+    store, folder, name = place.store, posixpath.dirname(place.path), posixpath.basename(place.path) or NAME_IN_A_FOLDER
+    # Which numbered files are this set's only their headers can tell, so it has no members until those are read.
+    known_as = rf"{re.escape(name)}[0-9]*(\.db)?"
+    with OutputSet(store, folder, name, "", overwrite=overwrite, known_as=known_as) as outputs:
+        existing = _existing_shards(store, folder, name)
+        if append and existing:
+            outputs.keep_out_of(inputs)
+            outputs.refuse_own_input([name_of(file) for file in existing])
+            return _append(outputs, existing, schema, batches, settings, fills, threads)
+        layout = _checked_fills(Layout.of(_typed_by_fills(schema, fills)), fills)
+        header = settings.new_header(name, layout)
+        outputs.claim(_with_indexes({*header.addresses, *map(name_of, existing)}))
+        outputs.keep_out_of(inputs, header.addresses[:1])
         write = MindRecordWrite(outputs, header, layout, header.desc, fills, threads)
         write.write_set(batches, rows)
         return WriteResult(outputs.publish(write.files)[::2], write.rows)
@@ -126,8 +131,8 @@ def _existing_shards(store: Store, folder: str, name: str) -> list[DataFile]:
     return found
 
 
-def _with_indexes(names: Iterable[str]) -> re.Pattern[str]:
-    return re.compile(rf"({'|'.join(map(re.escape, names))})(\.db)?")
+def _with_indexes(names: Iterable[str]) -> str:
+    return rf"({'|'.join(map(re.escape, names))})(\.db)?"
 
 
 def _typed_by_fills(schema: pa.Schema, fills: Mapping[str, Any]) -> pa.Schema:
@@ -166,16 +171,15 @@ def _append(
     if sorted(schema.names) != sorted(layout.schema.names):
         reason = f"the rows to append have the columns {schema.names}, but the set has {layout.schema.names}"
         raise SchemaError(reason, file.path)
-    store, outputs.members = outputs.store, _with_indexes([name_of(file)])
-    with outputs:
-        write = MindRecordWrite(outputs, header, layout, description_in(header.desc) if noted else None, fills, threads)
-        write.write_extended(last, name_of(file), batches)
-        for temporary in write.files.values():
-            store.sync(temporary)
-            if isinstance(store, LocalStore):
-                shutil.copymode(store.absolute(file.path), store.absolute(temporary))
-        file.read(0, 1)  # Raises if another writer has replaced it since.
-        # No swap marker, which would make readers refuse the old rows: an index that lags can be rebuilt.
-        for name, temporary in write.files.items():
-            store.move(temporary, join(outputs.folder, name))
+    store = outputs.store
+    write = MindRecordWrite(outputs, header, layout, description_in(header.desc) if noted else None, fills, threads)
+    write.write_extended(last, name_of(file), batches)
+    for temporary in write.files.values():
+        store.sync(temporary)
+        if isinstance(store, LocalStore):
+            shutil.copymode(store.absolute(file.path), store.absolute(temporary))
+    file.read(0, 1)  # Raises if another writer has replaced it since.
+    # No swap marker, which would make readers refuse the old rows: an index that lags can be rebuilt.
+    for name, temporary in write.files.items():
+        store.move(temporary, join(outputs.folder, name))
     return WriteResult([file.path] if write.files else [], write.rows)

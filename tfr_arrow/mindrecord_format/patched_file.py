@@ -1,11 +1,11 @@
 """A new file that is written out of order, as a shard and its index both are: their first pages come last."""
 
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
+from tfr_arrow.storage.scratch import scratch_file
 from tfr_arrow.storage.stores import Store
 
 # MindSpore takes a file that happens to end in one of these for an encrypted or a hashed one.
@@ -34,7 +34,7 @@ class PatchedFile:
 @contextmanager
 def patched_file(store: Store, path: str) -> Iterator[PatchedFile]:
     """An object store cannot seek, so its file is made on local disk first."""
-    with store.create(path) if store.is_local else tempfile.TemporaryFile() as file:
+    with store.create(path) if store.is_local else scratch_file() as file:
         patched = PatchedFile(file)
         yield patched
         patched.finish()

@@ -31,13 +31,14 @@ class Journal(UserDict[str, Any]):
     """A dict of JSON values in the files `<prefix>journal-<n>.json` of a folder.
 
     `job` has a digest for each thing that the notes depend on. Pages of another job are not read; `changed` names what
-    differs in the last of them, and `other_notes` has its notes.
+    differs in the last of them, and `other_pages` and `other_notes` have that job's pages and notes.
     """
 
     def __init__(self, store: Store, folder: str, prefix: str, job: Mapping[str, str]) -> None:
         super().__init__()
         self.job = job
         self.changed: list[str] = []
+        self.other_pages: list[str] = []
         self.other_notes: dict[str, Any] = {}
         self.store = store
         self.folder = folder
@@ -50,6 +51,7 @@ class Journal(UserDict[str, Any]):
     def load(self, entries: Mapping[str, Entry]) -> None:
         """Read the pages among the folder's entries, which are given by name."""
         pattern = re.compile(re.escape(self.prefix) + r"journal-([0-9]+)\.json")
+        other_job = None
         for number, name in sorted((int(match[1]), name) for name in entries if (match := pattern.fullmatch(name))):
             job, notes = self._page_in(DataFile.stored(self.store, entries[name]))
             if job == self.job:
@@ -57,7 +59,9 @@ class Journal(UserDict[str, Any]):
                 self.pages.append(name)
             elif job:
                 self.changed = sorted(key for key in {*job, *self.job} if job.get(key) != self.job.get(key))
-                self.other_notes = notes
+                self.other_notes = (self.other_notes if job == other_job else {}) | notes
+                self.other_pages.append(name)
+                other_job = job
             self._next_page = number + 1
 
     def __setitem__(self, key: str, value: Any) -> None:

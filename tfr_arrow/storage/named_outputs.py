@@ -1,27 +1,34 @@
 """Outputs that are named after a source's files, and must never replace one of them."""
 
+import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from tfr_arrow.storage.files import Borrowed, DataFile
+from tfr_arrow.storage.files import DataFile
 from tfr_arrow.storage.outputs import OutputSet
+from tfr_arrow.storage.own_input import Inputs
 from tfr_arrow.storage.stores import Entry, Store, join
+
+
+class NamedOutputs(OutputSet):
+    """Exactly these names, which may be in any folders below the set's own."""
+
+    def __init__(self, store: Store, folder: str, names: Sequence[str], overwrite: bool) -> None:
+        name = names[0] if len(names) == 1 else ""
+        super().__init__(store, folder, name, "|".join(map(re.escape, names)), overwrite=overwrite)
+        self._wanted = set(names)
+
+    def _members_below(self, below: str) -> Iterator[tuple[str, Entry]]:
+        folders = sorted({posixpath.dirname(name) for name in self._wanted})
+        present = (join(folder, name) for folder in folders for name in self._names(folder))
+        return self._described([name for name in present if name in self._wanted])
 
 
 def named_outputs(
     store: Store, folder: str, names: Sequence[str], inputs: Sequence[DataFile], overwrite: bool
 ) -> OutputSet:
-    originals = {_identity(*file.origin) for file in inputs if not isinstance(file.origin, Borrowed)}
+    originals = Inputs(inputs)
     for entry in filter(None, (store.entry(join(folder, name)) for name in names)):
-        if _identity(store, entry) in originals:
+        if originals.includes(store, entry):
             raise ValueError(f"{store.shown(entry.path)!r} is one of the source's files; name another destination")
-        if not overwrite and "/" in entry.path.removeprefix(join(folder, "")):  # The set sees only its own folder.
-            raise FileExistsError(
-                f"{store.shown(entry.path)!r} exists; pass overwrite=True (--overwrite) to replace it"
-            )
-    return OutputSet(store, folder, "|".join(map(re.escape, names)), overwrite=overwrite)
-
-
-def _identity(store: Store, entry: Entry) -> object:
-    """On local disk, a file may have other names."""
-    return entry.version if store.is_local else store.shown(entry.path)
+    return NamedOutputs(store, folder, names, overwrite)

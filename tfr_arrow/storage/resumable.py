@@ -3,13 +3,12 @@
 import posixpath
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from tfr_arrow.errors import TFRecordError
 from tfr_arrow.storage.journal import Journal
 from tfr_arrow.storage.outputs import OutputSet, WriteResult
 from tfr_arrow.storage.stores import Entry, Store, join
-from tfr_arrow.storage.swaps import finish_swap
 
 
 class FinishedPart(NamedTuple):
@@ -34,18 +33,23 @@ class ResumableOutputs(OutputSet):
     """
 
     def __init__(self, outputs: OutputSet, job: Mapping[str, str]) -> None:
-        members = outputs.members.pattern
-        super().__init__(
-            outputs.store, outputs.folder, members, overwrite=outputs.overwrite, partitioned=outputs.partitioned
-        )
+        # It goes on as the same write, so that the temporary files that tasks get from `outputs` are its own.
+        vars(self).update(vars(outputs))
         self.journal = Journal(self.store, self.folder, self._prefix, job)
         self.finished: WriteResult | None = None
+        self._superseded: set[str] = set()
 
-    def __enter__(self) -> Self:
-        self.overwrite |= finish_swap(self.store, self.folder, self.set_id)
+    @property
+    def _may_take_over(self) -> bool:
+        return True
+
+    def _prepare(self) -> None:
         entries = entries_by_name(self.store, self.folder)
         journal = self.journal
         journal.load(entries)
+        self._superseded = {*journal.pages, *journal.other_pages}
+        if self.overwrite:
+            self._superseded |= {part.temporary for part in _parts_in(journal.other_notes.values())}
         if journal.changed and not self.overwrite and not _receipt_in(journal.other_notes, entries):
             reason = f"cannot resume: {' and '.join(journal.changed)} changed since the interrupted run"
             advice = "pass overwrite=True (--overwrite) to start again"
@@ -53,21 +57,26 @@ class ResumableOutputs(OutputSet):
         if (receipt := _receipt_in(journal, entries)) and self._are_there(receipt):
             files = [self.store.shown(join(self.folder, name)) for name in receipt]
             self.finished = WriteResult(files, sum(part.rows for part in receipt.values()))
-            return self
+            return
         for key, note in list(journal.items()):
             if not all(self._is_sound(part, entries) for part in _parts_in([note])):
                 del journal[key]
-        return super().__enter__()
+        super()._prepare()
 
-    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
+    def _tidy(self, failure: type[BaseException] | None, *details: object) -> None:
         with suppress(OSError):
             self.journal.save()
-        super().__exit__(failure, *details)
+        super()._tidy(failure, *details)
 
     def discard(self) -> None:
         kept = {*self.journal.pages, *(part.temporary for part in _parts_in(self.journal.values()))}
-        left = [name for name in self._names("") if name.startswith(self._prefix) and name not in kept]
-        self.store.each(self.store.remove, [join(self.folder, name) for name in left])
+        self._remove([name for name in self._names("") if self._is_leftover(name) and name not in kept])
+
+    def _is_leftover(self, name: str) -> bool:
+        return super()._is_leftover(name) or (name in self._superseded and name.startswith(self._prefix))
+
+    def _remove_receipt(self) -> None:
+        """This job's own receipt takes the place of the old one."""
 
     def publish(self, files: Mapping[str, str]) -> list[str]:
         """Publish parts that the journal lists, and leave a receipt, so that running the job once more does nothing."""
@@ -75,6 +84,7 @@ class ResumableOutputs(OutputSet):
         receipt = self.journal["published"] = {name: noted[posixpath.basename(path)] for name, path in files.items()}
         self.journal.save()
         paths = super().publish(files)
+        self._superseded |= {*self.journal.pages, *noted}
         self.journal.restart({"published": receipt})
         return paths
 

@@ -5,6 +5,7 @@ Paths are strings with `/` between their parts. Failures are `OSError`s.
 
 import contextlib
 import errno
+import io
 import os
 import re
 import stat
@@ -13,6 +14,7 @@ from contextlib import AbstractContextManager
 from typing import Any, BinaryIO, NamedTuple, Protocol, TypeVar
 
 from tfr_arrow.errors import TFRecordError
+from tfr_arrow.storage.scratch import NamingFile, naming
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -193,7 +195,7 @@ class LocalStore:
         return file
 
     def create(self, path: str) -> BinaryIO:
-        return open(self.absolute(path), "wb")
+        return io.BufferedWriter(NamingFile(self.absolute(path), "w", self.absolute(path)))
 
     def make_folder(self, folder: str) -> None:
         os.makedirs(self.absolute(folder), exist_ok=True)
@@ -204,7 +206,8 @@ class LocalStore:
             return
         descriptor = os.open(self.absolute(path), os.O_RDONLY if is_folder else os.O_RDWR)
         try:
-            os.fsync(descriptor)
+            with naming(self.absolute(path)):
+                os.fsync(descriptor)
         finally:
             os.close(descriptor)
 

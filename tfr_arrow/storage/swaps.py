@@ -5,12 +5,17 @@ the names on it. The marker in the set's own folder lists all of it, is written 
 swap is decided, and whoever finds that marker can finish the job.
 
 Other programs know nothing of markers, so all the old files go before the first new one comes.
+
+The markers of all the sets in a folder share one hidden folder, which the last of them removes. So it, and any other
+set's marker, may vanish at any moment.
 """
 
 import json
 import posixpath
+import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from tfr_arrow.errors import TFRecordError
@@ -18,6 +23,8 @@ from tfr_arrow.storage.files import DataFile
 from tfr_arrow.storage.stores import Entry, Store, join
 
 MARKERS = ".tfr_arrow-swaps"
+HIDDEN = ".tfr_arrow-"
+ATTEMPTS = 20
 
 
 class Swap(NamedTuple):
@@ -35,16 +42,35 @@ class Swap(NamedTuple):
         return {"": self} | {folder: part for folder, part in parts.items() if folder}
 
 
-def swap_in(store: Store, folder: str, set_id: str, swap: Swap) -> None:
-    """`swap.stale` has every old file, those whose names new ones take included."""
+def swap_in(store: Store, folder: str, write_id: str, swap: Swap, confirm: Callable[[], None]) -> None:
+    """`swap.stale` has every old file, those whose names new ones take included.
+
+    `write_id` is the set's id, a hyphen, and the write's own. `confirm` may still call the swap off, by raising, once
+    the marker is there for other writers to see.
+    """
     # Whatever can be refused must be tried before the swap is decided.
     folders = sorted({join(folder, posixpath.dirname(name)) for name in swap.renames})
     for path in folders:
         store.make_folder(path)
     if store.is_local:
         _refuse_aliases(store, folders)
-    _write_marker(store, folder, set_id, swap, durable=bool(swap.stale))
-    _carry_out(store, folder, set_id, swap)
+    _write_marker(store, folder, write_id, swap, durable=bool(swap.stale))
+    try:
+        confirm()
+    except BaseException:
+        _remove_markers(store, folder, write_id, [""])
+        raise
+    _carry_out(store, folder, write_id, swap)
+
+
+def is_only_swap(store: Store, folder: str, write_id: str) -> bool:
+    """Whether no other write of the set has a marker. Of two that meet, the one with the higher id gives way."""
+    for _ in range(ATTEMPTS):
+        others = [other for other in unfinished_swaps(store, folder, write_id.partition("-")[0]) if other != write_id]
+        if not others or min(others) < write_id:
+            return not others
+        time.sleep(0.25)
+    return False
 
 
 def _refuse_aliases(store: Store, folders: list[str]) -> None:
@@ -55,46 +81,73 @@ def _refuse_aliases(store: Store, folders: list[str]) -> None:
             raise OSError(f"{seen[entry.version]!r} and {path!r} are the same folder on this file system")
 
 
-def finish_swap(store: Store, folder: str, set_id: str) -> bool:
-    """Finish a swap of this set that was interrupted. Returns whether there was one."""
-    marker = store.entry(_marker(folder, set_id))
-    if marker:
-        swap = _read_marker(store, marker)
-        # What was renamed before the interruption has no temporary file now.
-        done = [name for name, temporary in swap.renames.items() if not store.entry(join(folder, temporary))]
-        _carry_out(store, folder, set_id, swap, frozenset(done))
-    return marker is not None
+def unfinished_swaps(store: Store, folder: str, id_start: str) -> list[str]:
+    """The ids of the writes whose markers are in this folder, among those that begin so."""
+    names = (posixpath.basename(marker.path) for marker in _markers(store, folder))
+    return [name.removesuffix(".json") for name in names if name.startswith(id_start)]
+
+
+def finish_swap(store: Store, folder: str, write_id: str) -> list[str]:
+    """Finish that write's swap, if it was interrupted. Returns the names that it gave."""
+    marker = store.entry(_marker(folder, write_id))
+    swap = marker and _read_marker(store, marker)
+    if not swap:
+        return []
+    # What was renamed before the interruption has no temporary file now.
+    left = {name: temporary for name, temporary in swap.renames.items() if store.entry(join(folder, temporary))}
+    # Without a lock that write may still be running, so a name that it gives may hold its new file at any moment.
+    kept = swap.renames.keys() - left.keys() if store.is_local else swap.renames.keys()
+    rest = Swap(left, [name for name in swap.stale if name not in kept])
+    _carry_out(store, folder, write_id, swap, rest)
+    return list(swap.renames)
 
 
 def refuse_half_swapped(store: Store, folder: str, paths: Iterable[str]) -> None:
     """Raise if any of these files of one folder is being replaced."""
-    markers = [marker for marker in store.entries(join(folder, MARKERS)) if marker.path.endswith(".json")]
-    swaps = [_read_marker(store, marker) for marker in markers]
-    marked = {name for swap in swaps for name in (*swap.renames, *swap.stale)}
+    swaps = [_read_marker(store, marker) for marker in _markers(store, folder)]
+    marked = {name for swap in swaps if swap for name in (*swap.renames, *swap.stale)}
     for path in paths if marked else ():
         if posixpath.basename(path) in marked:
             reason = "this set of files is being replaced; if that write was interrupted, run it again to finish it"
             raise TFRecordError(reason, store.shown(path))
 
 
-def _marker(folder: str, set_id: str) -> str:
-    return join(folder, f"{MARKERS}/{set_id}.json")
+def _marker(folder: str, write_id: str) -> str:
+    return join(folder, f"{MARKERS}/{write_id}.json")
 
 
-def _write_marker(store: Store, folder: str, set_id: str, swap: Swap, *, durable: bool = False) -> None:
-    store.make_folder(join(folder, MARKERS))
-    draft = _marker(folder, set_id) + ".tmp"
-    with store.create(draft) as file:
-        file.write(json.dumps(swap._asdict()).encode())
-    if durable:
-        store.sync(draft)
-    store.move(draft, _marker(folder, set_id))
+def _markers(store: Store, folder: str) -> list[Entry]:
+    return [entry for entry in store.entries(join(folder, MARKERS)) if entry.path.endswith(".json")]
 
 
-def _read_marker(store: Store, marker: Entry) -> Swap:
+def _write_marker(store: Store, folder: str, write_id: str, swap: Swap, *, durable: bool = False) -> None:
+    # The draft has the name of a temporary file of this write, so that it is tidied up with them.
+    draft = join(folder, f"{HIDDEN}{write_id}-marker.tmp")
+
+    def write() -> None:
+        store.make_folder(join(folder, MARKERS))
+        with store.create(draft) as file:
+            file.write(json.dumps(swap._asdict()).encode())
+        if durable:
+            store.sync(draft)
+        store.move(draft, _marker(folder, write_id))
+
+    for _ in range(ATTEMPTS):
+        # Another set's write may remove a folder that it finds empty, even while the folder is being made.
+        with suppress(FileNotFoundError, FileExistsError):
+            return write()
+    write()
+
+
+def _read_marker(store: Store, marker: Entry) -> Swap | None:
+    """None if its write has ended since the marker was listed."""
     file = DataFile.stored(store, marker)
     try:
-        swap = Swap(**json.loads(file.read(0, file.size)))
+        content = file.read(0, file.size)
+    except FileNotFoundError:
+        return None
+    try:
+        swap = Swap(**json.loads(content))
         names = [*swap.renames, *swap.renames.values(), *swap.stale]
         if not any(posixpath.isabs(name) or ".." in name.split("/") for name in names):
             return swap
@@ -103,16 +156,27 @@ def _read_marker(store: Store, marker: Entry) -> Swap:
     raise TFRecordError("this marker of an unfinished write is damaged; delete it and write the set again", file.path)
 
 
-def _carry_out(store: Store, folder: str, set_id: str, swap: Swap, done: frozenset[str] = frozenset()) -> None:
-    for below, part in swap.by_folder().items():
+def _carry_out(store: Store, folder: str, write_id: str, swap: Swap, rest: Swap | None = None) -> None:
+    """`rest` is the part of the swap that is still to do, by default all of it."""
+    parts, rest = swap.by_folder(), rest or swap
+    for below, part in parts.items():
         if below:
-            _write_marker(store, join(folder, below), set_id, part)
-    store.each(store.remove, [join(folder, name) for name in swap.stale if name not in done])
-    moves = [(join(folder, path), join(folder, name)) for name, path in swap.renames.items() if name not in done]
+            _write_marker(store, join(folder, below), write_id, part)
+    store.each(store.remove, [join(folder, name) for name in rest.stale])
+    moves = [(join(folder, path), join(folder, name)) for name, path in rest.renames.items()]
     store.each(lambda move: store.move(*move), moves)
-    for below in sorted(swap.by_folder(), reverse=True):
-        store.remove(_marker(join(folder, below), set_id))
-        store.remove_if_empty(join(join(folder, below), MARKERS))
+    _remove_markers(store, folder, write_id, sorted(parts, reverse=True))
+
+
+def _remove_markers(store: Store, folder: str, write_id: str, belows: list[str]) -> None:
+    # A remote store may remove a folder with whatever has just been put in it. So that is left to the last write in
+    # the folder, and any write that is under way has temporary files there.
+    names = () if store.is_local else (posixpath.basename(entry.path) for entry in store.entries(folder))
+    is_last = not any(name.startswith(HIDDEN) and name.endswith(".tmp") and write_id not in name for name in names)
+    for below in belows:
+        store.remove(_marker(join(folder, below), write_id))
+        if is_last:
+            store.remove_if_empty(join(join(folder, below), MARKERS))
         while below:
             store.remove_if_empty(join(folder, below))
             below = posixpath.dirname(below)

@@ -4,7 +4,6 @@ Records are spilt in *runs*, each sorted by *cell*, and read back a range of cel
 nothing is left of it however the process ends.
 """
 
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, Self
@@ -13,6 +12,7 @@ import numpy as np
 
 from tfr_arrow.kernels.jit import PAD
 from tfr_arrow.storage.memory import allocate
+from tfr_arrow.storage.scratch import scratch_file
 from tfr_arrow.tfrecord.framed import Framed, bounds_of
 from tfr_arrow.tfrecord.records import CHUNK_BYTES
 
@@ -36,7 +36,7 @@ class Spool:
     """`folder` is where to keep the file; by default, the system's place for temporary files."""
 
     def __init__(self, folder: str | None) -> None:
-        self._file = tempfile.TemporaryFile(dir=folder, prefix=".tfr_arrow-")  # noqa: SIM115
+        self._file = scratch_file(folder)
         self._runs: list[Run] = []
         self._spilt = 0
 

@@ -17,7 +17,7 @@ from tfr_arrow.kernels.frame_layout import OVERHEAD
 from tfr_arrow.kernels.jit import PAD
 from tfr_arrow.options import compression_named
 from tfr_arrow.storage.compress import compression_by_name
-from tfr_arrow.storage.locating import store_for
+from tfr_arrow.storage.destinations import destination
 from tfr_arrow.storage.stream_compress import StreamCompressor, stream_compressor
 from tfr_arrow.storage.stream_compress import ZlibOptions as ZlibOptions
 from tfr_arrow.tfrecord.framed import Framed, bounds_of
@@ -41,7 +41,9 @@ class RecordWriter:
         options: ZlibOptions | None = None,
         filesystem: Any = None,
     ) -> None:
-        store, name = store_for(path, filesystem)
+        store, name, shards, _ = destination(path, filesystem)
+        if shards:
+            raise ValueError(f"a RecordWriter writes one file, not {shards} shards; name one, or use write_tfrecord")
         compression = compression_named(compression)
         if compression == "auto":
             compression = compression_by_name(name)

@@ -1,6 +1,5 @@
 """The write plan for MindRecord: batches are encoded on all cores, and written to their shards in order."""
 
-import tempfile
 from bisect import bisect_right
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -25,6 +24,7 @@ from tfr_arrow.payloads.types import has_dictionary
 from tfr_arrow.plans.sharing import map_shared
 from tfr_arrow.plans.writing.encoding import sized_runs
 from tfr_arrow.storage.outputs import OutputSet
+from tfr_arrow.storage.scratch import scratch_file
 
 # About what a value costs beyond its own bytes: its name, and its place in the index.
 BYTES_A_CELL = 32
@@ -153,7 +153,7 @@ def _counted(
     if rows is not None or not needed or (first := next(rest, None)) is None:
         yield rest, rows or 0
         return
-    with tempfile.TemporaryFile() as spool:
+    with scratch_file() as spool:
         with pa.ipc.new_stream(spool, first.schema) as writer:
             rows = 0
             for batch in chain([first], rest):

@@ -15,11 +15,12 @@ from tfr_arrow.plans.passes import Outcome, Pass
 from tfr_arrow.plans.writing.files import Feed, Part, Sink, write_records
 from tfr_arrow.plans.writing.options import WriteOptions
 from tfr_arrow.storage.compress import SUFFIXES, compression_by_name
+from tfr_arrow.storage.destinations import Destination, stem_and_suffix
 from tfr_arrow.storage.files import Borrowed, DataFile
 from tfr_arrow.storage.listing import Found, Listing
 from tfr_arrow.storage.named_outputs import named_outputs
 from tfr_arrow.storage.outputs import WriteResult
-from tfr_arrow.storage.shard_names import SHARD
+from tfr_arrow.storage.shard_names import SHARD, shard_name
 from tfr_arrow.storage.stores import LocalStore, Store
 from tfr_arrow.tfrecord.framed import Framed
 from tfr_arrow.tfrecord.identify import HEAD_BYTES, compression_of
@@ -27,15 +28,18 @@ from tfr_arrow.tfrecord.records import Records, Rows, Split
 
 
 def copy_intact(listing: Listing, options: ReadOptions, store: Store, path: str, overwrite: bool) -> WriteResult:
-    if not path:
-        raise ValueError("the destination is empty; name a file, or a folder with a final /")
-    folder, name = posixpath.split(path)
-    files = listing.files
-    copies = {name: files} if name else {below: [file] for below, file in zip(_names(files), files, strict=True)}
+    place, files = Destination.of(store, path), listing.files
+    folder, name = posixpath.split(place.path)
+    if name and not place.shards:
+        copies = {name: files}
+    else:
+        names = _shard_names(place, len(files)) if name else _names(files)
+        copies = {below: [file] for below, file in zip(names, files, strict=True)}
     # One pass object, so that max_errors and the claimed counts hold for the whole source.
     scan_pass = Pass(replace(raw_source(listing, options), claims=()))
     counts = scan_pass.counts.copy()
     with named_outputs(store, folder, list(copies), files, overwrite) as outputs:
+        outputs.keep_out_of(files, list(copies))
         sink, parts = Sink(store, outputs.temporary, options.workers), {}
         for below, originals in copies.items():
             compression = compression_by_name(name) if name else _compression_like(originals[0], options)
@@ -46,6 +50,14 @@ def copy_intact(listing: Listing, options: ReadOptions, store: Store, path: str,
         scan_pass.check_claims(scan_pass.source.splits, counts)
         paths = outputs.publish({below: part.path for below, part in parts.items()})
     return WriteResult(paths, sum(part.rows for part in parts.values()))
+
+
+def _shard_names(place: Destination, count: int) -> list[str]:
+    if place.shards != count:
+        reason = f"repair copies each file to one shard, and the source has {count}, not {place.shards}"
+        raise ValueError(f"{reason}; to cut it anew, use convert with on_error='skip'")
+    stem, suffix = stem_and_suffix(posixpath.basename(place.path), place.stem, is_tfrecord=True)
+    return [shard_name(stem, index, count, suffix) for index in range(count)]
 
 
 def _names(files: Sequence[DataFile]) -> list[str]:

@@ -1,0 +1,30 @@
+"""Find the files that our own lazy frames and datasets read, so that a write can refuse to land among them."""
+
+import re
+import secrets
+import sys
+import weakref
+from typing import Any
+
+from tfr_arrow.plans.scanning.plan import ScanPlan
+from tfr_arrow.storage.files import DataFile
+
+_plans: weakref.WeakValueDictionary[str, ScanPlan] = weakref.WeakValueDictionary()
+
+
+def scan_label(plan: ScanPlan) -> str:
+    """A name for the scan in Polars' query plans. It is all that a query built on the scan tells of it."""
+    label = f"tfr_arrow {secrets.token_hex(4)}"
+    _plans[label] = plan
+    return label
+
+
+def scanned_files(data: Any) -> list[DataFile]:
+    """The files of our scans that `data` will read. A table in memory has none."""
+    if _plans and isinstance(data, getattr(sys.modules.get("polars"), "LazyFrame", ())):
+        labels = dict.fromkeys(re.findall(r"PYTHON\[(tfr_arrow \w+)\]", data.explain(optimized=False)))
+        return [file for label in labels if (plan := _plans.get(label)) for file in plan.source.files]
+    # Our Dataset and its scanner both keep the plan's parts. Importing their classes here would slow every write.
+    if type(data).__module__.startswith("tfr_arrow.") and hasattr(data, "_parts"):
+        return list(data._parts.plan.source.files)
+    return []
