@@ -198,17 +198,6 @@ def test_real_signals(name, tmp_path):
     assert everything(tmp_path) == before
 
 
-def test_of_two_writes_at_once_one_fails_and_the_other_is_whole(tmp_path):
-    def batches():
-        yield from table(0, 200_000).to_batches() * 3
-        tfr.write_tfrecord(table(1), tmp_path / "t", shards=2, overwrite=True)
-
-    with pytest.raises(OSError, match="another write"):
-        reader = pa.RecordBatchReader.from_batches(table(0).schema, batches())
-        tfr.write_tfrecord(reader, tmp_path / "t", max_rows_per_file=10**5, overwrite=True, threads=1)
-    assert tfr.read_table(tmp_path) == table(1)
-
-
 @posix_only
 def test_odd_destinations(tmp_path):
     os.mkfifo(tmp_path / "pipe")

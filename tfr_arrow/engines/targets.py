@@ -14,10 +14,10 @@ from tfr_arrow.engines.columnar import files as columnar
 from tfr_arrow.payloads.decoder import Columns
 from tfr_arrow.plans.scanning.filters import bound_filter
 from tfr_arrow.plans.scanning.plan import ScanPlan
-from tfr_arrow.plans.writing.copying import copied, keeps_records
 from tfr_arrow.plans.writing.encoding import encoded
 from tfr_arrow.plans.writing.files import Part, Sink, write_records
 from tfr_arrow.plans.writing.options import WriteOptions
+from tfr_arrow.plans.writing.scans import write_scan
 from tfr_arrow.storage.compress import SUFFIXES, Compressor, compression_by_name
 from tfr_arrow.storage.destinations import Destination, stem_and_suffix
 from tfr_arrow.storage.outputs import OutputSet, Overwrite, WriteResult
@@ -133,8 +133,8 @@ class Target:
         return write_arranged(self.to, schema, batches, self.options, sink, rows)
 
     def write_scan(self, plan: ScanPlan, columns: Columns, expression: Any, sink: Sink) -> list[Part]:
-        if self.to == "tfrecord" and keeps_records(plan.source, columns, self.options):
-            return write_records(copied(plan, expression, self.options.partition_by), self.options, sink)
+        if self.to == "tfrecord":
+            return write_scan(plan, columns, expression, self.options, sink)
         with closing(scanned(plan, columns, expression)) as batches:
             return self.write(plan.schema_of(columns), batches, sink)
 

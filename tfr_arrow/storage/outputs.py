@@ -214,8 +214,8 @@ class OutputSet:
         for name in existing:
             if _keys(posixpath.dirname(name))[: len(keys)] != keys:
                 raise ValueError(
-                    f"{self.store.shown(join(self.folder, name))!r} is not partitioned by {', '.join(keys)}, so its rows "
-                    "would stay beside their replacements; pass overwrite=True (--overwrite) to replace the whole output"
+                    f"{self.store.shown(join(self.folder, name))!r} is not partitioned by {', '.join(keys)}, so its "
+                    "rows would stay beside their replacements; overwrite=True (--overwrite) replaces the whole output"
                 )
         return {name: entry for name, entry in existing.items() if "/".join(name.split("/")[: len(keys)]) in written}
 

@@ -18,7 +18,7 @@ class Inputs:
         stored = [(*file.origin, file.search) for file in files if not isinstance(file.origin, Borrowed)]
         self._identities = {identity(store, entry) for store, entry, _ in stored}
         self._has_borrowed = len(stored) < len(files)
-        # The folders of the files are kept too, since a link may have led the listing out of the folder that it began in.
+        # The files' own folders count too, since a link may have led the listing out of the folder where it began.
         places = dict.fromkeys((store, search, entry.path.rpartition("/")[0]) for store, entry, search in stored)
         self._searches: dict[tuple[Store, str], _Search] = {}
         for store, search, folder in places:

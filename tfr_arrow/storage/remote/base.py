@@ -4,7 +4,6 @@ import contextlib
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, BinaryIO, cast
@@ -12,6 +11,7 @@ from typing import Any, BinaryIO, cast
 from tfr_arrow.errors import TFRecordError
 from tfr_arrow.storage.remote.streams import ReadAhead, RemoteInput, RemoteOutput
 from tfr_arrow.storage.stores import Entry, Item, ReadInto, Result, changed, join
+from tfr_arrow.storage.workers import Workers
 
 REQUESTS_IN_FLIGHT = 24
 HEAD_BYTES = 1024
@@ -81,7 +81,7 @@ class RemoteStore(ABC):
     def each(self, call: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         if len(items) < 2:
             return list(map(call, items))
-        with ThreadPoolExecutor(REQUESTS_IN_FLIGHT, "tfr_arrow") as pool:
+        with Workers(REQUESTS_IN_FLIGHT) as pool:
             return list(pool.map(call, items))
 
     @contextlib.contextmanager

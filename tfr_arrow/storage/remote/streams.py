@@ -7,10 +7,12 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any
 
 import pyarrow.fs  # noqa: F401  Its exit hook shuts S3 down, and must be registered first in order to run after ours.
+
+from tfr_arrow.storage.workers import Workers
 
 BLOCKS_AHEAD = 4
 LEAST_BLOCK_BYTES = 256 << 10
@@ -27,7 +29,7 @@ class ReadAhead:
         self.size = size
         self._last = 0, 0
         self._ahead: deque[tuple[tuple[int, int], Future[bytes]]] = deque()
-        self._pool: ThreadPoolExecutor | None = None
+        self._pool: Workers | None = None
         self._lock = threading.Lock()
 
     def read_into(self, offset: int, buffer: Any) -> None:
@@ -51,7 +53,7 @@ class ReadAhead:
         else:
             self._forget()
         if self._last == (offset - size, size) and size >= LEAST_BLOCK_BYTES:
-            self._pool = self._pool or ThreadPoolExecutor(BLOCKS_AHEAD + 1, "tfr_arrow")
+            self._pool = self._pool or Workers(BLOCKS_AHEAD + 1)
             for start in range(offset + size, self.size, size)[len(self._ahead) : BLOCKS_AHEAD]:
                 if not _room_ahead.acquire(blocking=False):
                     break
