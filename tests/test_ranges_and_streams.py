@@ -1,6 +1,7 @@
 """However a file is cut into chunks, splits and bundles, each record is read once."""
 
 import gzip
+import pickle
 import random
 import struct
 import zlib
@@ -56,12 +57,30 @@ def test_parts_far_into_a_file_that_nests(tmp_path):
     assert read_in_parts(write_records(tmp_path / "data", payloads), 37, max_record_bytes=5100) == payloads
 
 
-def test_a_border_that_cannot_be_told_is_an_error_not_wrong_rows(tmp_path):
-    payloads = [*SMALL, nested(14_000_000), b"end"]
+@pytest.mark.parametrize("order", [[0, 1, 2, 3, 4], [4, 3, 2, 1, 0], [2, 4, 0, 3, 1]])
+def test_fragments_in_any_order_give_no_record_from_inside_a_payload(tmp_path, order):
+    payloads = [*SMALL, nested(14_000_000), *SMALL, nested(3_000_000)]
     path = write_records(tmp_path / "data", payloads)
-    assert read(path, threads=4) == payloads
-    with pytest.raises(tfr.TFRecordError, match="cannot be read in separate parts"):
-        read_in_parts(path, 2)
+    fragments = list(tfr.dataset(path, payload="raw", fragment_bytes=path.stat().st_size // 5 + 1).get_fragments())
+    alone = [pickle.loads(pickle.dumps(fragment)) for fragment in fragments]
+    for parts in (fragments, alone):
+        tables = {index: parts[index].to_table() for index in order}
+        assert [record for index in range(5) for record in tables[index]["record"].to_pylist()] == payloads
+
+
+@pytest.mark.parametrize("record", range(48, 53))
+@pytest.mark.parametrize("byte", [0, 40])
+def test_damage_at_the_edge_of_a_fragment_is_never_passed_over(tmp_path, record, byte):
+    data = bytearray(frame(b"x" * 84) * 100)
+    data[100 * record + byte] ^= 1
+    (path := tmp_path / "data").write_bytes(data)
+    errors = []
+    for fragment in reversed(list(tfr.dataset(path, payload="raw", fragment_bytes=5000).get_fragments())):
+        try:
+            fragment.to_table()
+        except tfr.CorruptRecordError as error:
+            errors.append(error.offset)
+    assert set(errors) == {100 * record}
 
 
 def test_parts_of_a_damaged_file(tmp_path):

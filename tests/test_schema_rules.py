@@ -133,7 +133,7 @@ MISFITS = [
     (["a", b"\xff"], pa.string(), "not UTF-8"),
     (["1.5", "1.555"], pa.decimal128(5, 2), "found 1.555"),
     ([ABSENT, "a"], pa.int64(), "should be int64, found bytes"),
-    ([ABSENT, 1], pa.string(), "should be string, found int64"),
+    ([ABSENT, 1.5], pa.string(), "should be string, found float"),
 ]
 
 

@@ -10,16 +10,18 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from tfr_arrow.engines.foreign_threads import guarded
+from tfr_arrow.errors import SchemaError
 from tfr_arrow.options import ReadOptions, require_at_least
-from tfr_arrow.payloads.decoder import Columns
 from tfr_arrow.plans.dividing.shards import Shard, Sharding
 from tfr_arrow.plans.dividing.shares import plan_of
 from tfr_arrow.plans.opening.sources import open_source
+from tfr_arrow.plans.scanning.decoding import refuse_conflicts
 from tfr_arrow.plans.scanning.eager import read_whole
 from tfr_arrow.plans.scanning.exact import with_exact_plan
 from tfr_arrow.plans.scanning.filters import bound_filter
 from tfr_arrow.plans.scanning.inference import Inference
 from tfr_arrow.plans.scanning.plan import ScanPlan
+from tfr_arrow.plans.scanning.plan import as_columns as as_columns
 
 if TYPE_CHECKING:
     import polars as pl
@@ -86,7 +88,9 @@ def read_batches(
 
 def infer_schema(source: Any, **options: Any) -> pa.Schema:
     """The schema that fits every record of a source, which is read in full."""
-    return ScanPlan.of(Inference(open_source(source, ReadOptions(**options)), None).read_all()).schema
+    plan = ScanPlan.of(Inference(open_source(source, ReadOptions(**options)), None).read_all())
+    refuse_conflicts(plan.source.decoder, None)
+    return plan.schema
 
 
 def count(source: Any, *, filter: Any = None, **options: Any) -> int:
@@ -97,24 +101,29 @@ def count(source: Any, *, filter: Any = None, **options: Any) -> int:
     return with_exact_plan(opened, (), filter, lambda plan: plan.count(bound_filter(filter, plan.schema)))
 
 
-def as_columns(columns: Sequence[str] | None) -> Columns:
-    if columns is None:
-        return None
-    names = (columns,) if isinstance(columns, str) else tuple(columns)
-    if len(set(names)) < len(names):
-        raise ValueError(f"columns names {next(name for name in names if names.count(name) > 1)!r} twice")
-    return names
-
-
 def rebatched(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
     held: list[pa.RecordBatch] = []
     room = size
     for batch in batches:
         while len(batch) >= room:
-            yield pa.concat_batches([*held, batch.slice(0, room)]) if held else batch.slice(0, room)
+            yield _joined([*held, batch.slice(0, room)]) if held else batch.slice(0, room)
             batch, held, room = batch.slice(room), [], size
         if len(batch):
             held.append(batch)
             room -= len(batch)
     if held:
-        yield pa.concat_batches(held)
+        yield _joined(held)
+
+
+def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    try:
+        return pa.concat_batches(batches)
+    except (pa.ArrowInvalid, pa.ArrowCapacityError) as error:
+        table = pa.Table.from_batches(batches)
+        name = max(table.column_names, key=lambda name: table[name].nbytes)
+        if table[name].nbytes < 2**31 - 1:
+            raise SchemaError(f"{len(table):,} rows do not fit in one batch ({error}); lower batch_size") from None
+        raise SchemaError(
+            f"column {name!r} has more than 2 GiB in {len(table):,} rows, which is too much for one batch of its type; "
+            "lower batch_size, or make the column large_binary, large_string or large_list in schema_overrides"
+        ) from None

@@ -8,7 +8,7 @@ import atexit
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import TypeVar
@@ -67,7 +67,7 @@ def visit() -> Iterator[None]:
         _visits.note(-1)
 
 
-def guarded(items: Iterator[Item]) -> Iterator[Item]:
+def guarded(items: Iterator[Item]) -> Generator[Item, None, None]:
     try:
         while True:
             with visit():

@@ -1,6 +1,6 @@
 """Polars LazyFrames over scans. The only module that uses Polars' unstable plugin hook."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import polars as pl
@@ -13,24 +13,24 @@ from tfr_arrow.engines.polars_frames import PolarsFilter, to_frame
 from tfr_arrow.errors import TFRecordError
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.plans.opening.sources import open_source
-from tfr_arrow.plans.scanning.plan import ScanPlan
+from tfr_arrow.plans.scanning.plan import ScanPlan, as_columns
 
 
-def scan_tfrecord(source: Any, **options: Any) -> pl.LazyFrame:
+def scan_tfrecord(source: Any, *, columns: Sequence[str] | None = None, **options: Any) -> pl.LazyFrame:
     """A Polars LazyFrame over a source. Only the columns and rows that a query needs are decoded.
 
     The schema comes from a sample of `infer_schema_bytes`; a later record that does not fit it is a `SchemaError`.
-    `options` are the fields of `ReadOptions`.
+    With `columns`, only those exist, and other features are no concern. `options` are the fields of `ReadOptions`.
     """
-    return lazy_frame(ScanPlan.sampled(open_source(source, ReadOptions(**options))))
+    return lazy_frame(ScanPlan.for_engine(open_source(source, ReadOptions(**options)), as_columns(columns)))
 
 
-def scan_mindrecord(source: Any, **options: Any) -> pl.LazyFrame:
+def scan_mindrecord(source: Any, *, columns: Sequence[str] | None = None, **options: Any) -> pl.LazyFrame:
     """A Polars LazyFrame over MindRecord files. See `scan_tfrecord`."""
     opened = open_source(source, ReadOptions(**options))
     if opened.decoder.payload != "mindrecord":
         raise TFRecordError("this is not a MindRecord file; scan_tfrecord reads TFRecord", opened.files[0].path)
-    return lazy_frame(ScanPlan.sampled(opened))
+    return lazy_frame(ScanPlan.for_engine(opened, as_columns(columns)))
 
 
 def lazy_frame(plan: ScanPlan) -> pl.LazyFrame:

@@ -8,12 +8,14 @@ from functools import partial
 from typing import Any
 
 from tfr_arrow.errors import TFRecordError
+from tfr_arrow.inspecting.conflicts import Conflicts, find_conflicts
 from tfr_arrow.inspecting.report import Feature, Report
 from tfr_arrow.inspecting.tallies import tally_for
 from tfr_arrow.options import ReadOptions, require_at_least
 from tfr_arrow.payloads.decoder import Columns, RawDecoder
 from tfr_arrow.plans.opening.sources import open_source
 from tfr_arrow.plans.passes import look_at_each
+from tfr_arrow.plans.scanning.decoding import KindConflict, SampleMisled
 from tfr_arrow.plans.scanning.exact import with_exact_plan
 from tfr_arrow.plans.scanning.plan import ScanPlan
 from tfr_arrow.plans.source import Source
@@ -40,7 +42,7 @@ def inspect(source: Any, *, columns: Sequence[str] | None = None, n_rows: int | 
 
     wanted = as_columns(columns)
     opened = open_source(source, replace(given, on_problem=note))
-    payload, rows, features = with_exact_plan(opened, wanted, None, partial(_tallied, wanted, n_rows))
+    payload, rows, features, conflicts = with_exact_plan(opened, wanted, None, partial(_tallied, wanted, n_rows))
     complete = rows != n_rows
     all_bytes = max(sum(feature.bytes for feature in features), 1)
     header = _mindrecord_header(opened)
@@ -56,20 +58,33 @@ def inspect(source: Any, *, columns: Sequence[str] | None = None, n_rows: int | 
         skipped=skipped,
         features=[replace(feature, share=feature.bytes / all_bytes) for feature in features],
         mindrecord=header,
+        passed_over=list(opened.passed_over),
+        conflicts=conflicts,
     )
 
 
-def _tallied(columns: Columns, n_rows: int | None, plan: ScanPlan) -> tuple[str, int, list[Feature]]:
-    schema = plan.schema_of(columns)
-    tallies = [tally_for(field.type) for field in schema]
+def _tallied(columns: Columns, n_rows: int | None, plan: ScanPlan) -> tuple[str, int, list[Feature], Conflicts]:
+    schema, errors = plan.schema_of(columns), plan.source.decoder.conflicts(columns)
+    if errors and not plan.exact:
+        raise SampleMisled("other features may conflict too")
+    conflicts, present = find_conflicts(plan, tuple(errors), n_rows) if errors else ({}, {})
+    tallies = {field.name: tally_for(field.type) for field in schema if field.name not in conflicts}
     rows = 0
-    with closing(plan.batches(columns, n_rows=n_rows)) as batches:
-        for batch in batches:
-            rows += len(batch)
-            for tally, values in zip(tallies, batch.columns, strict=True):
-                tally.add(values)
-    features = [feature for tally, name in zip(tallies, schema.names, strict=True) for feature in tally.features(name)]
-    return plan.source.decoder.payload, rows, features
+    try:
+        with closing(plan.batches(tuple(tallies) if conflicts else columns, n_rows=n_rows)) as batches:
+            for batch in batches:
+                rows += len(batch)
+                for tally, values in zip(tallies.values(), batch.columns, strict=True):
+                    tally.add(values)
+    except KindConflict as error:
+        raise error if plan.exact else SampleMisled(error.reason) from None
+    features: list[Feature] = []
+    for name in schema.names:
+        if name in conflicts:
+            features.append(Feature(name, " or ".join(conflicts[name]), present[name], present[name], 0))
+        else:
+            features += tallies[name].features(name)
+    return plan.source.decoder.payload, rows, features, conflicts
 
 
 def _mindrecord_header(source: Source) -> dict[str, Any] | None:

@@ -12,7 +12,7 @@ from tfr_arrow.showing.grids import clipped, counted, grid, screen_width, size_t
 from tfr_arrow.showing.values import jsonable
 
 BAR_CELLS = 10
-SHARDS_SHOWN = 20
+SHARDS_SHOWN = FILES_NAMED = 20
 PAYLOAD_NAMES = {
     "example": "Examples",
     "sequence_example": "SequenceExamples",
@@ -54,6 +54,9 @@ class Report:
 
     `compression` has the number of files of each kind. Unless it is `complete`, `rows` and `features` are of the first
     rows only, and `records` is None. `mindrecord` has what a MindRecord source's headers say.
+
+    `passed_over` has the files in the source's folders that are not data. `conflicts` has each feature that no one type
+    holds, with the files in which it is of each kind.
     """
 
     container: str
@@ -67,6 +70,8 @@ class Report:
     skipped: int
     features: list[Feature]
     mindrecord: dict[str, Any] | None = None
+    passed_over: list[str] = field(default_factory=list)
+    conflicts: dict[str, dict[str, list[str]]] = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Feature:
         return {feature.name: feature for feature in self.features}[name]
@@ -79,7 +84,15 @@ class Report:
         lines = [*grid(self._summary()), "", *self._table()] if self.features else grid(self._summary())
         # A narrow screen loses the end of the values, but never all of them.
         width = max(screen_width(), len(lines[-len(self.features) - 1]) + 24 if self.features else 0)
-        return "\n".join(clipped(line, width) for line in lines)
+        return "\n".join([*(clipped(line, width) for line in lines), *self._notes()])
+
+    def _notes(self) -> list[str]:
+        """These name files, so they are never cut to the screen's width."""
+        notes = [f"passed over, as not data: {_some(self.passed_over)}"] if self.passed_over else []
+        for name, kinds in self.conflicts.items():
+            notes.append(f"feature {name!r} has no one type, so a query that uses it fails:")
+            notes += [f"  {kind} in {_some(paths)}" for kind, paths in kinds.items()]
+        return ["", *map(printable, notes)] if notes else []
 
     def _summary(self) -> list[tuple[str, str]]:
         kinds = [kind if len(self.compression) == 1 else f"{kind} ({n:,})" for kind, n in self.compression.items()]
@@ -114,6 +127,11 @@ class Report:
         if not any(feature.lengths for feature in self.features):
             return grid([[*row[:3], *row[4:]] for row in rows], right=(2, 3))
         return grid(rows, right=(2, 3, 4))
+
+
+def _some(paths: list[str]) -> str:
+    more = f" and {len(paths) - FILES_NAMED:,} more (--json lists all)" if len(paths) > FILES_NAMED else ""
+    return ", ".join(paths[:FILES_NAMED]) + more
 
 
 def _header_lines(header: dict[str, Any]) -> list[tuple[str, str]]:

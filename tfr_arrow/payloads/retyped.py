@@ -51,6 +51,12 @@ class Converting(Decoder):
     def schema(self, columns: Columns = None) -> pa.Schema:
         return self._output(columns).schema
 
+    def conflicts(self, columns: Columns = None) -> dict[str, SchemaError]:
+        return self.inner.conflicts(self.inner_columns(columns))
+
+    def watching(self) -> Decoder:
+        return replace(self, inner=self.inner.watching())
+
     def locate(self, rows: Rows, columns: Columns) -> Located:
         return self.inner.locate(rows, self.inner_columns(columns))
 

@@ -66,6 +66,16 @@ def has_dictionary(kind: pa.DataType) -> bool:
     return types.is_dictionary(kind) or any(has_dictionary(kind.field(n).type) for n in range(kind.num_fields))
 
 
+def null_bytes(kind: pa.DataType) -> int:
+    """How much memory a row takes in a column of this type, even when it has no value."""
+    kind = storage_of(kind)
+    if types.is_struct(kind):
+        return sum(null_bytes(field.type) for field in kind)
+    if types.is_fixed_size_list(kind):
+        return kind.list_size * null_bytes(kind.value_type)
+    return kind.bit_width // 8 if types.is_primitive(kind) and not types.is_null(kind) else 4
+
+
 def has_wild_scale(kind: pa.DataType) -> bool:
     """Arrow's casts crash on a decimal whose scale is beyond the digits that it has room for."""
     return types.is_decimal(kind) and abs(kind.scale) > DIGITS_BY_BITS[kind.bit_width]

@@ -5,6 +5,7 @@ counts are checked. It knows nothing of payloads.
 """
 
 import math
+import threading
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -29,7 +30,8 @@ class Outcome:
     """What work made of a chunk's records, `rows` of which were good. `size` is the memory that `value` holds.
 
     `problems` may be skipped; `error` may not, and is raised once the consumer has seen the outcome.
-    The pass sets `first_record`, the number in its file of the chunk's first record, and `stream_bytes`.
+    The pass sets `first_record`, the number in its file of the chunk's first record, `stream_bytes`, and in a
+    sample the chunk's `guessed`.
     """
 
     rows: int
@@ -39,6 +41,7 @@ class Outcome:
     error: TFRecordError | None = None
     first_record: int | None = None
     stream_bytes: int = 0
+    guessed: Callable[[], bool | None] | None = None
 
 
 Work = Callable[[Rows], Outcome]
@@ -50,6 +53,8 @@ class Pass:
 
     A `quiet` pass is a rehearsal or a repeat, and reports no progress and no skipped problems. Unless the consumer
     `keeps_all`, the pass reads only a bounded way ahead. `counts` has the records passed, by file number.
+
+    A chunk of more than `most_rows` records is worked on in slices, as the consumer asks for them.
     """
 
     source: Source
@@ -59,6 +64,8 @@ class Pass:
     threads: int | None = None
     quiet: bool = False
     keeps_all: bool = False
+    most_rows: float = math.inf
+    tally: "Tally | None" = None
     problems: int = field(default=0, init=False)
     counts: Counter[int] = field(default_factory=Counter, init=False)
 
@@ -93,6 +100,8 @@ class Pass:
                 done += chunk.stored_bytes
                 report(done, total)
         self.check_claims(splits, counts)
+        if self.tally:
+            self.tally.add(splits, counts)
 
     def sample(self, work: Work, streams: Iterable[Iterator[Read]]) -> Generator[Outcome, None, None]:
         """Work on reads that need not join up. Damage is left for a real pass to find."""
@@ -102,7 +111,7 @@ class Pass:
                 first_record = 0 if chunk.start == 0 else first_record if chunk.start == end else None
                 # Records from a guessed start that run into damage were probably nested in a payload.
                 if outcome and not (chunk.guessed and chunk.error):
-                    outcome.problems = ()
+                    outcome.problems, outcome.guessed = (), chunk.guessed
                     yield from self._delivered(outcome, chunk, first_record)
                 end, first_record = chunk.end, None if first_record is None else first_record + chunk.counts[0][1]
 
@@ -120,13 +129,13 @@ class Pass:
             lambda read: self._worked(work, read()),
             streams,
             threads,
-            weigh=lambda result: (result[1].size if result[1] else 0) + (0 if self.limit is None else self.chunk_bytes),
+            weigh=lambda result: (result[1].size if result[1] else 0) + self.chunk_bytes * bool(len(result[0].rows)),
             budget=budget,
             cautious=self.limit is not None or not self.keeps_all,
         )
 
     def _worked(self, work: Work, chunk: Chunk) -> tuple[Chunk, Outcome | None]:
-        if self.limit is not None and len(chunk.rows) > self.limit:
+        if len(chunk.rows) > min(self.most_rows, math.inf if self.limit is None else self.limit):
             return chunk, None
         outcome = _attempted(work, chunk.rows)
         if self.limit is None:
@@ -134,13 +143,13 @@ class Pass:
         return chunk, outcome
 
     def _parts(self, work: Work, chunk: Chunk, outcome: Outcome | None, wanted: float) -> Iterator[Outcome]:
-        """The chunk's outcome or, if it holds the limit, those of as many of its records as are needed."""
+        """The chunk's outcome or, if it has too many records, those of slices of it, as far as they are needed."""
         if outcome and len(chunk.rows) <= wanted:
             yield _with_losses(outcome, chunk, math.inf)
             return
         start = 0
         while wanted and start < len(chunk.rows):
-            stop = start + int(wanted)
+            stop = start + int(min(wanted, max(self.most_rows / 4, 1), len(chunk.rows)))
             rows = chunk.rows.take(slice(start, stop))
             part = _attempted(work, rows)
             yield _with_losses(part, chunk, rows.numbers[-1])
@@ -171,6 +180,32 @@ class Pass:
             if found != records and all(file.number in read_whole for file in files):
                 reason = f"it counts {records:,} records, but its files hold {found:,}"
                 self.raise_or_report([CorruptRecordError(reason, claimant)], None)
+
+
+class Tally:
+    """Checks claimed counts for a source that several passes read in parts, once they have read it all between them."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._unread = sum(file.size for file in source.files)
+        self._counts: Counter[int] = Counter()
+        self._read: set[tuple[int, int]] = set()
+        self._lock = threading.Lock()
+
+    def add(self, splits: Sequence[Split], counts: Counter[int]) -> None:
+        """`counts` has the records in the splits, by file number."""
+        with self._lock:
+            for file, start, stop in splits:
+                if (file.number, start) not in self._read:
+                    self._read.add((file.number, start))
+                    self._counts[file.number] += counts[file.number]
+                    self._unread -= stop - start
+            if not self._unread:
+                Pass(self.source).check_claims(self.source.splits, self._counts)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A part that goes to another process leaves the tally behind."""
+        return type(None), ()
 
 
 def look_at_each(look: Callable[[DataFile], Any], files: Sequence[DataFile], options: ReadOptions) -> list[Any]:

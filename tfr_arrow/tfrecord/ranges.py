@@ -42,9 +42,7 @@ class Range:
             if frames.position < self.stop - self.start and (length := frames.next_length()):
                 on_long_record(self.start + frames.position, self.start + frames.position + length + OVERHEAD)
             frames, error = self._completed(frames, read_into)
-        chunk = frames.chunk(self.file, self.stop - self.start, error)
-        chunk.guessed = not self.exact
-        return chunk
+        return frames.chunk(self.file, self.stop - self.start, error)
 
     def salvage(self, end_of_loss: Callable[[int], int]) -> Chunk:
         """Read an exact range, passing over damage."""
@@ -74,13 +72,6 @@ class Range:
         if error:
             error.record = passed
         return chunk
-
-    def guess(self) -> int | None:
-        """Where the first record seems to begin."""
-        with self.file.reader() as read_into:
-            frames = self._frames(read_into)
-        first = self.start + int(frames.starts[0] - HEADER if len(frames.starts) else frames.position)
-        return first if first < self.stop else None
 
     def _frames(self, read_into: ReadInto) -> Frames:
         stop = self.stop - self.start

@@ -13,10 +13,6 @@ from tfr_arrow.storage.files import DataFile
 CHUNK_BYTES = 4 << 20
 
 
-class UnconfirmedStart(TFRecordError):
-    """A split did not end where the next one begins. The file can still be read in one piece."""
-
-
 class Split(NamedTuple):
     """The records of a file that begin from `start` up to `stop`. Only a plain file can be read in part."""
 
@@ -79,8 +75,10 @@ class Chunk:
 
     `counts` has the number of records passed, damaged ones included, for each file in it. Only a chunk of whole files
     has several. `start` and `end` are offsets in the stream, and `stored_bytes` is its share of the files' sizes.
-    `skipped` has the damage that was passed over. `guessed` says that nothing led to `start`. A chunk with `reread`,
-    which reads the same stretch from a given offset, counts only once it is `confirmed`.
+    `skipped` has the damage that was passed over. A sample whose start was `guessed` has a function that says
+    whether the guess was right, or gives None if that would take too much reading. A chunk with `reread`,
+    which reads the same stretch from a given offset, counts only once it is `confirmed`. Then `on_end` is called
+    with its `end`.
     """
 
     rows: Rows
@@ -92,8 +90,9 @@ class Chunk:
     skipped: list[TFRecordError] = field(default_factory=list)
     reread: Callable[[int], "Chunk"] | None = None
     opens_split: bool = False
-    guessed: bool = False
+    guessed: Callable[[], bool | None] | None = None
     to_salvage: bool = False
+    on_end: Callable[[int], object] | None = None
 
     def confirmed(self, end: int) -> "Chunk":
         """This chunk, or the one that really follows a chunk that ended at `end`.
@@ -101,9 +100,12 @@ class Chunk:
         Damage is skipped only here, from a start that is certain, since a wrong guess looks just like it.
         """
         start = self.start if self.opens_split else end
+        chunk = self
         if self.reread and (self.start != start or self.to_salvage):
-            return replace(self.reread(start), opens_split=self.opens_split)
-        return self
+            chunk = replace(self.reread(start), opens_split=self.opens_split)
+        if chunk.on_end:
+            chunk.on_end(chunk.end)
+        return chunk
 
 
 Read = Callable[[], Chunk]

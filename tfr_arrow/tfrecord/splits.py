@@ -1,61 +1,29 @@
-"""Cut a split of a plain file into ranges, and settle where a split that is part of a file begins and ends.
+"""Cut a split of a plain file into ranges, which threads read side by side."""
 
-Two tasks that share a border work it out alike, from the file alone. The one before it reads up to there and must
-arrive exactly, so a wrong border is an error, never rows that are lost or doubled.
-"""
-
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 
 from tfr_arrow.kernels.frame_layout import HEADER, OVERHEAD
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.storage.files import DataFile
+from tfr_arrow.tfrecord.faults import framing_fault
 from tfr_arrow.tfrecord.frames import Frames
-from tfr_arrow.tfrecord.identify import header_length
+from tfr_arrow.tfrecord.identify import HEAD_BYTES, header_length
 from tfr_arrow.tfrecord.ranges import Range
-from tfr_arrow.tfrecord.records import CHUNK_BYTES, Chunk, Read, Split, UnconfirmedStart
-from tfr_arrow.tfrecord.resync import Resync, holds_nested_records
-from tfr_arrow.tfrecord.window import Window
-
-
-def split_reads(split: Split, head: bytes, options: ReadOptions, chunk_bytes: int) -> Iterator[Read]:
-    """`head` is the split's first bytes, if it starts the file."""
-    start, stop = (border(split.file, offset, options) for offset in (split.start, split.stop))
-    return (
-        Stretch(split.file, stop, options).reads(start, header_length(head), chunk_bytes) if start != stop else iter(())
-    )
-
-
-def border(file: DataFile, offset: int, options: ReadOptions) -> int:
-    """Where the first record from `offset` on begins, or the file's size."""
-    if offset in (0, file.size):
-        return offset
-    if (hopped := _hopped_border(file, offset)) is not None:
-        return hopped
-    for start in range(offset, file.size, CHUNK_BYTES):
-        guess = Range(file, start, min(start + CHUNK_BYTES, file.size), False, options).guess()
-        if guess is not None:
-            return guess
-    return file.size
-
-
-def _hopped_border(file: DataFile, offset: int) -> int | None:
-    """Hopping to a border cannot be misled by a payload. It is worth its reads if they are few, or if records nest."""
-    window = Window(file, 64 << 10)
-    if not holds_nested_records(window):
-        for reads, (_, end) in enumerate(window.hops(0, offset) if file.is_local else ()):
-            if end >= offset or reads > 8 + (end >> 20):
-                return end if offset <= end <= file.size else None
-        return None
-    window = window if file.is_local else Window(file, CHUNK_BYTES)
-    end = max((end for _, end in window.hops(0, offset)), default=0)
-    return end if offset <= end <= file.size else None
+from tfr_arrow.tfrecord.records import Chunk, Read
+from tfr_arrow.tfrecord.resync import Resync
 
 
 class Stretch:
-    """The reads of a plain file from the start of one record up to `stop`, the start of another or the file's size."""
+    """The reads of a plain file's records, from the start of one to the last that begins before `stop`.
 
-    def __init__(self, file: DataFile, stop: int, options: ReadOptions) -> None:
+    `on_end` is told where that last record ends, once that is certain.
+    """
+
+    def __init__(
+        self, file: DataFile, stop: int, options: ReadOptions, on_end: Callable[[int], object] | None = None
+    ) -> None:
+        self.on_end = on_end
         self.file = file
         self.stop = stop
         self.options = options
@@ -95,9 +63,14 @@ class Stretch:
         return self._checked(chunk, stop)
 
     def _checked(self, chunk: Chunk, stop: int) -> Chunk:
-        if stop == self.stop != chunk.end and not chunk.error:
-            reason = "this file cannot be read in separate parts: it is damaged here, or a payload holds TFRecords"
-            chunk.error = UnconfirmedStart(reason, self.file.path, offset=chunk.end)
+        if stop == self.stop and not chunk.error:
+            chunk.on_end = self.on_end
+            # The next split's reader searches for a valid header, so it would pass over a damaged one unawares.
+            if left := self.file.size - chunk.end:
+                head = self.file.read(chunk.end, HEAD_BYTES)
+                chunk.error = framing_fault(head, chunk.end, left, "none", self.options.max_record_bytes)
+            if error := chunk.error:
+                error.path, error.record, error.offset = self.file.path, chunk.counts[0][1], chunk.end
         return chunk
 
     def _note_long_record(self, start: int, end: int) -> None:

@@ -1,6 +1,7 @@
 """The Dataset. The reading methods that it inherits all go through `scanner`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import pyarrow.dataset as ds
@@ -12,21 +13,25 @@ from tfr_arrow.options import ReadOptions, require_at_least
 from tfr_arrow.plans.dividing.parts import PART_BYTES, Parts
 from tfr_arrow.plans.opening.sources import open_source
 from tfr_arrow.plans.scanning.filters import ArrowFilter
-from tfr_arrow.plans.scanning.plan import ScanPlan
+from tfr_arrow.plans.scanning.plan import ScanPlan, as_columns
+from tfr_arrow.tfrecord.records import Split
 
 # Each fragment costs a search for its two ends, and a slow start.
 FRAGMENT_BYTES = 128 << 20
 
 
-def dataset(source: Any, *, fragment_bytes: int = FRAGMENT_BYTES, **options: Any) -> "RecordDataset":
+def dataset(
+    source: Any, *, columns: Sequence[str] | None = None, fragment_bytes: int = FRAGMENT_BYTES, **options: Any
+) -> "RecordDataset":
     """A `pyarrow.dataset.Dataset` over a source, for pyarrow, DuckDB, Polars and DataFusion to query in place.
 
     A plain file of more than `fragment_bytes` is several fragments. The schema comes from a sample of
-    `infer_schema_bytes`; a later record that does not fit it is a `SchemaError`. `options` are the fields of
-    `ReadOptions`.
+    `infer_schema_bytes`; a later record that does not fit it is a `SchemaError`. With `columns`, only those
+    exist, and other features are no concern. `options` are the fields of `ReadOptions`.
     """
     require_at_least(1, "fragment_bytes", fragment_bytes)
-    return RecordDataset(Parts(ScanPlan.sampled(open_source(source, ReadOptions(**options))), fragment_bytes))
+    plan = ScanPlan.for_engine(open_source(source, ReadOptions(**options)), as_columns(columns))
+    return RecordDataset(Parts(plan, fragment_bytes))
 
 
 class RecordDataset(ds.UnionDataset):
@@ -35,7 +40,7 @@ class RecordDataset(ds.UnionDataset):
     _filter = None
 
     def __init__(self, parts: Parts) -> None:
-        # The native view holds whole parts in memory, so its own are kept small.
+        # The native view decodes a whole part before it gives a row, so its own are kept small.
         super().__init__(parts.plan.schema, [native_dataset(Parts(parts.plan, min(parts.size, PART_BYTES)))])
         self._parts = parts
 
@@ -51,7 +56,9 @@ class RecordDataset(ds.UnionDataset):
         """The fragments that their folders do not rule out. Those of a filtered dataset are filtered too."""
         condition = both(self._filter, filter)
         plans = self._parts.plans(None if condition is None else ArrowFilter.bound(condition, self.schema))
-        return (RecordFragment(plan, self._filter) for plan in plans)
+        # DataFusion makes a partition of each fragment, and cannot sort or join when it has none.
+        first = next(plans, None) or self._parts.plan.narrowed([Split(self._parts.plan.source.files[0], 0, 0)])
+        return (RecordFragment(plan, self._filter) for plan in chain([first], plans))
 
     def filter(self, expression: Any) -> "RecordDataset":
         """As `Dataset.filter`."""

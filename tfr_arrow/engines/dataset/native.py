@@ -1,12 +1,17 @@
 """The view that Arrow's C++ scans: a real dataset of IPC files, each decoded from a part when it is opened."""
 
+import os
+import tempfile
+from contextlib import closing
 from typing import Any, NoReturn
 
 import pyarrow as pa
 import pyarrow.dataset as ds
 from pyarrow import fs
 
-from tfr_arrow.engines.foreign_threads import visit
+from tfr_arrow.engines.columnar.parts import _with_one_dictionary
+from tfr_arrow.engines.foreign_threads import guarded, visit
+from tfr_arrow.payloads.types import has_dictionary
 from tfr_arrow.plans.dividing.parts import Parts
 from tfr_arrow.plans.partitions import parsed, readable
 from tfr_arrow.plans.scanning.filters import guarantee
@@ -40,12 +45,14 @@ class _IpcView(fs.FileSystemHandler):
             self.index_of[name] = index
 
     def open_input_file(self, path: str) -> pa.NativeFile:
-        with visit():
-            plan = self.parts.at(self.index_of[path])
-            sink = pa.BufferOutputStream()
-            with pa.ipc.new_file(sink, plan.schema, options=pa.ipc.IpcWriteOptions(unify_dictionaries=True)) as writer:
-                writer.write_table(pa.Table.from_batches(plan.batches(), plan.schema))
-            return pa.BufferReader(sink.getvalue())
+        """Arrow reads only the columns and batches that it needs from a file, so the part waits on disk."""
+        with visit(), tempfile.TemporaryDirectory(prefix="tfr_arrow-", ignore_cleanup_errors=True) as folder:
+            plan, spool = self.parts.at(self.index_of[path]), os.path.join(folder, "part.arrow")
+            with closing(guarded(plan.batches())) as batches, pa.ipc.new_file(spool, plan.schema) as writer:
+                has_dictionaries = any(map(has_dictionary, plan.schema.types))
+                for batch in _with_one_dictionary(plan.schema, batches, folder) if has_dictionaries else batches:
+                    writer.write_batch(batch)
+            return pa.OSFile(spool)  # It stays readable once its name is gone.
 
     open_input_stream = open_input_file
 

@@ -14,12 +14,12 @@ import pyarrow.dataset as ds
 from tfr_arrow.engines.coalescing import coalesced
 from tfr_arrow.engines.foreign_threads import guarded
 from tfr_arrow.options import require_at_least
-from tfr_arrow.payloads.arrays import array_of_numbers, batch_of, numbers_of
+from tfr_arrow.payloads.arrays import batch_of, numbers_of
 from tfr_arrow.plans.dividing.parts import Parts
 from tfr_arrow.plans.partitions import readable
 from tfr_arrow.plans.scanning.filters import ArrowFilter, empty_dataset, evaluated, fields_used
 from tfr_arrow.plans.scanning.plan import ScanPlan, first_rows
-from tfr_arrow.plans.scanning.taking import Taking
+from tfr_arrow.plans.scanning.taking import Taking, in_order
 
 # The columns that pyarrow adds on request.
 TAGS = pa.schema(
@@ -115,7 +115,7 @@ class RecordScanner:
             table = self._table(self._projected(taking.batches(self._columns, self._filter)))
         if not table.num_columns:
             return self._table([batch_of([], self.projected_schema, len(order))])
-        return table if np.array_equal(order, np.arange(len(order))) else table.take(array_of_numbers(order))
+        return table if np.array_equal(order, np.arange(len(order))) else in_order(table, order)
 
     def scan_batches(self) -> Iterator[ds.TaggedRecordBatch]:
         return guarded(self._with_fragments())

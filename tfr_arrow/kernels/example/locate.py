@@ -29,6 +29,8 @@ from tfr_arrow.kernels.wire import DELIMITED, FIELD_1, FIELD_2, FIELD_3, read_de
 DONE, IRREGULAR, OUT_OF_SLOTS, OUT_OF_ENTRIES = range(4)
 # The cells of `used`.
 SLOTS_USED, ENTRIES_USED = 0, 1
+# The flag of a key that is known but not wanted. It has a slot only so that it can be told from a new key.
+IGNORED = 1 << 30
 
 
 @helper
@@ -158,11 +160,12 @@ def _locate_plain_entries(
         if index and holds_key(data, position + 4, key_length, CONTEXT, slots, index, keys):
             slot = slots[uint64(index)]
             at = slot.next
-            if slot.last_row == row or at == slot.limit:
+            if slot.last_row != row and at != slot.limit:
+                slot.next, slot.last_row = at + 1, row
+                entry = entries[uint64(at)]
+                entry.row, entry.start, entry.end, entry.form = row, start, end, kind
+            elif not slot.flags & IGNORED:
                 break
-            slot.next, slot.last_row = at + 1, row
-            entry = entries[uint64(at)]
-            entry.row, entry.start, entry.end, entry.form = row, start, end, kind
         elif index or learn_keys:
             break
         position = end
@@ -188,6 +191,8 @@ def _locate_entry(
             if not add_slot(data, key, key_length, STEPS if taken else section, index + taken, slots, keys):
                 return OUT_OF_SLOTS, limit
             used[SLOTS_USED] += 1
+    if slots[index].flags & IGNORED:
+        return DONE, position
     if section == CONTEXT:
         form, start = _read_any_feature(data, start, end)
     else:

@@ -83,6 +83,7 @@ class ExampleDecoder(Decoder):
     feature_lists: bool
     max_columns: int
     survey: Survey = field(default_factory=Survey.blank)
+    watches: bool = False
 
     infers = True
 
@@ -103,9 +104,17 @@ class ExampleDecoder(Decoder):
     def schema(self, columns: Columns = None) -> pa.Schema:
         return self._layout(columns).schema
 
+    def conflicts(self, columns: Columns = None) -> dict[str, SchemaError]:
+        return self._layout(columns).conflicts
+
+    def watching(self) -> "ExampleDecoder":
+        return replace(self, watches=True)
+
     def locate(self, rows: Rows, columns: Columns) -> Located:
         assert isinstance(rows, Records)
         tape = self._locator(columns).tape(rows)
+        if tape.has_new_keys:
+            return self.locate(rows, None)
         survey, work = tape.survey, Work(tape)
         if self.scalars and (hints := stored_hints(tape)) is not NO_HINTS:
             merged = self.survey.hints.merged(hints)
@@ -238,5 +247,6 @@ class ExampleDecoder(Decoder):
             names = tuple(self.declared.fields) if columns is None and self.declared.complete else columns
             keys = self.survey.keys if names is None else Keys(keys_for(names, self.survey.hints, self.declared))
             flags = self.survey.flags_for(keys)
-            self._locators[columns] = Locator(keys, flags, names is None, self.feature_lists, self.max_columns)
+            others = self.survey.keys if self.watches and names is not None else None
+            self._locators[columns] = Locator(keys, flags, names is None, self.feature_lists, self.max_columns, others)
         return self._locators[columns]

@@ -1,13 +1,14 @@
 """Run the survey kernel over a chunk, with enough room, and with rare wire forms rewritten first."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from tfr_arrow.errors import DecodeError, SchemaError, TFRecordError
-from tfr_arrow.kernels.example.locate import DONE, OUT_OF_SLOTS, SLOTS_USED
+from tfr_arrow.kernels.example.locate import DONE, IGNORED, OUT_OF_SLOTS, SLOTS_USED
 from tfr_arrow.kernels.example.survey import survey_features
-from tfr_arrow.kernels.example.tape import ANNEX_SLOTS, ENTRY, FLAG_COUNT, SLOT
+from tfr_arrow.kernels.example.tape import ANNEX_SLOTS, ENTRY, FLAG_COUNT, MISSING, SLOT
 from tfr_arrow.kernels.jit import PAD
 from tfr_arrow.payloads.example.survey import Key, Keys, Survey
 from tfr_arrow.storage.memory import allocate
@@ -24,6 +25,7 @@ class Tape:
     survey: Survey
     problems: list[TFRecordError]
     rewritten: int
+    has_new_keys: bool = False
 
     @property
     def batch_bytes(self) -> int:
@@ -33,13 +35,17 @@ class Tape:
 
 @dataclass(frozen=True)
 class Locator:
-    """Looks for `keys`, and with `learn_keys` for all others too. `known_flags` spares checks that are settled."""
+    """Looks for `keys`, and with `learn_keys` for all others too. `known_flags` spares checks that are settled.
+
+    With `other_keys`, the tape says whether the records have any key that is in neither set.
+    """
 
     keys: Keys
     known_flags: np.ndarray
     learn_keys: bool
     feature_lists: bool
     max_columns: int
+    other_keys: Keys | None = None
 
     def tape(self, records: Records) -> Tape:
         tape, irregular = self._attempt(records)
@@ -54,7 +60,10 @@ class Locator:
 
     def _attempt(self, records: Records) -> tuple[Tape, np.ndarray]:
         slots, key_bytes, entries, first_rows, irregular = self._surveyed(records)
-        keys = self.keys
+        keys, has_new_keys = self.keys, False
+        if self.other_keys is not None:
+            has_new_keys = len(slots) > len(self._searched[0])
+            slots, first_rows = slots[: len(keys)], first_rows[: len(keys)]
         if len(slots) > len(keys):
             keys = Keys([*keys.slots, *_new_keys(slots[len(keys) :], key_bytes, entries, irregular)])
         flags = slots["flags"].astype(np.int64)
@@ -66,11 +75,21 @@ class Locator:
         lacks_others = np.array([place[0] for place in places]) if self.learn_keys and len(records) else None
         paths = {number: file.path for number, file in records.files.items()}
         survey = Survey(keys, flags, witnesses, paths, lacks_others)
-        return Tape(records, slots, entries, survey, [], 0), irregular
+        return Tape(records, slots, entries, survey, [], 0, has_new_keys), irregular
+
+    @cached_property
+    def _searched(self) -> tuple[Keys, np.ndarray]:
+        """The keys that get a slot from the start, and their flags."""
+        if self.other_keys is None:
+            return self.keys, self.known_flags
+        keys = Keys([*self.keys.slots, *self.other_keys.slots])
+        return keys, np.append(self.known_flags, np.full(len(keys) - len(self.keys), IGNORED | MISSING))
 
     def _surveyed(self, records: Records) -> tuple[np.ndarray, ...]:
-        known, labels = self.keys.packed
-        slot_room = len(labels) + (256 if self.learn_keys else 0)
+        keys, flags = self._searched
+        known, labels = keys.packed
+        learn_keys = self.learn_keys or self.other_keys is not None
+        slot_room = len(labels) + (256 if learn_keys else 0)
         # Room that is not used is never touched, while too little costs the whole survey again.
         entry_room = min(len(records.data), 10 << 20) // 6 + 32 * slot_room
         key_room = len(known) + 64 * slot_room
@@ -81,10 +100,10 @@ class Locator:
             slots, key_bytes, entries = allocate(slot_room, SLOT), allocate(key_room), allocate(entry_room, ENTRY)
             first_rows, irregular = np.zeros((slot_room, FLAG_COUNT), np.int32), np.zeros(len(records), np.uint8)
             status = survey_features(
-                records.data, records.starts, records.ends, known, labels, self.known_flags,
-                self.learn_keys, self.feature_lists, table, slots, key_bytes, entries, used, first_rows, irregular,
+                records.data, records.starts, records.ends, known, labels, flags,
+                learn_keys, self.feature_lists, table, slots, key_bytes, entries, used, first_rows, irregular,
             )  # fmt: skip
-            if self.learn_keys and used[SLOTS_USED] > 2 * self.max_columns + ANNEX_SLOTS:
+            if learn_keys and used[SLOTS_USED] > 2 * self.max_columns + ANNEX_SLOTS:
                 raise too_many_columns(self.max_columns, records.place(0).path)
             if status == DONE:
                 return slots[: used[SLOTS_USED]], key_bytes, entries, first_rows[: used[SLOTS_USED]], irregular
@@ -101,7 +120,7 @@ class Locator:
         rewritten = {row: form for row, form in forms.items() if isinstance(form, bytes)}
         bad = [row for row in rows if row not in rewritten]
         problems: list[TFRecordError] = [
-            DecodeError(f"{forms[row]}; payload='raw' reads it as bytes", *records.place(row), records.size(row))
+            DecodeError(f"{forms[row]!s}; payload='raw' reads it as bytes", *records.place(row), records.size(row))
             for row in bad
         ]
         bounds = len(records.data) + np.cumsum([0, *map(len, rewritten.values())])

@@ -1,7 +1,7 @@
 """Read every task once, wherever it runs, for what only the whole source can tell: the schema and the row numbers."""
 
 from collections import Counter
-from collections.abc import MutableMapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -9,16 +9,14 @@ from typing import Any, NamedTuple
 
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.payloads.decoder import Columns
-from tfr_arrow.plans.dividing.tasks import Runner, Task, run_tasks
+from tfr_arrow.plans.dividing.tasks import Notes, Runner, Task, run_tasks
 from tfr_arrow.plans.passes import Pass
 from tfr_arrow.plans.scanning.inference import Inference
 from tfr_arrow.plans.scanning.plan import ScanPlan
 from tfr_arrow.plans.source import Source
 
-Notes = MutableMapping[str, Any]
 
-
-class Tally(NamedTuple):
+class TaskCounts(NamedTuple):
     """What a task holds. `records` are by file number. It `widens` if it showed what no earlier task had."""
 
     rows: int
@@ -39,15 +37,15 @@ def take_census(
 
     Of the tasks in `notes`, only those that widened the schema are read again, so no schema has to be stored.
     """
-    tallies = {task.name: Tally(*noted) for task in tasks if (noted := notes.get(f"read {task.name}"))}
+    tallies = {task.name: TaskCounts(*noted) for task in tasks if (noted := notes.get(f"read {task.name}"))}
     unread = [task for task in tasks if task.name not in tallies or tallies[task.name].widens]
     decoder = source.decoder
-    early: dict[str, tuple[Any, Tally]] = {}
-    turn = 0
-    with closing(run_tasks(runner, partial(_look, columns), ScanPlan(source, False), unread, caller.progress)) as looks:
+    early: dict[str, tuple[Any, TaskCounts]] = {}
+    turn, unclaimed = 0, ScanPlan(replace(source, claims=()), False)
+    with closing(run_tasks(runner, partial(_look, columns), unclaimed, unread, caller.progress)) as looks:
         for task, look in looks:
             early[task.name] = look
-            # In order, since a task's start is only confirmed by the one before it.
+            # In order, so that the schema does not depend on which task finishes first.
             while turn < len(unread) and (name := unread[turn].name) in early:
                 findings, tally = early.pop(name)
                 wider = decoder.learn(findings, 0)
@@ -55,7 +53,7 @@ def take_census(
                 notes[f"read {name}"] = tallies[name]
                 decoder, turn = wider, turn + 1
 
-    whole = Inference(replace(source, decoder=decoder), columns)
+    whole = Inference(replace(source, decoder=decoder, claims=()), columns)
     whole.exact = True
     numbered, records = [], Counter[int]()
     for task in tasks:
@@ -69,7 +67,7 @@ def take_census(
     return ScanPlan.of(whole), numbered
 
 
-def _look(columns: Columns, plan: ScanPlan) -> tuple[Any, Tally]:
+def _look(columns: Columns, plan: ScanPlan) -> tuple[Any, TaskCounts]:
     plan = plan.with_options(on_problem=lambda problem: None)  # The pass that reads the rows reports them.
     inference = Inference(plan.source, columns)
     inference.exact = False  # Records are counted also where the schema is known.
@@ -77,4 +75,6 @@ def _look(columns: Columns, plan: ScanPlan) -> tuple[Any, Tally]:
     decoder = inference.read_all(scan_pass).source.decoder
     numbers_rows = plan.source.options.row_index_name is not None
     rows = plan.count() if numbers_rows and not decoder.one_row_per_record else inference.records
-    return decoder.findings, Tally(rows, list(scan_pass.counts.items()), inference.stream_bytes, inference.batch_bytes)
+    return decoder.findings, TaskCounts(
+        rows, list(scan_pass.counts.items()), inference.stream_bytes, inference.batch_bytes
+    )

@@ -1,11 +1,11 @@
 """A plan cut into parts that can be read anywhere: whole files, and byte ranges of large ones."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 
-from tfr_arrow.plans.passes import look_at_each
+from tfr_arrow.plans.passes import Tally, look_at_each
 from tfr_arrow.plans.scanning.filters import RowFilter
 from tfr_arrow.plans.scanning.plan import ScanPlan
 from tfr_arrow.storage.files import DataFile
@@ -50,7 +50,7 @@ class Parts:
         numbered = self.plan.source.options.row_index_name is not None
         plan = self.plan.narrowed(self._split(self.cuts[index]), self._first_rows[index] if numbered else 0)
         # Parts are read side by side, and each needs enough chunks to share among its threads.
-        return plan.in_small_chunks()
+        return replace(plan.in_small_chunks(), tally=self._tally)
 
     def _possible(self, row_filter: RowFilter | None) -> list[int]:
         kept = {split.file.number for split in self.plan.pruned(self.plan.splits, row_filter)}
@@ -59,7 +59,7 @@ class Parts:
         return [index for index, cut in enumerate(self.cuts) if cut.file.number in kept]
 
     def _split(self, cut: Split) -> list[Split]:
-        if cut.is_whole or self._is_splittable(cut.file):
+        if cut.is_whole or cut.start == cut.stop or self._is_splittable(cut.file):
             return [cut]
         return [] if cut.start else [Split.whole(cut.file)]
 
@@ -67,6 +67,13 @@ class Parts:
         if file.number not in self._can_split:
             self._can_split[file.number] = self.plan.source.container.can_split(file)
         return self._can_split[file.number]
+
+    @cached_property
+    def _tally(self) -> Tally | None:
+        """For the claimed counts that no one part can check."""
+        source = self.plan.source
+        claims = [claim for claim in source.claims if len(claim.files) > 1 or claim.files[0].size > self.size]
+        return self.plan.tally or (Tally(replace(source, claims=claims)) if claims else None)
 
     @cached_property
     def _first_rows(self) -> list[int]:

@@ -8,7 +8,7 @@ import operator
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Generator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -20,16 +20,12 @@ from tfr_arrow.errors import TFRecordError
 from tfr_arrow.payloads.decoder import Columns
 from tfr_arrow.plans.dividing.shares import END, HAND, Dealt, Share, Stretch
 from tfr_arrow.plans.passes import Outcome, Pass
-from tfr_arrow.plans.scanning.inference import MOST_FILES_READ_WHOLE
 from tfr_arrow.plans.source import Source
 from tfr_arrow.storage.files import DataFile
-from tfr_arrow.tfrecord.container import TFRecordContainer
 from tfr_arrow.tfrecord.records import Rows, Split
-from tfr_arrow.tfrecord.resync import holds_nested_records
-from tfr_arrow.tfrecord.window import Window
 
 # A source this small is counted, which costs less than its schema's sample did.
-MOST_BYTES_COUNTED = 32 << 20
+MOST_BYTES_COUNTED, MOST_FILES_COUNTED = 32 << 20, 1000
 # A cut moves to a file's end if that is within this fraction of a shard, since sharing a file costs extra reading.
 SNAP_FRACTION = 1 / 32
 
@@ -82,14 +78,11 @@ class Sharding:
 
     @property
     def _is_small(self) -> bool:
-        return len(self.files) <= MOST_FILES_READ_WHOLE and sum(file.size for file in self.files) <= MOST_BYTES_COUNTED
+        return len(self.files) <= MOST_FILES_COUNTED and sum(file.size for file in self.files) <= MOST_BYTES_COUNTED
 
     def _can_split(self, file: DataFile) -> bool:
-        # Near damage or nested headers, only a reader that comes from the file's start can tell where the records are.
-        container = self.source.container
-        if self.source.options.on_error == "skip" or not container.can_split(file):
-            return False
-        return not (isinstance(container, TFRecordContainer) and holds_nested_records(Window(file, 64 << 10)))
+        # Past damage, only a reader that comes from the file's start can tell where the records are.
+        return self.source.options.on_error == "raise" and self.source.container.can_split(file)
 
     def _shares_by_bytes(self, shard: Shard) -> list[Share]:
         bounds = [0, *accumulate(file.size for file in self.files)]
@@ -100,30 +93,10 @@ class Sharding:
             if stop - start == file.size:
                 shares.append(Share(Split.whole(file)))
             elif start < stop and self._can_split(file):
-                split = Split(file, self._record_from(file, start), self._record_from(file, stop))
-                shares += [Share(split)] if split.start < split.stop else []
+                shares.append(Share(Split(file, start, stop)))
             elif start < stop:
                 shares.append(Share(Split.whole(file), Dealt(start * HAND // file.size, stop * HAND // file.size)))
         return shares
-
-    def _record_from(self, file: DataFile, offset: int) -> int:
-        """Where the first true record from `offset` on begins, or the file's end."""
-        if offset in (0, file.size) or not isinstance(self.source.container, TFRecordContainer):
-            return offset
-        # A header may be nested in a payload. It is a true one if records chain to it from the file's start, or from it
-        # to the file's end, or for further than any payload reaches. Take the shortest proof.
-        reach = self.source.options.max_record_bytes
-        if offset > min(file.size - offset, reach):
-            with suppress(TFRecordError), closing(self._offsets(Split(file, offset, file.size))) as chunks:
-                first = file.size
-                for offsets in chunks:
-                    first = min(first, int(offsets[0]))
-                    if offsets[-1] > first + reach:
-                        break
-                return first
-        with closing(self._offsets(Split.whole(file))) as chunks:
-            later = (int(offsets[offsets >= offset][0]) for offsets in chunks if offsets[-1] >= offset)
-            return next(later, file.size)
 
     def _shares_by_rows(self, shard: Shard) -> list[Share]:
         first, last = self._cut_by_rows(shard), self._cut_by_rows(Shard(shard.position + 1, shard.total))

@@ -1,8 +1,8 @@
 """A plan cut into tasks that need nothing from each other, and the loop that runs them on threads or on a cluster."""
 
 import threading
-from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Generator, Iterable, MutableMapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Protocol, Self, TypeVar
@@ -13,9 +13,13 @@ from tfr_arrow.plans.progress import reporting
 from tfr_arrow.plans.scanning.plan import ScanPlan
 from tfr_arrow.plans.source import Source
 from tfr_arrow.storage.files import Borrowed, DataFile
-from tfr_arrow.tfrecord.records import Split, UnconfirmedStart
+from tfr_arrow.storage.workers import Workers
+from tfr_arrow.tfrecord.boundaries import first_header, follow
+from tfr_arrow.tfrecord.container import TFRecordContainer
+from tfr_arrow.tfrecord.records import Split
 
 Result = TypeVar("Result")
+Notes = MutableMapping[str, Any]
 Cancel = Callable[[], object]
 
 # This bounds a task's pickle, and its time where each file costs a request.
@@ -74,15 +78,36 @@ def grouped(splits: Iterable[Split], size: int) -> list[Task]:
     return [Task(group) for group in groups]
 
 
+def tasks_of(source: Source, size: int, runner: "Runner", notes: Notes) -> list[Task]:
+    """The source's tasks. Where a file is cut, the source learns where each task's first record begins.
+
+    Each task would need long reads to prove that alone. So all follow the headers across their own bytes at once, from
+    the first that they find, and each start is then confirmed by where the task before it ended.
+    """
+    plan = ScanPlan(source, exact=False)
+    tasks = grouped(Parts(plan, size).splits(), size)
+    if isinstance(source.container, TFRecordContainer):
+        cut = [task for task in tasks if task.splits[-1].stop < task.splits[-1].file.size]
+        unknown = [task for task in cut if f"followed {task.name}" not in notes]
+        for task, ends in run_tasks(runner, _follow_headers, plan, unknown):
+            notes[f"followed {task.name}"] = ends
+        for task in cut:
+            [(file, start, stop)] = task.splits
+            boundaries, (guess, end) = source.container.boundaries(file), notes[f"followed {task.name}"]
+            if boundaries.first_from(start) == guess and end >= stop:
+                boundaries.known[stop] = end
+            boundaries.first_from(stop)
+    return tasks
+
+
 def with_tasks(source: Source, size: int, use: Callable[[list[Task]], Result]) -> Result:
-    """Call `use` with the source's tasks. If it finds that a file cannot be cut, call it again with fewer cuts."""
-    splits = Parts(ScanPlan(source, exact=False), size).splits()
-    try:
-        return use(grouped(splits, size))
-    except UnconfirmedStart as error:
-        # The files after it probably hold the same kind of payload.
-        place = next(place for place, split in enumerate(splits) if split.file.path == error.path)
-    return use(grouped([*splits[:place], *(Split.whole(file) for file, start, _ in splits[place:] if not start)], size))
+    return use(tasks_of(source, size, ThreadRunner(source.options.workers), {}))
+
+
+def _follow_headers(plan: ScanPlan) -> tuple[int, int]:
+    [(file, start, stop)] = plan.splits
+    guess = first_header(file, start) if start else 0
+    return guess, follow(file, guess, stop)
 
 
 def without_callbacks(options: ReadOptions) -> ReadOptions:
@@ -121,7 +146,7 @@ class ThreadRunner:
             if cancelled.is_set():
                 raise CancelledError
 
-        executor = ThreadPoolExecutor(1, "tfr_arrow")
+        executor = Workers(1)
         future = executor.submit(work, plan.with_options(progress=stop_if_cancelled))
         executor.shutdown(wait=False)
         return future, cancelled.set
@@ -132,7 +157,7 @@ def run_tasks(
 ) -> Generator[tuple[Task, Result], None, None]:
     """Each task with the result of `work` on its plan, as they finish.
 
-    Of the tasks that fail, the first in the source's order is raised: a later one may have started from a wrong guess.
+    Of the tasks that fail, the first in the source's order is raised, as a single reader would raise it.
     """
     waiting = enumerate(tasks)
     running: dict[Future[Result], tuple[int, Cancel]] = {}

@@ -1,27 +1,36 @@
 """The work that a scan does on each chunk, and what it learns of the schema as the results come in."""
 
-from collections.abc import Generator
-from contextlib import closing
+import warnings
+from collections import deque
+from collections.abc import Generator, Iterable
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow.errors import SchemaError, TFRecordError
+from tfr_arrow.errors import CorruptRecordError, DecodeError, SchemaError, TFRecordError
 from tfr_arrow.payloads.arrays import array_of_numbers
 from tfr_arrow.payloads.decoder import Columns, Decoder, Located
 from tfr_arrow.plans.passes import Outcome, Pass
 from tfr_arrow.plans.scanning.extras import Extras, renumbered
 from tfr_arrow.plans.scanning.filters import RowFilter
 from tfr_arrow.plans.source import Source
-from tfr_arrow.tfrecord.records import Rows
+from tfr_arrow.storage.files import DataFile
+from tfr_arrow.tfrecord.records import Rows, Split
 
 PUT_OFF_BYTES = 32 << 20
+# A source can have a new feature name in every record, so the warnings about them stop somewhere.
+MOST_LATE_FEATURES_NAMED = 20
 
 
 class SampleMisled(SchemaError):
     """A record does not fit the schema that was inferred from a sample."""
+
+
+class KindConflict(SchemaError):
+    """No one type holds all of a column's values."""
 
 
 @dataclass(slots=True)
@@ -42,6 +51,7 @@ class Decoding:
     """One query's decoding. With `widen` a batch takes the schema that fits so far; without, misfits are errors.
 
     With `puts_off`, a chunk that shows something new and would swell greatly is given with no batch, to be read again.
+    With `watches`, features that the sample missed are looked for even though only some columns are read.
     """
 
     def __init__(
@@ -53,6 +63,7 @@ class Decoding:
         widen: bool,
         places: bool = False,
         puts_off: bool = False,
+        watches: bool = False,
     ) -> None:
         self.source = source
         self.decoder = source.decoder
@@ -63,6 +74,11 @@ class Decoding:
         self.puts_off = puts_off
         self.in_use = columns if columns is None or not row_filter else tuple(sorted({*columns, *row_filter.columns}))
         self._extras_by_columns: dict[Columns, tuple[Decoder, Extras]] = {}
+        self._watches = watches and columns is not None
+        self._late_features = 0
+        if self._watches:
+            self.decoder = self.decoder.watching()
+        refuse_conflicts(self.decoder, self.in_use)
 
     @property
     def basis(self) -> pa.Schema:
@@ -94,14 +110,55 @@ class Decoding:
             raise outcome.error.counted_from(first_record)
         return outcome.value.batch
 
+    def checked(self, scan_pass: Pass) -> Generator[Outcome, None, None]:
+        """Outcomes whose values are the records, checked against the schema as `run` would, but not decoded."""
+
+        def locate(rows: Rows) -> Outcome:
+            located = self.decoder.locate(rows, self.in_use)
+            return Outcome(len(rows), (rows, located.findings), scan_pass.chunk_bytes, located.problems)
+
+        with closing(scan_pass.run(locate)) as outcomes:
+            for outcome in outcomes:
+                if outcome.value:
+                    outcome.value, findings = outcome.value
+                    self._learn(Decoded([findings]), outcome.first_record)
+                    yield outcome
+
+    def check_starts(self, files: Iterable[DataFile]) -> None:
+        """A file's first record may carry the types of all its rows, so a reader of only later rows needs it too."""
+        if self.decoder.infers:
+            for file in files:
+                first = Pass(self.source, [Split.whole(file)], limit=1, chunk_bytes=16 << 10, threads=1, quiet=True)
+                with suppress(CorruptRecordError, DecodeError):  # That is for whoever reads the first record to report.
+                    deque(self.checked(first), 0)
+
     def _learn(self, decoded: Decoded, first_record: int | None) -> None:
         while decoded.findings:
             wider = self.decoder.learn(decoded.findings.pop(0), first_record)
             if wider is not self.decoder:
+                refuse_conflicts(wider, self.in_use)
                 after = wider.schema(self.in_use)
                 if not self.widen and after != self.basis:
                     raise self._misled(wider, after)
+                if self._watches:
+                    self._report_late_features(wider)
                 self.decoder = wider
+
+    def _report_late_features(self, wider: Decoder) -> None:
+        """An engine turns "all columns but these" into a list of names, which cannot include what the sample missed.
+
+        So a query of at least half of the columns is taken to want the new feature too, and fails.
+        """
+        known = {*self.decoder.schema().names, *self.source.partitions.types}
+        for name in (name for name in wider.schema().names if name not in known):
+            error = self.decoder.misfit(wider, name)
+            fix = "pass infer_schema_bytes=None to include it, or name the columns that you want in columns="
+            error = SampleMisled(f"{error.reason}; {fix}", error.path, error.record, error.offset)
+            if 2 * len(self.in_use or ()) >= len(self._extras(self.source.decoder, None).schema):
+                raise error
+            self._late_features += 1
+            if self._late_features <= MOST_LATE_FEATURES_NAMED:
+                warnings.warn(str(error), stacklevel=2)
 
     def _misled(self, wider: Decoder, after: pa.Schema) -> SchemaError:
         before = {field.name: field for field in self.basis}
@@ -179,6 +236,11 @@ class Decoding:
     ) -> pa.RecordBatch:
         batch = decoder.build(located, columns)
         return self._extras(decoder, columns).added_to(batch, located.each_row, row_numbers)
+
+
+def refuse_conflicts(decoder: Decoder, columns: Columns) -> None:
+    for error in decoder.conflicts(columns).values():
+        raise KindConflict(error.reason, error.path, error.record, error.offset)
 
 
 def rows_of(batch: pa.RecordBatch, indices: np.ndarray) -> pa.RecordBatch:

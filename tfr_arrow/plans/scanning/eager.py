@@ -4,6 +4,7 @@ Each chunk is decoded with the schema that fits everything so far. If a later on
 one that came out too narrow are read again.
 """
 
+import math
 from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import islice
@@ -40,7 +41,7 @@ def read_whole(source: Source, columns: Columns, expression: Any, n_rows: int | 
 def _read_widening(plan: ScanPlan, columns: Columns, row_filter: RowFilter | None, n_rows: int | None) -> pa.Table:
     scan_pass = plan.scan_pass(columns, row_filter, n_rows)
     if n_rows is None:
-        scan_pass = replace(scan_pass, keeps_all=True, chunk_bytes=plan.source.largest_chunk)
+        scan_pass = replace(scan_pass, keeps_all=True, most_rows=math.inf, chunk_bytes=plan.source.largest_chunk)
     decoding = Decoding(plan.source, columns, row_filter, widen=True, puts_off=n_rows is None)
     batches: list[pa.RecordBatch] = []
     rows = stale = 0

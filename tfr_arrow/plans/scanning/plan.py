@@ -13,8 +13,9 @@ from tfr_arrow.errors import unknown_column
 from tfr_arrow.payloads.arrays import array_of_numbers
 from tfr_arrow.payloads.declared import Declared
 from tfr_arrow.payloads.decoder import Columns
+from tfr_arrow.payloads.types import null_bytes
 from tfr_arrow.plans.partitions import parsed
-from tfr_arrow.plans.passes import Outcome, Pass
+from tfr_arrow.plans.passes import Outcome, Pass, Tally
 from tfr_arrow.plans.scanning.decoding import Decoding
 from tfr_arrow.plans.scanning.extras import Extras
 from tfr_arrow.plans.scanning.filters import RowFilter
@@ -25,6 +26,7 @@ from tfr_arrow.tfrecord.records import CHUNK_BYTES, Rows, Split
 
 # Enough to tell how much a chunk grows as it is decoded.
 DECLARED_SAMPLE_BYTES = 64 << 10
+LARGEST_BATCH_BYTES = 112 << 20
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class ScanPlan:
     """`exact` says that the schema was inferred from all records.
 
     A plan that was `narrowed` reads `only` some splits, and numbers their rows from `first_row`.
+    With `columns`, no others exist. One that `watches` reports features that its sample missed, in any query.
     """
 
     source: Source
@@ -39,6 +42,16 @@ class ScanPlan:
     chunk_bytes: int = CHUNK_BYTES
     only: Sequence[Split] | None = None
     first_row: int = 0
+    columns: Columns = None
+    watches: bool = False
+    tally: Tally | None = None
+
+    @classmethod
+    def for_engine(cls, source: Source, columns: Columns) -> "ScanPlan":
+        """The plan for an engine, whose queries name columns from the schema that they were shown."""
+        plan = replace(cls.sampled(source, columns), columns=columns)
+        plan.schema_of(columns)
+        return replace(plan, watches=not plan.exact and columns is None and source.options.schema is None)
 
     @classmethod
     def sampled(cls, source: Source, columns: Columns = None) -> "ScanPlan":
@@ -62,12 +75,14 @@ class ScanPlan:
         """The plan for some splits, with the same schema. It holds nothing about other files."""
         source = self.source
         files = {split.file.number: split.file for split in splits}
+        whole = {split.file.number for split in splits if split.is_whole}
         source = replace(
             source,
             files=list(files.values()),
             container=source.container.narrowed(list(files.values())),
             partitions=source.partitions.narrowed(self.folder_types, list(files.values())),
-            claims=(),
+            claims=[claim for claim in source.claims if all(file.number in whole for file in claim.files)],
+            passed_over=(),
             known_counts={number: source.known_counts[number] for number in files if number in source.known_counts},
         )
         return replace(self, source=source, only=splits, first_row=first_row)
@@ -91,6 +106,7 @@ class ScanPlan:
         return {
             key: file.partition.get(key)
             for key in self.folder_types
+            if self.columns is None or key in self.columns
             if key in file.partition or (self.exact and not self.source.decoder.has_seen(key))
         }
 
@@ -99,6 +115,7 @@ class ScanPlan:
         return self.schema_of(None)
 
     def schema_of(self, columns: Columns) -> pa.Schema:
+        columns = self.columns if columns is None else columns
         schema = Extras.of(self.source, self.source.decoder.schema(columns), columns).schema
         if columns is not None and len(schema) < len(columns):
             missing = next(name for name in columns if name not in schema.names)
@@ -115,7 +132,7 @@ class ScanPlan:
                 source = Inference(source, None).sample(size).source
         has_seen = source.decoder.has_seen
         unseen = [name for name in names if not has_seen(name)]
-        if unseen and (known := list(filter(has_seen, replace(self, source=source).schema.names))):
+        if unseen and (known := list(filter(has_seen, replace(self, source=source, columns=None).schema.names))):
             raise unknown_column(unseen[0], known)
 
     def batches(
@@ -127,13 +144,17 @@ class ScanPlan:
         keeps_all: bool = False,
     ) -> Generator[pa.RecordBatch, None, None]:
         """Up to `n_rows` of the rows that pass, in batches that are never empty. See `Pass` for `keeps_all`."""
+        columns = self.columns if columns is None else columns
         self.schema_of(columns)
         if row_filter and self.source.options.row_index_name in row_filter.columns:
             return first_rows(self._filtered_late(columns, row_filter, splits), n_rows)
-        decoding = Decoding(self.source, columns, row_filter, widen=False)
+        decoding = self.decoding(columns, row_filter)
         scan_pass = replace(self.scan_pass(columns, row_filter, n_rows, splits), keeps_all=keeps_all)
-        results = decoding.run(scan_pass, self.first_row)
-        return first_rows((decoded.batch for decoded in results), n_rows)
+        return first_rows(self._decoded(decoding, scan_pass), n_rows)
+
+    def decoding(self, columns: Columns, row_filter: RowFilter | None) -> Decoding:
+        columns = self.columns if columns is None else columns
+        return Decoding(self.source, columns, row_filter, widen=False, watches=self.watches)
 
     def count(self, row_filter: RowFilter | None = None, splits: Sequence[Split] | None = None) -> int:
         source = self.source
@@ -152,7 +173,8 @@ class ScanPlan:
             located = source.decoder.locate(rows, None)  # To agree with the readers on what is skipped.
             return Outcome(len(located.rows), problems=located.problems)
 
-        return known + sum(outcome.rows for outcome in Pass(source, unknown, keeps_all=True).run(count_good))
+        scan_pass = Pass(source, unknown, keeps_all=True, tally=self.tally)
+        return known + sum(outcome.rows for outcome in scan_pass.run(count_good))
 
     def scan_pass(
         self, columns: Columns, row_filter: RowFilter | None, n_rows: int | None, splits: Sequence[Split] | None = None
@@ -163,6 +185,9 @@ class ScanPlan:
         index_name = source.options.row_index_name
         numbered = index_name is not None and (columns is None or index_name in columns)
         scan_pass = Pass(source, splits if numbered else self.pruned(splits, row_filter), chunk_bytes=self.chunk_bytes)
+        # A short record still takes a cell in every column, so a chunk of them can make a vast batch.
+        row_bytes = sum(map(null_bytes, source.decoder.schema(columns).types))
+        scan_pass.most_rows, scan_pass.tally = LARGEST_BATCH_BYTES / max(row_bytes, 1), self.tally
         if row_filter is None and source.decoder.one_row_per_record:
             scan_pass.limit = n_rows
         return scan_pass
@@ -183,6 +208,11 @@ class ScanPlan:
                 possible.update(group[index] for index in row_filter.possible(pa.record_batch(arrays, list(names))))
         return [split for split, items in zip(splits, known, strict=True) if items in possible]
 
+    def _decoded(self, decoding: Decoding, scan_pass: Pass) -> Generator[pa.RecordBatch, None, None]:
+        decoding.check_starts(split.file for split in scan_pass.splits or () if split.start)
+        with closing(decoding.run(scan_pass, self.first_row)) as results:
+            yield from (decoded.batch for decoded in results)
+
     def _filtered_late(
         self, columns: Columns, row_filter: RowFilter, splits: Sequence[Split] | None
     ) -> Generator[pa.RecordBatch, None, None]:
@@ -194,7 +224,7 @@ class ScanPlan:
 
     def _known_names(self) -> list[str]:
         source = Inference(self.source, None).sample(CHUNK_BYTES).source
-        return replace(self, source=source).schema.names
+        return replace(self, source=source, columns=None).schema.names
 
 
 def first_rows(batches: Iterable[pa.RecordBatch], n_rows: int | None) -> Generator[pa.RecordBatch, None, None]:
@@ -205,3 +235,12 @@ def first_rows(batches: Iterable[pa.RecordBatch], n_rows: int | None) -> Generat
                 batch = batch.slice(0, n_rows)
                 n_rows -= len(batch)
             yield batch
+
+
+def as_columns(columns: Sequence[str] | None) -> Columns:
+    if columns is None:
+        return None
+    names = (columns,) if isinstance(columns, str) else tuple(columns)
+    if len(set(names)) < len(names):
+        raise ValueError(f"columns names {next(name for name in names if names.count(name) > 1)!r} twice")
+    return names

@@ -1,5 +1,6 @@
 """Rows by their numbers, decoding no others."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import groupby
@@ -9,7 +10,7 @@ import pyarrow as pa
 
 from tfr_arrow.payloads.arrays import array_of_numbers
 from tfr_arrow.payloads.decoder import Columns
-from tfr_arrow.plans.passes import Outcome, Pass
+from tfr_arrow.plans.passes import Pass, Tally
 from tfr_arrow.plans.scanning.decoding import Decoding, rows_of
 from tfr_arrow.plans.scanning.filters import RowFilter
 from tfr_arrow.plans.scanning.plan import ScanPlan
@@ -18,6 +19,7 @@ from tfr_arrow.tfrecord.records import CHUNK_BYTES, Rows, Split
 
 # Some records, and the number in its file that theirs count from.
 Found = tuple[Rows, int | None]
+MOST_BYTES_JOINED = 1 << 30
 
 
 class Taking:
@@ -27,6 +29,7 @@ class Taking:
         self.plan = plan
         self.wanted = wanted
         self.passed = self.taken = 0
+        self._tally = plan.tally or Tally(plan.source)
 
     def batches(self, columns: Columns, row_filter: RowFilter | None) -> Iterator[pa.RecordBatch]:
         source = self.plan.source
@@ -59,9 +62,9 @@ class Taking:
         return rows
 
     def _decoded(self, columns: Columns) -> Iterator[pa.RecordBatch]:
-        decoding = Decoding(self.plan.source, columns, None, widen=False)
+        decoding = self.plan.decoding(columns, None)
         index_name, done = self.plan.source.options.row_index_name, 0
-        for rows, first_record in self._found():
+        for rows, first_record in self._found(decoding):
             batch = decoding.batch_of(rows, first_record)
             if index_name in batch.schema.names:
                 numbers = array_of_numbers(self.wanted[done : done + len(batch)] + self.plan.first_row)
@@ -70,7 +73,7 @@ class Taking:
             yield batch
         self._require_done()
 
-    def _found(self) -> Iterator[Found]:
+    def _found(self, decoding: Decoding) -> Iterator[Found]:
         source = self.plan.source
         # A look for an index costs as much as reading a small file, and small files are quicker read together.
         for is_large, group in groupby(self.plan.splits, lambda split: split.stop - split.start > CHUNK_BYTES // 8):
@@ -82,12 +85,15 @@ class Taking:
                 count = source.known_counts.get(file.number) if is_whole else None
                 if count is not None and not len(self._among_next(count)):
                     self._pass_over(count)
+                    self._tally.add(splits, Counter({file.number: count}))
                     continue
                 index = RecordIndex.beside(file, source.options) if is_whole and count is None else None
                 if index is not None and (found := self._indexed(index)) is not None:
+                    decoding.check_starts([file] if found else [])
+                    self._tally.add(splits, Counter({file.number: len(index)}))
                     yield from found
                 else:
-                    yield from self._scanned(splits)
+                    yield from self._scanned(splits, decoding)
 
     def _indexed(self, index: RecordIndex) -> Iterable[Found] | None:
         rows = self._among_next(len(index))
@@ -100,9 +106,34 @@ class Taking:
         self._pass_over(len(index))
         return found
 
-    def _scanned(self, splits: list[Split]) -> Iterator[Found]:
-        scan_pass = Pass(self.plan.source, splits)
-        with closing(scan_pass.run(lambda rows: Outcome(len(rows), rows, CHUNK_BYTES))) as outcomes:
-            while not self._done and (outcome := next(outcomes, None)) is not None:
+    def _scanned(self, splits: list[Split], decoding: Decoding) -> Iterator[Found]:
+        decoding.check_starts(split.file for split in splits if split.start)
+        with closing(decoding.checked(Pass(self.plan.source, splits, tally=self._tally))) as outcomes:
+            for outcome in outcomes:
+                # Asking for one more lets a pass that has reached its end check the claimed counts.
+                if self._done:
+                    return
                 if len(rows := self._pass_over(outcome.rows)):
                     yield outcome.value.take(rows), outcome.first_record
+
+
+def in_order(table: pa.Table, order: np.ndarray) -> pa.Table:
+    """`table.take(order)`. Arrow's own joins each column into one array, which holds at most 2 GiB."""
+    if table.nbytes * int(np.bincount(order).max()) <= MOST_BYTES_JOINED:
+        return table.take(array_of_numbers(order))
+    batches = table.to_batches()
+    firsts = np.cumsum([0, *map(len, batches)])
+
+    def pieces(rows: np.ndarray) -> Iterator[pa.RecordBatch]:
+        owners = np.searchsorted(firsts, rows, "right") - 1
+        repeats = int(np.bincount(rows - rows.min()).max())
+        used = np.unique(owners)
+        if len(rows) > 1 and repeats * sum(batches[owner].nbytes for owner in used) > MOST_BYTES_JOINED:
+            yield from pieces(rows[: len(rows) // 2])
+            yield from pieces(rows[len(rows) // 2 :])
+            return
+        parts = [batches[owner].take(array_of_numbers(rows[owners == owner] - firsts[owner])) for owner in used]
+        back = array_of_numbers(np.argsort(np.argsort(owners, kind="stable")))
+        yield from pa.Table.from_batches(parts).take(back).to_batches()
+
+    return pa.Table.from_batches(pieces(order), table.schema)

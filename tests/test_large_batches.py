@@ -1,0 +1,37 @@
+"""Batches are sized by what they hold, and a column may pass 2 GiB."""
+
+import pyarrow as pa
+import pytest
+
+import tfr_arrow as tfr
+from tests.support import example, frame, run_python, write_records
+
+PEAK = "print(int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]) // 1024)"
+
+
+def peak_megabytes(code):
+    return int(run_python("-c", f"import pyarrow.dataset as ds, tfr_arrow as tfr\n{code}\n{PEAK}").stdout)
+
+
+def test_short_records_in_a_wide_schema_are_read_in_bounded_memory(tmp_path):
+    wide = frame(example({f"f{number}": number for number in range(1000)}))
+    (tmp_path / "a").write_bytes(wide * 400 + frame(example({"f0": 1})) * 200_000)
+    assert peak_megabytes(f"assert tfr.inspect({str(tmp_path)!r}).rows == 200_400") < 700
+
+
+def test_arrows_own_scanner_does_not_hold_a_compressed_file(tmp_path):
+    batch = pa.record_batch({"id": range(50), "text": ["a" * 400_000] * 50})
+    tfr.write_tfrecord(pa.RecordBatchReader.from_batches(batch.schema, [batch] * 40), tmp_path / "a.gz")
+    code = f"assert len(ds.Scanner.from_dataset(tfr.dataset({str(tmp_path)!r}), columns=['id']).to_table()) == 2000"
+    assert peak_megabytes(code) < 700
+
+
+def test_a_column_past_two_gibibytes(tmp_path):
+    path = write_records(tmp_path / "a", [{"id": number, "blob": bytes([number]) * (8 << 20)} for number in range(4)])
+    order = [3, 0, 2] * 90
+    taken = tfr.dataset(path).take(order)
+    assert taken["id"].to_pylist() == order
+    assert [value.as_buffer()[-1] for value in taken["blob"]] == order
+    del taken
+    with pytest.raises(tfr.SchemaError, match="column 'blob' has more than 2 GiB in 260 rows.*lower batch_size"):
+        next(tfr.read_batches([path] * 65, batch_size=260))
