@@ -84,7 +84,7 @@ def _cannot_hold(name: str, what: str) -> SchemaError:
 
 
 class Leaf(NamedTuple):
-    """Stored values on their way into a column. `categories` are those of an ordered dictionary."""
+    """Stored values on their way into a column. `categories` are those of a dictionary."""
 
     values: Values
     unit: int

@@ -15,7 +15,8 @@ from tfr_arrow.mindrecord_format.columns import VARIABLE_LISTS, Column, Values
 from tfr_arrow.mindrecord_format.fields import TYPES, Field
 from tfr_arrow.mindrecord_format.leaf_types import stored
 from tfr_arrow.payloads.arrays import numbers_of
-from tfr_arrow.payloads.layouts import plain_layout
+from tfr_arrow.payloads.categories import categories_of, has_fixed_codes
+from tfr_arrow.payloads.layouts import decoded, plain_layout
 
 
 def parsed_fill(value: Any) -> Any:
@@ -37,6 +38,7 @@ class Flattened:
     categories: dict[str, pa.Array] = field(default_factory=dict)
 
     def add(self, column: Column, array: pa.Array) -> None:
+        self._column = column.arrow
         self._descend(column.arrow.name, array, np.ones(self.rows, np.int64), iter(column.fields))
 
     def _descend(self, name: str, array: pa.Array, counts: np.ndarray, fields: Iterator[Field]) -> None:
@@ -61,10 +63,10 @@ class Flattened:
             if types.is_time(kind) or types.is_date64(kind):
                 array.validate(full=True)  # A value out of range could not be read back.
             if types.is_dictionary(kind):
-                dictionary = plain_layout(array.dictionary)
-                if kind.ordered:
-                    self.categories[leaf.name] = stored(dictionary.drop_null(), leaf.type).cast(TYPES[leaf.type])
-                array = dictionary.take(array.indices)
+                # A stream's unordered dictionaries may differ without end, and the header has only so much room.
+                if kind.ordered or (self.first_row == 0 and has_fixed_codes(self._column, kind)):
+                    self.categories[leaf.name] = stored(categories_of(array), leaf.type).cast(TYPES[leaf.type])
+                array = decoded(array)
             self.values[leaf.name] = Values(stored(self._filled(name, plain_layout(array), counts), leaf.type), counts)
 
     def _filled(self, name: str, array: pa.Array, counts: np.ndarray) -> pa.Array:

@@ -30,7 +30,7 @@ MALFORMED = ValueError, TypeError, LookupError, AttributeError, StopIteration, R
 
 @dataclass(frozen=True)
 class Layout:
-    """`categories` has the values of each ordered dictionary, as stored, by its field's name."""
+    """`categories` has the values of each dictionary, as stored, by its field's name."""
 
     columns: tuple[Column, ...]
     metadata: Mapping[bytes, bytes] | None = None

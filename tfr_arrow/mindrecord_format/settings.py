@@ -4,8 +4,10 @@ import json
 import operator
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import pyarrow as pa
 
 from tfr_arrow.errors import SchemaError, unknown_column
 from tfr_arrow.mindrecord_format.columns import leaves
@@ -15,6 +17,7 @@ from tfr_arrow.mindrecord_format.identify import LARGEST_HEADER, SMALLEST_HEADER
 from tfr_arrow.mindrecord_format.index import why_not_indexable
 from tfr_arrow.mindrecord_format.layout import Layout, description_in
 from tfr_arrow.mindrecord_format.shard_sets import shard_names
+from tfr_arrow.payloads.categories import category_bytes
 
 MOST_SHARDS = 1000
 # The least, the default and the most.
@@ -53,6 +56,13 @@ class Settings:
             shard_names(name, shards),
             0,
         )
+
+    def with_room_for_categories(self, header: Header, batch: pa.RecordBatch) -> Header:
+        """Unless its size was chosen, the header grows by whole mebibytes to hold the batch's categories."""
+        if self.header_size is not None:
+            return header
+        room = 2 * sum(map(category_bytes, batch.columns))  # They take more room in base64 than in Arrow.
+        return replace(header, header_size=min(header.header_size + (room >> 20 << 20), LARGEST_HEADER))
 
     def check_append(self, header: Header, layout: Layout) -> None:
         given_and_kept = {

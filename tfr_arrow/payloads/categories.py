@@ -21,6 +21,17 @@ def categories_of(array: pa.DictionaryArray) -> pa.Array:
     return plain_layout(array.dictionary).drop_null()
 
 
+def category_bytes(array: pa.Array) -> int:
+    """The size of a column's dictionaries, at any depth."""
+    if isinstance(array, pa.DictionaryArray):
+        return array.dictionary.nbytes
+    if not has_dictionary(array.type):
+        return 0
+    if isinstance(array, pa.StructArray):
+        return sum(map(category_bytes, array.flatten()))
+    return category_bytes(array.storage if isinstance(array, pa.ExtensionArray) else array.values)
+
+
 def with_shared_categories(table: pa.Table) -> pa.Table:
     """Give all chunks of a column one dictionary, as pandas would see it. Ordered ones must agree already."""
     for index, field in enumerate(table.schema):

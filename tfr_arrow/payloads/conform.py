@@ -1,6 +1,7 @@
 """Give decoded values another type, or refuse: nothing is wrapped, rounded or cut."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from tfr_arrow.payloads.arrays import array_of_numbers, numbers_of, validity_of
+from tfr_arrow.payloads.categories import categories_of
 from tfr_arrow.payloads.layouts import decoded, plain_layout
 from tfr_arrow.payloads.misfit import Misfit
 from tfr_arrow.payloads.types import innermost, is_bytes, is_list, is_text, is_time, ticks_type, type_name, unwrapped
@@ -46,6 +48,8 @@ def with_categories(array: pa.Array, target: pa.DataType, categories: pa.Array) 
             raise Misfit(f"should be one of its {len(categories)} categories, found {str(values[-1])[:80]!r}")
         categories = pa.concat_arrays([categories, values.filter(indices.is_null()).drop_null().unique()])
         indices = pc.index_in(values, categories)
+    if not target.ordered and len(categories) > np.iinfo(str(target.index_type)).max + 1:
+        return conform(values, target)  # Several dictionaries outgrow the index type together, but these may fit it.
     indices = _cast(indices, target.index_type, "too many different values")
     return pa.DictionaryArray.from_arrays(
         indices, categories.cast(target.value_type), ordered=target.ordered, safe=False
@@ -56,6 +60,9 @@ def conform(array: pa.Array, target: pa.DataType) -> pa.Array:
     source = array.type
     if source == target:
         return array
+    if types.is_dictionary(source) and types.is_dictionary(target):
+        with suppress(Misfit):  # A category that is not in use need not fit the new type.
+            return with_categories(array, target, conform(categories_of(array), target.value_type))
     if array.null_count == len(array):
         return pa.nulls(len(array), target)
     if isinstance(source, pa.BaseExtensionType):
