@@ -307,8 +307,8 @@ def test_tensorboard_loads_a_filtered_log(runs, tmp_path):
 def test_events_that_pass_whole_keep_their_bytes(tmp_path):
     events = [event(1, *EVERY_KIND), tag(1, 1) + bytes(8) + delimited(4, b"graph"), event(2, simple_value("x", 1))]
     log = write_log(tmp_path / "a" / NAME, events)
-    tfr.convert(log, tmp_path / "all.tfrecord")
-    assert (tmp_path / "all.tfrecord").read_bytes() == log.read_bytes()
+    tfr.convert(log, tmp_path / NAME)
+    assert (tmp_path / NAME).read_bytes() == log.read_bytes()
     tfr.convert(write_records(tmp_path / "b" / NAME, events), tmp_path / "some.tfrecord", filter=STEP == 2)
     version, *rest = unframe((tmp_path / "some.tfrecord").read_bytes())
     assert version == delimited(3, b"brain.Event:2") and rest == events[1:]
@@ -321,7 +321,7 @@ def test_events_that_pass_whole_keep_their_bytes(tmp_path):
 )
 def test_what_would_not_be_a_log_is_refused(runs, tmp_path, options):
     with pytest.raises(tfr.SchemaError, match=r"one file of events in order.*--columns"):
-        tfr.convert(runs / "train", f"{tmp_path}/out/", to="tfrecord", **options)
+        tfr.convert(runs / "train", f"{tmp_path}/out/", to="tfrecord", filter=STEP > 0, **options)
     assert not list(tmp_path.glob("out/part*"))
 
 

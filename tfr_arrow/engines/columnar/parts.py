@@ -1,7 +1,6 @@
 """Cut a stream of batches into Parquet or Arrow IPC files."""
 
 import math
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -18,6 +17,7 @@ from tfr_arrow.plans.scanning.plan import ScanPlan
 from tfr_arrow.plans.writing.encoding import encoded
 from tfr_arrow.plans.writing.files import Part, Sink, write_records
 from tfr_arrow.plans.writing.options import WriteOptions
+from tfr_arrow.storage.scratch import scratch_file
 
 
 def write_parts(
@@ -91,7 +91,7 @@ def _with_one_dictionary(
         return pa.RecordBatch.from_arrays(columns, schema=schema)
 
     known = None
-    with tempfile.TemporaryFile(dir=folder, prefix=".tfr_arrow-") as file:
+    with scratch_file(folder) as file:
         with pa.ipc.new_stream(file, schema) as writer:
             for batch in batches:
                 writer.write_batch(batch)

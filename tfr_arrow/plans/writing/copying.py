@@ -28,12 +28,17 @@ from tfr_arrow.tfrecord.records import Records, Rows
 EXAMPLES = ("example", "sequence_example")
 
 
+def changes_columns(source: Source, columns: Columns, options: WriteOptions) -> bool:
+    read = source.options
+    changes = [columns, read.schema, read.schema_overrides, read.tensors]
+    changes += [read.include_file_paths, read.row_index_name, read.offset_name]
+    return any(change is not None for change in changes) or bool(options.feature_lists)
+
+
 def keeps_records(source: Source, columns: Columns, options: WriteOptions) -> bool:
     """Whether the output's columns are the records' own."""
     read, decoder = source.options, source.decoder
-    changes = [columns, read.schema, read.schema_overrides, read.tensors]
-    changes += [read.include_file_paths, read.row_index_name, read.offset_name]
-    if any(change is not None for change in changes) or options.feature_lists or decoder.payload == "mindrecord":
+    if changes_columns(source, columns, options) or decoder.payload == "mindrecord":
         return False
     if not decoder.one_row_per_record:  # An event's run is not in its record.
         return False
