@@ -160,6 +160,8 @@ def test_a_name_never_hides_a_file_of_long_records_whose_start_is_lost():
     [
         (["d/part-00000", "d/part-00002"], "d/part-00001"),
         (["d/train.tfrecord", "d/val.tfrecord"], "d/test.tfrecord"),
+        (["d/train-0", "d/train-1"], "d/val-0"),
+        (["d/shard_a"], "d/shard_b"),
         (["d/cats.bin"], "d/birds.bin"),
         (["d/x1.txt", "d/x10.txt", "d/x3.txt"], "d/x2.txt"),
         (["d/x", "d/x10", "d/x1-2"], "d/x10-3"),

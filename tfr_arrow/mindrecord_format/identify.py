@@ -17,16 +17,10 @@ def starts_with_header(head: bytes) -> bool:
     return is_json and int.from_bytes(head[:8], "little") < LARGEST_HEADER and header_length(head) is None
 
 
-def resembles_mindrecord(file: DataFile, head: bytes) -> bool:
+def resembles_mindrecord(head: bytes, tail: bytes) -> bool:
     """Whether a file is MindRecord, even damaged, unfinished or encrypted. Safetensors files start much the same."""
-    if 0 not in head:
-        return False
-    is_unfinished = head[:SMALLEST_HEADER] == bytes(SMALLEST_HEADER)
-    return is_unfinished or HEADER_KEY.search(head) is not None or _encryption(file) is not None
-
-
-def _encryption(file: DataFile) -> re.Match[bytes] | None:
-    return ENCRYPTED_ENDING.fullmatch(file.read(max(file.size - 18, 0), 18))
+    is_unfinished = not any(head[:SMALLEST_HEADER])
+    return is_unfinished or bool(HEADER_KEY.search(head) or ENCRYPTED_ENDING.fullmatch(tail[-18:]))
 
 
 def is_mindrecord(file: DataFile, *, skips_damage: bool = False) -> bool:
@@ -36,7 +30,7 @@ def is_mindrecord(file: DataFile, *, skips_damage: bool = False) -> bool:
         return True
     if not head or header_length(head) is not None or compression_by_magic(head):
         return False
-    if ending := _encryption(file):
+    if ending := ENCRYPTED_ENDING.fullmatch(file.read(max(file.size - 18, 0), 18)):
         reason = f"this MindRecord file is encrypted ({ending[1].decode()}); decrypt it with MindSpore first"
         raise TFRecordError(reason, file.path)
     # A TFRecord file whose start was wiped looks the same, and the records after that can be saved.

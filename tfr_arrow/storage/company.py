@@ -19,10 +19,13 @@ COMPANY_EXTENSION = re.compile(
     r"jsonl?|txt|md|rst|[ct]sv|pbtxt|ya?ml|toml|xml|html?|ini|cfg|conf(ig)?|log|py|sh|ipynb|pdf|spec|list_tfrecord|"
     r"idx|index|tfindex|db|crc|md|sha(sum)?|jpe?g|png|gif|bmp|webp|tiff?|svg"
 )
+# These three, like the two above, are for names whose digits have all been made 0.
 COMPRESSION_SUFFIX = re.compile(r"\.(gz|gzip|z|zz|zlib|zst|zstd|bz0|snappy|deflate)$")
 SHARD_NUMBERS = re.compile(r"([-_.]0+(-of-0+)?)+$|0+$")
 NUMBER_OR_DIGEST = re.compile(r"\b[a-f]*0[0a-f]*\b|0+")
 ZEROED = str.maketrans("123456789", "0" * 9)
+# No name holds a slash, so these cannot be mistaken for other kinds.
+_DATA, _COMPANY = "/data", "/company/"
 
 
 def data_among(store: Store, files: Sequence[DataFile], is_data: Callable[[DataFile], bool]) -> list[bool]:
@@ -50,13 +53,12 @@ def data_among(store: Store, files: Sequence[DataFile], is_data: Callable[[DataF
     ]
 
 
-# No name holds a slash, so these cannot be mistaken for other kinds.
-_DATA, _COMPANY = "/data", "/company/"
-
-
 @lru_cache(256)
 def _kind(zeroed_name: str) -> str:
-    """What files that are named alike have in common: an extension, or else the name without its numbers."""
+    """What files that are named alike have in common: an extension, or else the same pattern of words and numbers.
+
+    An extension that is usual for company says too little, and so does a single word: there the words must match too.
+    """
     name = COMPRESSION_SUFFIX.sub("", zeroed_name.lower())
     stem, _, extension = SHARD_NUMBERS.sub("", name).rpartition(".")
     if stem and DATA_EXTENSION.fullmatch(extension):
@@ -66,7 +68,9 @@ def _kind(zeroed_name: str) -> str:
         return _COMPANY + pattern
     if "tfevents" in name or (not stem and re.match(r"part-|.*-0-of-0", pattern)):
         return _DATA
-    return f".{extension}" if stem else pattern
+    if stem:
+        return f".{extension}"
+    return name if name.isalpha() else re.sub("[a-z]+", "a", pattern)
 
 
 def _is_broken_link(file: DataFile) -> bool:

@@ -19,6 +19,7 @@ from tfr_arrow.storage.stores import Entry, ReadInto, Store, fill
 
 # These modules' files claim to seek, but go back by decompressing again from the start.
 REWINDING_MODULES = ("gzip", "bz2", "lzma", "zipfile", "tarfile", "compression", "backports", "isal")
+MOST_GLOBS_OFFERED = 64
 
 
 def can_be_read_in_place(file: Any) -> bool:
@@ -65,11 +66,21 @@ class Borrowed:
         return Borrowed, (io.BytesIO(content),)
 
 
-class Neighbours(list[str]):
+class Neighbours:
     """The paths of the data files that one folder or glob found. A worker's copy is empty, to keep its plan small."""
+
+    def __init__(self, paths: Sequence[str] = ()) -> None:
+        self._paths = paths
+        self._globs: dict[str, list[str]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Neighbours, ()
+
+    def globs_without(self, path: str) -> list[str]:
+        # Each answer looks at every path, and is of no use where many files are bad.
+        if path not in self._globs and len(self._globs) < MOST_GLOBS_OFFERED:
+            self._globs[path] = globs_without(path, self._paths)
+        return self._globs.get(path, [])
 
 
 @dataclass(slots=True)
@@ -86,7 +97,7 @@ class DataFile:
     partition: Mapping[str, Any] = field(default_factory=dict)
     may_grow: bool = False
     search: str = ""
-    neighbours: Sequence[str] = field(default=(), repr=False, compare=False)
+    neighbours: Neighbours | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def stored(cls, store: Store, entry: Entry) -> "DataFile":
@@ -106,7 +117,7 @@ class DataFile:
 
     def way_around(self) -> str:
         """The end of an error that says that this file cannot be read: how to read those that were found with it."""
-        globs = globs_without(self.path, self.neighbours)
+        globs = self.neighbours.globs_without(self.path) if self.neighbours else []
         if len(globs) > 1:
             return f"; to read the other files, use the globs {globs!r}"
         return f"; to read the other files, use the glob {globs[0]!r}" if globs else ""

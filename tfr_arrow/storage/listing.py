@@ -233,7 +233,7 @@ class _Lister:
         if not kept:
             only = f", only others such as {posixpath.basename(files[0].path)!r}" if files else ""
             raise FileNotFoundError(f"no data files {described}{only}")
-        neighbours = Neighbours(file.path for file in kept)
+        neighbours = Neighbours([file.path for file in kept])
         for item, is_kept in zip(found, verdicts, strict=True):
             item.file.neighbours = neighbours
             (self.listing.found if is_kept else self.listing.passed_over).append(item)

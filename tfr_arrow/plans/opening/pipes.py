@@ -15,6 +15,8 @@ from typing import Any, BinaryIO, cast
 import pyarrow as pa
 
 from tfr_arrow.errors import SchemaError, TFRecordError
+from tfr_arrow.kernels.frame_layout import HEADER
+from tfr_arrow.mindrecord_format.identify import starts_with_header
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.plans.opening.sources import open_source
 from tfr_arrow.plans.source import Source
@@ -44,9 +46,7 @@ def read_head(source: Any, options: ReadOptions, n_rows: int | None, read: Reade
             file = DataFile(path, origin.size, origin, may_grow=has_more)
             if not has_more:
                 return read(open_source(file, options))
-            # Only TFRecord can be read without its end.
-            is_tfrecord = resembles_tfrecord(file, file.read(0, LOOK_BYTES))
-            if is_tfrecord and (table := _attempt(file, options, n_rows, read)) is not None:
+            if _is_worth_an_attempt(file) and (table := _attempt(file, options, n_rows, read)) is not None:
                 return table
 
 
@@ -78,6 +78,14 @@ def _has_paused(pipe: Any) -> bool:
     with suppress(AttributeError, OSError, TypeError, ValueError):  # Not every stream can be waited on.
         return not select.select([pipe], [], [], PAUSE_SECONDS)[0]
     return False
+
+
+def _is_worth_an_attempt(file: DataFile) -> bool:
+    """A few bytes may look like anything, and MindRecord needs its end. Input of no format should fail early."""
+    head = file.read(0, LOOK_BYTES)
+    if len(head) >= HEADER and resembles_tfrecord(file, head):
+        return True
+    return len(head) == LOOK_BYTES and not starts_with_header(head)
 
 
 def _attempt(file: DataFile, options: ReadOptions, n_rows: int, read: Reader) -> pa.Table | None:
