@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from tfr_arrow.errors import Place, SchemaError
 from tfr_arrow.kernels.example.tape import (
+    BYTES_VALUES,
     CONTEXT,
     EMPTY,
     FEATURE_LIST,
@@ -19,6 +20,8 @@ from tfr_arrow.kernels.example.tape import (
     MANY,
     MISSING,
     NOT_TEXT,
+    NOTED_DOUBLE,
+    NOTED_UNSIGNED,
     SEEN,
     STEPS,
     VALUES,
@@ -28,6 +31,7 @@ from tfr_arrow.payloads.decoder import Columns, Decoder, Located
 from tfr_arrow.payloads.example.columns import Naming, keys_for, plan_columns
 from tfr_arrow.payloads.example.hints import NO_HINTS, Hints
 from tfr_arrow.payloads.example.layout import Layout
+from tfr_arrow.payloads.example.notes import with_noted_types
 from tfr_arrow.payloads.example.survey import ANNEX_SCHEMA, Key, Keys, Survey
 from tfr_arrow.payloads.example.tape import Locator, Tape, too_many_columns
 from tfr_arrow.payloads.types import innermost
@@ -42,8 +46,11 @@ _NEWS = {
     EMPTY: "an empty list",
     MISSING: "no value",
     VALUES: "a value",
+    BYTES_VALUES: "bytes",
+    NOTED_DOUBLE: "a float64",
+    NOTED_UNSIGNED: "a uint64",
 }
-_BELYING = (HAS_BYTES, HAS_FLOAT, HAS_INT, MANY)
+_BELYING = (HAS_BYTES, HAS_FLOAT, HAS_INT, MANY, BYTES_VALUES, NOTED_DOUBLE, NOTED_UNSIGNED)
 
 
 @dataclass(slots=True)
@@ -89,7 +96,8 @@ class ExampleDecoder(Decoder):
 
     @property
     def payload(self) -> str:  # type: ignore[override]
-        keys = [*self._features.values(), *(leaf.key for hint in self._naming.hinted.values() for leaf in hint.leaves)]
+        hinted = self._naming.hinted.values()
+        keys = [*self._features.values(), *(leaf.key for hint in hinted for leaf in hint.features)]
         return "sequence_example" if any(section == STEPS for section, _ in keys) else "example"
 
     @property
@@ -115,6 +123,8 @@ class ExampleDecoder(Decoder):
         tape = self._locator(columns).tape(rows)
         if tape.has_new_keys:
             return self.locate(rows, None)
+        if self.scalars:
+            tape.survey = with_noted_types(tape, self.survey.hints)
         survey, work = tape.survey, Work(tape)
         if self.scalars and (hints := stored_hints(tape)) is not NO_HINTS:
             merged = self.survey.hints.merged(hints)
@@ -197,10 +207,10 @@ class ExampleDecoder(Decoder):
         if (hint := after.columns.get(name)) and hint is not before.columns.get(name):
             return SchemaError(f"the schema stored here, with column {name!r}, was not in the sample", *hint.place)
         for column, hint in self._naming.hinted.items():
-            if column == name or wider._features.get(name) in [leaf.key for leaf in hint.leaves]:
+            if column == name or wider._features.get(name) in [leaf.key for leaf in hint.features]:
                 keys = [
                     key
-                    for _, feature in (leaf.key for leaf in hint.leaves)
+                    for _, feature in (leaf.key for leaf in hint.features)
                     for key in keys_for([feature], NO_HINTS, self.declared)
                 ]
                 news = [
