@@ -33,5 +33,5 @@ def test_a_column_past_two_gibibytes(tmp_path):
     assert taken["id"].to_pylist() == order
     assert [value.as_buffer()[-1] for value in taken["blob"]] == order
     del taken
-    with pytest.raises(tfr.SchemaError, match="column 'blob' has more than 2 GiB in 260 rows.*lower batch_size"):
+    with pytest.raises(tfr.SchemaError, match=r"column 'blob' has more than 2 GiB in 260 rows.*lower batch_size"):
         next(tfr.read_batches([path] * 65, batch_size=260))

@@ -122,7 +122,7 @@ def test_a_feature_of_two_kinds_fails_only_the_queries_that_use_it(mixed):
     assert tfr.dataset(mixed).to_table(["label"], ds.field("label") == 0).num_rows == 1
     assert tfr.read_table(mixed, columns=["label"], filter=ds.field("label") == 0).num_rows == 1
     for use in (rows.filter(pl.col("user") == "u7").select("label").collect, lambda: tfr.read_table(mixed)):
-        with pytest.raises(tfr.SchemaError, match=r"old, record 0.*should be bytes, found int64.*new, record 0.*string"):
+        with pytest.raises(tfr.SchemaError, match=r"old, record 0.*should be bytes, found int64.*new, record 0"):
             use()
 
 

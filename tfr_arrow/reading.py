@@ -5,6 +5,7 @@ binary file object) and, as keywords, the fields of `ReadOptions`.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ from tfr_arrow.errors import SchemaError
 from tfr_arrow.options import ReadOptions, require_at_least
 from tfr_arrow.plans.dividing.shards import Shard, Sharding
 from tfr_arrow.plans.dividing.shares import plan_of
+from tfr_arrow.plans.opening.pipes import read_head
 from tfr_arrow.plans.opening.sources import open_source
 from tfr_arrow.plans.scanning.decoding import refuse_conflicts
 from tfr_arrow.plans.scanning.eager import read_whole
@@ -41,7 +43,8 @@ def read_table(
     `n_rows` stops after that many rows have passed it.
     """
     require_at_least(0, "n_rows", n_rows)
-    return read_whole(open_source(source, ReadOptions(**options)), as_columns(columns), filter, n_rows)
+    read = partial(read_whole, columns=as_columns(columns), expression=filter, n_rows=n_rows)
+    return read_head(source, ReadOptions(**options), n_rows, read)
 
 
 def read_tfrecord(

@@ -10,6 +10,7 @@ from polars.io.plugins import register_io_source
 from tfr_arrow.engines.coalescing import coalesced
 from tfr_arrow.engines.foreign_threads import guarded
 from tfr_arrow.engines.polars_frames import PolarsFilter, to_frame
+from tfr_arrow.engines.scanned_files import scan_label
 from tfr_arrow.errors import TFRecordError
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.plans.opening.sources import open_source
@@ -49,4 +50,6 @@ def lazy_frame(plan: ScanPlan) -> pl.LazyFrame:
         for frame in map(to_frame, coalesced(plan.batches(columns, early, n_rows), wanted)):
             yield frame if predicate is None or early else frame.filter(predicate)
 
-    return register_io_source(lambda *request: guarded(frames(*request)), schema=schema, is_pure=True)
+    return register_io_source(
+        lambda *request: guarded(frames(*request)), schema=schema, is_pure=True, explain_name=scan_label(plan)
+    )

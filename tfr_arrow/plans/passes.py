@@ -14,6 +14,7 @@ from typing import Any
 
 from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
 from tfr_arrow.options import ReadOptions
+from tfr_arrow.plans.lost_types import with_lost_types
 from tfr_arrow.plans.pool import ordered_map
 from tfr_arrow.plans.progress import reporting
 from tfr_arrow.plans.source import Source
@@ -171,7 +172,7 @@ class Pass:
                 raise problem.counted_from(first_record)
             refuse_past_max_errors(problem.counted_from(first_record), self.problems, options)
             if not self.quiet:
-                options.on_problem(problem.counted_from(first_record))
+                options.on_problem(with_lost_types(problem.counted_from(first_record), self.source))
 
     def check_claims(self, splits: Sequence[Split], counts: Counter[int]) -> None:
         read_whole = {split.file.number for split in splits if split.is_whole} if self.source.claims else set()
