@@ -7,7 +7,7 @@ import pytest
 
 import tfr_arrow as tfr
 from tests.querying import write_twins
-from tests.support import write_records
+from tests.support import run_python, write_records
 from tfr_arrow.engines.where import Where
 
 CONDITIONS = [
@@ -99,6 +99,16 @@ def test_narrow_integers_do_not_wrap_and_floats_match_as_written(tmp_path):
         ("row_number() over () = 1", "other rows"),
         ("id in (select 1)", "cannot filter"),
         ("cast(site as int) = 1", "conversion"),
+        ("cast(price as text) = '0.5'", "conversion"),
+        ("0 < id < 3", "do not chain"),
+        ("site = 'beta", "unable to parse"),
+        ("random() < 0.5", "no function 'random'"),
+        ("pow(id) = 1", "does not take 1 arguments"),
+        ("substr(site, id) = 'a'", "whole number"),
+        ("site like zip", "text in quotes"),
+        ("blob = '\\xff'", "hex"),
+        ("timestamp '2024-01-31 00:00:00.000000001' is null", "timestamp_ns"),
+        ("timestamp '2024-01-31' < timestamptz '2024-01-31 00:00:00+00'", "time zone"),
     ],
 )
 def test_what_cannot_be_answered_is_refused(twins, text, message):
@@ -111,3 +121,21 @@ def test_dates_are_compared_as_dates(tmp_path):
         write_records(tmp_path / f"day={day}" / "a", [{"id": int(day[-2:])}])
     table = tfr.read_table(tmp_path, schema_overrides={"day": pa.date32()}, filter=Where("day > date '2024-01-31'"))
     assert table["id"].to_pylist() == [1]
+
+
+def test_integers_are_exact_far_past_64_bits_and_never_wrap(tmp_path):
+    path = write_records(tmp_path / "a", [{"n": 2**62}, {"n": 2**62 + 1}])
+    assert tfr.count(path, filter=Where(f"n * n = {2**124}")) == 1
+    with pytest.raises(ValueError, match="cannot filter"):
+        tfr.count(path, filter=Where("n * n * n * n * n = 0"))
+
+
+def test_round_takes_halves_to_the_even_number(tmp_path):
+    path = write_records(tmp_path / "a", [{"x": x} for x in (1.5, 2.5, 2.75)])
+    assert tfr.read_table(path, filter=Where("round(x) = 2"))["x"].to_pylist() == [1.5, 2.5]
+
+
+def test_the_command_loads_no_other_engine(twins):
+    arguments = "count", twins[0], "--where", "id between 1 and 3.5 and id in (1, 2, 3) or site like 'x%'"
+    done = run_python("-X", "importtime", "-m", "tfr_arrow", *arguments)
+    assert done.stdout == "3\n" and not {"duckdb", "polars", "pandas"} & set(done.stderr.split())

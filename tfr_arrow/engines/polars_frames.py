@@ -30,9 +30,6 @@ class PolarsFilter:
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.predicate.meta.root_names()))
 
-    def frame_of(self, data: pa.Table | pa.RecordBatch) -> pl.DataFrame:
-        return to_frame(data)
-
     def passing(self, batch: pa.RecordBatch) -> np.ndarray:
         return self._where(self.predicate, batch)
 
@@ -40,7 +37,7 @@ class PolarsFilter:
         return self._where(_relaxed(self.predicate, set(constants.schema.names)), constants)
 
     def _where(self, predicate: pl.Expr, batch: pa.RecordBatch) -> np.ndarray:
-        mask = self.frame_of(batch).select(predicate.fill_null(False)).to_series().to_numpy()
+        mask = to_frame(batch).select(predicate.fill_null(False)).to_series().to_numpy()
         return np.flatnonzero(np.broadcast_to(mask, len(batch)))
 
 

@@ -1,0 +1,1 @@
+"""The SQL of `--where`, with DuckDB's meanings. What is not written here is refused."""
