@@ -79,7 +79,7 @@ GAPS = [
 
 
 def test_missing_values_are_masked_or_none(batch_of):
-    batch = batch_of(GAPS)
+    batch = batch_of(GAPS, masked=True)
     assert {name: plain(array) for name, array in batch.items()} == {
         "n": [2**62 + 1, None, 0, 7],
         "x": [0.5, None, 0.0, 1.5],
@@ -89,6 +89,36 @@ def test_missing_values_are_masked_or_none(batch_of):
         "words": [["a", "b"], None, ["c"], []],
     }
     assert batch["some"][3].dtype == np.float32 and np.isnan(np.asarray(batch["x"])[1])
+
+
+@pytest.mark.parametrize(
+    ("values", "options"),
+    [
+        (pa.array([1, None], pa.uint8()), {}),
+        ([True, None], {}),
+        (pa.array([5, None]).dictionary_encode(), {}),
+        ([[1, 2], None], {}),
+        ([[[True]], [[False], None]], {}),
+        ([[1, 2, 3], None], {"pad_to": 4}),
+        ([[[1, 2]], [[3, 4], None]], {}),
+        ([{"at": 1}, None], {}),
+        ([{"in": {"at": [1]}}, {"in": None}], {}),
+    ],
+)
+def test_a_missing_integer_or_bool_is_refused_at_any_depth(tmp_path, values, options):
+    path = tmp_path / "rows"
+    tfr.write_tfrecord(pa.table({"label": values}), path)
+    with pytest.raises(tfr.SchemaError, match=r"record 1.*'label.*defaults.*masked=True"):
+        next(tfr.training_batches(path, 2, **options))
+    [(name, masked)] = next(tfr.training_batches(path, 2, masked=True, **options)).items()
+    filled = next(tfr.training_batches(path, 2, defaults={name: "True" in str(values) or 7}, **options))[name]
+    assert "None" in str(plain(masked)) and "None" not in str(plain(filled))
+
+
+@pytest.mark.parametrize("kind", [pa.timestamp("ns"), pa.duration("s"), pa.date32()])
+def test_a_missing_time_is_still_missing_without_its_mask(tmp_path, kind):
+    tfr.write_tfrecord(pa.table({"at": pa.array([0, None], kind)}), tmp_path / "rows")
+    assert np.isnat(np.asarray(next(tfr.training_batches(tmp_path / "rows", 2))["at"])).tolist() == [False, True]
 
 
 def test_defaults_and_padding(batch_of):
@@ -106,11 +136,11 @@ def test_defaults_and_padding(batch_of):
 
 
 def test_padding_alone_leaves_a_missing_list_masked(batch_of):
-    assert plain(batch_of(GAPS, pad_to=2)["some"]) == [[1, 0], [None, None], [0, 0], [2, 3]]
+    assert plain(batch_of(GAPS, columns=["some"], pad_to=2)["some"]) == [[1, 0], [None, None], [0, 0], [2, 3]]
 
 
 def test_defaults_for_whole_lists(batch_of):
-    batch = batch_of(GAPS, defaults={"pair": [8, 9], "some": [], "words": "?"})
+    batch = batch_of(GAPS, defaults={"pair": [8, 9], "some": [], "words": "?", "n": 0})
     assert type(batch["pair"]) is np.ndarray
     assert [plain(batch[name])[1] for name in ("pair", "some", "words")] == [[8, 9], [], ["?"]]
 
@@ -118,7 +148,7 @@ def test_defaults_for_whole_lists(batch_of):
 def test_the_form_is_the_same_in_every_batch_and_shard(tmp_path):
     path = write_records(tmp_path / "rows", [{"n": 1, "v": [1, 2]}] * 99 + [{"v": [1, 2, 3]}])
     for index in range(2):
-        for batch in tfr.training_batches(path, 7, shard=(index, 2), epochs=2):
+        for batch in tfr.training_batches(path, 7, shard=(index, 2), epochs=2, masked=True):
             assert isinstance(batch["n"], np.ma.MaskedArray) and batch["v"].dtype == object
 
 
@@ -127,11 +157,11 @@ def test_feature_lists(batch_of):
         example({}, {"even": [[1, 2], [3, 4]], "steps": [[1, 2]], "both": [[1], [2, 3]], "gap": [[1], None]}),
         example({}, {"even": [[5, 6], [7, 8]], "steps": [[3, 4], [5, 6]], "both": [[4, 5, 6]], "gap": [[2]]}),
     ]
-    batch = batch_of(rows)
+    batch = batch_of(rows, masked=True)
     assert batch["even"].shape == (2, 2, 2) and batch["steps"][1].shape == (2, 2)
     assert plain(batch["both"]) == [[[1], [2, 3]], [[4, 5, 6]]]
     assert plain(batch["gap"]) == [[[1], [None]], [[2]]]
-    padded = batch_of(rows, pad_to={"steps": 2, "both": (2, 3)})
+    padded = batch_of(rows, masked=True, pad_to={"steps": 2, "both": (2, 3)})
     assert plain(padded["steps"]) == [[[1, 2], [0, 0]], [[3, 4], [5, 6]]]
     assert plain(padded["both"]) == [[[1, 0, 0], [2, 3, 0]], [[4, 5, 6], [0, 0, 0]]]
 
@@ -169,7 +199,7 @@ def test_declared_types(batch_of, shuffle_buffer):
 
 def test_a_missing_tensor_is_masked_or_takes_its_default(batch_of):
     rows, schema = [{"t": [1, 2, 3, 4]}, {}], {"t": pa.fixed_shape_tensor(pa.int8(), [2, 2])}
-    assert plain(batch_of(rows, schema=schema)["t"]) == [[[1, 2], [3, 4]], [[None, None], [None, None]]]
+    assert plain(batch_of(rows, schema=schema, masked=True)["t"]) == [[[1, 2], [3, 4]], [[None, None], [None, None]]]
     assert plain(batch_of(rows, schema=schema, defaults={"t": np.eye(2)})["t"])[1] == [[1, 0], [0, 1]]
 
 
@@ -204,6 +234,7 @@ def test_a_feature_with_no_kind_and_extra_columns(tmp_path):
         ({"n": 1, "v": [1] * 45}, {"pad_to": 44}, "'v' has 45 values here, more than pad_to=44"),
         ({"v": [1] * 40}, {}, "'n' has no value here.*name it in defaults"),
         ({"n": 1}, {}, "'v' has no value here"),
+        ({"n": 1}, {"masked": True}, "'v' has no value here, and always had one in the sample"),
     ],
 )
 def test_a_later_misfit_is_an_error_at_its_record(tmp_path, odd, options, message, shuffle_buffer):
@@ -226,6 +257,8 @@ def test_a_later_misfit_is_an_error_at_its_record(tmp_path, odd, options, messag
         ({"defaults": {"pairs": 0}}, tfr.SchemaError, "did you mean 'pair'"),
         ({"pad_to": {"n": 2}}, tfr.SchemaError, "declare a list type"),
         ({"pad_to": {"some": 0}}, ValueError, "at least 1"),
+        ({"seed": 0}, ValueError, "pass shuffle_buffer too"),
+        ({"seed": 1, "shuffle_buffer": 0}, ValueError, "pass shuffle_buffer too"),
         ({"columns": []}, tfr.SchemaError, "at least one column"),
         ({"columns": ["nn"]}, tfr.SchemaError, "no column 'nn'"),
     ],

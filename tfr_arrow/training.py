@@ -32,14 +32,17 @@ def training_batches(
     drop_last: bool = False,
     defaults: Mapping[str, Any] | None = None,
     pad_to: PadTo = None,
+    masked: bool = False,
     **options: Any,
 ) -> Generator[Batch, None, None]:
     """Dicts of NumPy arrays of `batch_size` rows. Only the very last may be short, unless `drop_last` drops it.
 
     Scalars are `(n,)`. Fixed-size lists, tensors, and lists that the sample shows to be of one length are `(n, k)` and
-    up. Strings and ragged lists are object arrays, with None for a missing row, and numbers of which the sample shows
-    some missing are masked arrays. `defaults` has a value for each column whose gaps are to be filled, and `pad_to` a
-    length for each list to be padded. A later row that does not fit its column's form is a `SchemaError`.
+    up. Strings and ragged lists are object arrays, with None for a missing row. Floats and times of which the sample
+    shows some missing are masked arrays, with NaN or NaT beneath the mask. A missing integer or bool is a
+    `SchemaError`, unless `masked` asks for masked arrays of those too. `defaults` has a value for each column whose
+    gaps are to be filled, and `pad_to` a length for each list to be padded. A later row that does not fit its column's
+    form is a `SchemaError`.
 
     `shuffle_buffer` mixes at least that many rows at a time, from several files, in a new order of files each epoch;
     `seed` makes it repeatable. `epochs=None` repeats for ever. `shard=(index, count)` reads one of `count` parts that
@@ -49,9 +52,11 @@ def training_batches(
     require_at_least(1, "batch_size", batch_size)
     for name, value in {"shuffle_buffer": shuffle_buffer, "seed": seed, "epochs": epochs}.items():
         require_at_least(0, name, value)
+    if seed is not None and not shuffle_buffer:
+        raise ValueError("seed does not shuffle by itself; pass shuffle_buffer too, or leave seed out")
     wanted, part = as_columns(columns), Shard.of(shard)
     plan = ScanPlan.sampled(open_source(source, ReadOptions(**options)), wanted)
-    chosen, growth = chosen_leaves(plan.source, plan.schema_of(wanted), defaults or {}, pad_to)
+    chosen, growth = chosen_leaves(plan.source, plan.schema_of(wanted), defaults or {}, pad_to, masked)
     if not chosen and (wanted is not None or plan.count()):
         raise SchemaError("training batches need at least one column")
     sharding = Sharding(plan.source, plan.source.files, wanted)

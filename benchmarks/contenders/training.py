@@ -7,7 +7,8 @@ import tfr_arrow as tfr
 
 def shuffled_batches(path, batch_size, shuffle_buffer, defaults=None):
     def epoch():
-        deque(tfr.training_batches(path, batch_size, shuffle_buffer=shuffle_buffer, seed=0, defaults=defaults), 0)
+        options = {"shuffle_buffer": shuffle_buffer, "seed": 0, "defaults": defaults, "masked": True}
+        deque(tfr.training_batches(path, batch_size, **options), 0)
 
     return epoch
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow.engines.numpy.forms import Dense, Form, Numbers, Objects, Ragged, Replacing
+from tfr_arrow.engines.numpy.forms import WOULD_BE_ZERO, Dense, Form, Numbers, Objects, Ragged, Replacing
 from tfr_arrow.engines.numpy.shapes import LISTS, Level, leaves, sampled_shapes
 from tfr_arrow.errors import SchemaError, unknown_column
 from tfr_arrow.payloads.conform import conform
@@ -27,7 +27,7 @@ class Leaf:
 
 
 def chosen_leaves(
-    source: Source, schema: pa.Schema, defaults: Mapping[str, Any], pad_to: PadTo
+    source: Source, schema: pa.Schema, defaults: Mapping[str, Any], pad_to: PadTo, masks_integers: bool
 ) -> tuple[dict[str, Leaf], float]:
     """The leaves by name, and how many times larger than its record a row of them is."""
     kinds: dict[str, tuple[str, pa.DataType]] = {}
@@ -49,16 +49,17 @@ def chosen_leaves(
     ]
     columns = tuple(dict.fromkeys(sampled))
     shapes, growth = sampled_shapes(source, columns, len(schema) - len(columns))
-    chosen = {
-        name: Leaf(kind, _Choice(name, kind, shapes.get(name, ())).form(defaults.get(name), pad_to.get(name)))
-        for name, (_, kind) in kinds.items()
-    }
+    chosen = {}
+    for name, (_, kind) in kinds.items():
+        choice = _Choice(name, kind, shapes.get(name, ()), masks_integers)
+        chosen[name] = Leaf(kind, choice.form(defaults.get(name), pad_to.get(name)))
     return chosen, growth
 
 
 class _Choice:
-    def __init__(self, name: str, kind: pa.DataType, levels: Sequence[Level]) -> None:
+    def __init__(self, name: str, kind: pa.DataType, levels: Sequence[Level], masks_integers: bool) -> None:
         self.name = name
+        self.masks_integers = masks_integers
         self.kinds = [kind]
         while (item_type := _item_type(self.kinds[-1])) is not None:
             self.kinds.append(item_type)
@@ -104,6 +105,8 @@ class _Choice:
     def _values(self, kind: pa.DataType, default: Any, masked: bool) -> Numbers | Objects:
         if default is not None and not pa.types.is_null(kind):
             default = self._typed(default, kind).to_numpy(zero_copy_only=False)[0]
+        if _dtype(kind).kind in "biu" and not self.masks_integers:
+            return Numbers(default, False, WOULD_BE_ZERO)
         if _dtype(kind).kind != "O":
             return Numbers(default, masked and default is None)
         empty = "" if is_text(kind) else b"" if is_bytes(kind) else None

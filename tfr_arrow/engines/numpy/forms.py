@@ -18,6 +18,8 @@ from tfr_arrow.storage.memory import allocate
 # The codes that every table of objects starts with.
 PADDING, MISSING, FIRST_CODE = range(3)
 SAMPLE_MORE = "or pass infer_schema_bytes=None"
+NOT_IN_SAMPLE = f"has no value here, and always had one in the sample; name it in defaults, {SAMPLE_MORE}"
+WOULD_BE_ZERO = "has no value here, which NumPy and PyTorch would take for 0; name it in defaults, or pass masked=True"
 
 
 class Cells(NamedTuple):
@@ -42,6 +44,7 @@ class Numbers:
 
     default: Any
     masked: bool
+    refusal: str = NOT_IN_SAMPLE
 
     def cells(self, array: pa.Array) -> Cells:
         values = pa.Array.from_buffers(array.type, len(array), [None, array.buffers()[1]], 0, array.offset)
@@ -59,9 +62,9 @@ class Numbers:
         if self.default is not None:
             return self.default
         if role == MISSING and not self.masked:
-            raise Misfit(f"has no value here, and always had one in the sample; name it in defaults, {SAMPLE_MORE}")
-        # NaN shows even if the mask is dropped.
-        return np.nan if role == MISSING and dtype.kind == "f" else np.zeros((), dtype)
+            raise Misfit(self.refusal)
+        # None becomes NaN or NaT, which shows even if the mask is dropped.
+        return np.array(None if role == MISSING and dtype.kind in "fmM" else 0, dtype)
 
 
 class _Coded:
