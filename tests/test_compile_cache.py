@@ -1,10 +1,10 @@
 """The cache of compiled kernels. Counting raw records compiles the least."""
 
 import ast
+import ctypes
 import os
 import shutil
-import tempfile
-from pathlib import Path
+import sys
 
 import pytest
 
@@ -16,18 +16,20 @@ from numba.core import event
 with event.install_recorder("numba:compile") as compiles:
     print(tfr.count("rows", payload="raw"), "compiled" if compiles.buffer else "loaded")
 """
-NOBODY = 65534
+PR_CAPBSET_DROP, CAP_DAC_OVERRIDE = 24, 1
 
 
 @pytest.fixture
-def site():
-    """A folder that every user can read, with a copy of the package and a file of two records."""
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        folder.chmod(0o755)
-        shutil.copytree(ROOT / "tfr_arrow", folder / "tfr_arrow", ignore=shutil.ignore_patterns("__pycache__"))
-        write_records(folder / "rows", [b"a", b"b"])
-        yield folder
+def site(tmp_path):
+    """A folder with a copy of the package and a file of two records."""
+    shutil.copytree(ROOT / "tfr_arrow", tmp_path / "tfr_arrow", ignore=shutil.ignore_patterns("__pycache__"))
+    write_records(tmp_path / "rows", [b"a", b"b"])
+    return tmp_path
+
+
+def obey_permissions():
+    """Even as root, the program that this process runs next cannot write to a read-only folder."""
+    ctypes.CDLL(None).prctl(PR_CAPBSET_DROP, CAP_DAC_OVERRIDE)
 
 
 def count(site, code=COUNT, env=(), **keywords):
@@ -42,14 +44,16 @@ def test_the_cache_is_used_and_a_damaged_one_is_mended(site):
     assert [count(site), count(site)] == ["2 compiled", "2 loaded"]
 
 
-@pytest.mark.skipif(os.name != "posix", reason="it needs POSIX permissions")
-@pytest.mark.parametrize(("warmed", "used"), [("", ""), ("cache", "cache"), ("", "/tmp/unused-cache")])
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's capabilities")
+@pytest.mark.parametrize(("warmed", "used"), [("", ""), ("cache", "cache"), ("", "empty")])
 def test_a_warmed_cache_that_is_read_only_is_used(site, warmed, used):
     assert count(site, env={"NUMBA_CACHE_DIR": warmed}) == "2 compiled"
+    (site / "empty").mkdir()
     for path in [site, *site.rglob("*")]:
         path.chmod(0o555)
-    user = NOBODY if os.geteuid() == 0 else None  # Permissions do not stop root.
-    assert count(site, env={"NUMBA_CACHE_DIR": used}, user=user) == "2 loaded"
+    (site / "empty").chmod(0o755)
+    read_only = "import os; assert not os.access('tfr_arrow', os.W_OK)"
+    assert count(site, read_only + COUNT, {"NUMBA_CACHE_DIR": used}, preexec_fn=obey_permissions) == "2 loaded"
 
 
 def test_each_cpu_has_files_of_its_own(site):

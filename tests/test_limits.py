@@ -1,4 +1,4 @@
-"""Hostile files, read through each interface by a process that the system kills if it takes much memory or time."""
+"""Hostile files, read through each interface each time by a new process with little memory and time."""
 
 import gzip
 import json
@@ -37,14 +37,12 @@ def outcome(path, job, options):
     except Exception as error:
         return f"{type(error).__name__}: {error}"
 
-for job in JOBS:  # Libraries and kernels are loaded before the caps are set.
-    outcome("sound", job, {}), outcome("sound message", job, {})
-megabytes, seconds, cases = json.load(sys.stdin)
+megabytes, seconds, path, job, options = json.load(sys.stdin)
+outcome("sound message" if "message" in path else "sound", job, {})  # Libraries and kernels load before the caps.
 held = int(re.search(r"VmData:\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
 resource.setrlimit(resource.RLIMIT_DATA, (held + (megabytes << 20), -1))
-for case in cases:
-    resource.setrlimit(resource.RLIMIT_CPU, (int(sum(resource.getrusage(0)[:2])) + 1 + seconds, -1))
-    print(json.dumps(outcome(*case)), flush=True)
+resource.setrlimit(resource.RLIMIT_CPU, (int(sum(resource.getrusage(0)[:2])) + 1 + seconds, -1))
+print(outcome(path, job, options))
 """
 MEGABYTES, CPU_SECONDS = 500, 20
 DECODING = ["read_table", "read_batches", "scan_tfrecord", "dataset", "convert", "inspect"]
@@ -83,36 +81,40 @@ HOSTILE = {
     "a deep message": (lambda: frame(nested(500_000)), DECODING, "max_depth=100"),
     "deep groups in an Example": (lambda: SOUND + frame(tag(9, 3) * 5_000_000), DECODING, "not a valid Example"),
 }
+WITHIN_LIMITS = {
+    "empty records": lambda: zstd.compress(frame(b"") * (1 << 20)) * 40,
+    "a gigabyte": lambda: zstd.compress(frame(example({"blob": bytes(1 << 20)}))) * 1000,
+}
 
 
-def under_caps(folder, cases):
+@pytest.fixture(scope="module")
+def under_caps(tmp_path_factory):
+    """Call it to run one job on one file. What an earlier job left in memory cannot count against this one."""
+    folder = tmp_path_factory.mktemp("limits")
     (folder / "sound").write_bytes(SOUND * 50_000)
     (folder / "sound message").write_bytes(frame(nested(3)))
     # Arrow's default pool reserves a gigabyte at a time, which would hide what is asked of it.
     environment = {"ARROW_DEFAULT_MEMORY_POOL": "system", "MALLOC_ARENA_MAX": "1"}
-    done = run_python("-c", CAPPED, cwd=folder, env=environment, input=json.dumps([MEGABYTES, CPU_SECONDS, cases]))
-    return list(map(json.loads, done.stdout.splitlines()))
+
+    def run(name, job, **options):
+        if not (folder / name).exists():
+            (folder / name).write_bytes(HOSTILE[name][0]() if name in HOSTILE else WITHIN_LIMITS[name]())
+        case = json.dumps([MEGABYTES, CPU_SECONDS, name, job, options])
+        return run_python("-c", CAPPED, cwd=folder, env=environment, input=case).stdout.strip()
+
+    return run
 
 
-def test_each_limit_refuses_within_the_caps(tmp_path):
-    for name, (content, _, _) in HOSTILE.items():
-        (tmp_path / name).write_bytes(content())
-    cases = [(name, job, {}) for name, (_, jobs, _) in HOSTILE.items() for job in jobs]
-    outcomes = zip(cases, under_caps(tmp_path, cases), strict=True)
-    wrong = [f"{case}: {said[:200]}" for case, said in outcomes if not re.search(HOSTILE[case[0]][2], said)]
-    assert not wrong, "\n".join(wrong)
+@pytest.mark.parametrize(("name", "job"), [(name, job) for name, (_, jobs, _) in HOSTILE.items() for job in jobs])
+def test_each_limit_refuses_within_the_caps(under_caps, name, job):
+    assert re.search(HOSTILE[name][2], under_caps(name, job))
 
 
-def test_what_is_within_the_limits_streams_within_the_caps_and_what_is_kept_does_not(tmp_path):
-    (tmp_path / "zeros").write_bytes(zeros())
-    (tmp_path / "empty records").write_bytes(zstd.compress(frame(b"") * (1 << 20)) * 40)
-    (tmp_path / "a gigabyte").write_bytes(zstd.compress(frame(example({"blob": bytes(1 << 20)}))) * 1000)
-    cases = [
-        ("zeros", "count", {"on_error": "skip"}),
-        ("empty records", "read_batches", {"payload": "raw"}),
-        ("a gigabyte", "read_batches", {}),
-        ("a gigabyte", "read_table", {}),
-    ]
-    *streamed, kept = under_caps(tmp_path, cases)
-    assert streamed == ["0", str(40 << 20), "1000"]
-    assert "MemoryError" in kept
+def test_what_is_within_the_limits_streams_within_the_caps(under_caps):
+    assert under_caps("a bomb of zeros", "count", on_error="skip") == "0"
+    assert under_caps("empty records", "read_batches", payload="raw") == str(40 << 20)
+    assert under_caps("a gigabyte", "read_batches") == "1000"
+
+
+def test_what_is_kept_in_memory_meets_the_cap(under_caps):
+    assert "MemoryError" in under_caps("a gigabyte", "read_table")

@@ -3,11 +3,16 @@
 Each name's module is loaded on first use, so importing the package loads neither Numba nor Polars.
 """
 
+import contextlib
 import importlib
 from typing import TYPE_CHECKING, Any
 
 from tfr_arrow.errors import CorruptRecordError, DecodeError, SchemaError, TFRecordError, TruncatedFileError
 from tfr_arrow.options import ReadOptions
+
+# pyarrow, pandas and Polars load this when first used, which Python refuses once the main thread has ended.
+with contextlib.suppress(RuntimeError):
+    importlib.import_module("concurrent.futures.thread")
 
 if TYPE_CHECKING:
     from tfr_arrow.care import repair as repair
