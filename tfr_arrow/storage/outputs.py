@@ -88,8 +88,7 @@ class OutputSet:
                 held.push(self._remove_new_folder)
             self.store.make_folder(self.folder)
             if isinstance(self.store, LocalStore):
-                lock = self.store.absolute(join(self.folder, f"{HIDDEN}{self.set_id}.lock"))
-                held.enter_context(locked(lock, self.shown))
+                held.enter_context(locked(self.store.absolute(self._lock_in(self.folder)), self.shown))
             self._finish_earlier_swaps()
             self._prepare()
             held.push(self._tidy)
@@ -140,7 +139,7 @@ class OutputSet:
             [(name, path)] = files.items()
             self.store.move(path, join(self.folder, name))
         else:
-            swap_in(self.store, self.folder, self._write_id, swap, lambda: self._confirm_alone(existing))
+            swap_in(self.store, self.folder, self._write_id, swap, lambda: self._confirm_alone(swap, existing))
         if old and not self.store.is_local:
             self._remove_receipt()
         return [self.store.shown(join(self.folder, name)) for name in files]
@@ -162,11 +161,19 @@ class OutputSet:
         """Without a lock, only the user can know that the write which left a marker is dead."""
         return self.store.is_local or bool(self.overwrite)
 
-    def _confirm_alone(self, existing: Mapping[str, Entry]) -> None:
-        """Without a lock, two writes may both have come this far."""
-        if self.store.is_local:
-            return
-        if not is_only_swap(self.store, self.folder, self._write_id) or self._existing() != existing:
+    def _lock_in(self, folder: str) -> str:
+        return join(folder, f"{HIDDEN}{self.set_id}.lock")
+
+    def _confirm_alone(self, swap: Swap, existing: Mapping[str, Entry]) -> None:
+        """Two writes may both have come this far: where there are no locks, or if one names a partition by path."""
+        partitions = [join(self.folder, below) for below in swap.by_folder() if below]
+        if isinstance(self.store, LocalStore):
+            for lock in filter(self.store.entry, map(self._lock_in, partitions)):
+                with locked(self.store.absolute(lock), posixpath.dirname(lock)):
+                    pass
+        elif not is_only_swap(self.store, self.folder, self._write_id):
+            raise another_write(self.shown)
+        if (partitions or not self.store.is_local) and self._existing() != existing:
             raise another_write(self.shown)
 
     def _tidy(self, failure: type[BaseException] | None, *details: object) -> None:

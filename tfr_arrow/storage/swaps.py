@@ -12,6 +12,7 @@ set's marker, may vanish at any moment.
 
 import json
 import posixpath
+import shutil
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -20,7 +21,7 @@ from typing import NamedTuple
 
 from tfr_arrow.errors import TFRecordError
 from tfr_arrow.storage.files import DataFile
-from tfr_arrow.storage.stores import Entry, Store, join
+from tfr_arrow.storage.stores import Entry, LocalStore, Store, join
 
 MARKERS = ".tfr_arrow-swaps"
 HIDDEN = ".tfr_arrow-"
@@ -46,7 +47,7 @@ def swap_in(store: Store, folder: str, write_id: str, swap: Swap, confirm: Calla
     """`swap.stale` has every old file, those whose names new ones take included.
 
     `write_id` is the set's id, a hyphen, and the write's own. `confirm` may still call the swap off, by raising, once
-    the marker is there for other writers to see.
+    the markers are there for other writers to see.
     """
     # Whatever can be refused must be tried before the swap is decided.
     folders = sorted({join(folder, posixpath.dirname(name)) for name in swap.renames})
@@ -56,11 +57,13 @@ def swap_in(store: Store, folder: str, write_id: str, swap: Swap, confirm: Calla
         _refuse_aliases(store, folders)
     _write_marker(store, folder, write_id, swap, durable=bool(swap.stale))
     try:
+        _mark_partitions(store, folder, write_id, swap)
         confirm()
     except BaseException:
-        _remove_markers(store, folder, write_id, [""])
+        _remove_markers(store, folder, write_id, swap)
         raise
-    _carry_out(store, folder, write_id, swap)
+    _carry_out(store, folder, swap)
+    _remove_markers(store, folder, write_id, swap)
 
 
 def is_only_swap(store: Store, folder: str, write_id: str) -> bool:
@@ -93,12 +96,16 @@ def finish_swap(store: Store, folder: str, write_id: str) -> list[str]:
     swap = marker and _read_marker(store, marker)
     if not swap:
         return []
+    if not swap.renames:
+        reason = "a write of the folder above is replacing this partition; if it was interrupted, run it again"
+        raise TFRecordError(reason, store.shown(folder))
     # What was renamed before the interruption has no temporary file now.
     left = {name: temporary for name, temporary in swap.renames.items() if store.entry(join(folder, temporary))}
     # Without a lock that write may still be running, so a name that it gives may hold its new file at any moment.
     kept = swap.renames.keys() - left.keys() if store.is_local else swap.renames.keys()
-    rest = Swap(left, [name for name in swap.stale if name not in kept])
-    _carry_out(store, folder, write_id, swap, rest)
+    _mark_partitions(store, folder, write_id, swap)
+    _carry_out(store, folder, Swap(left, [name for name in swap.stale if name not in kept]))
+    _remove_markers(store, folder, write_id, swap)
     return list(swap.renames)
 
 
@@ -126,6 +133,9 @@ def _write_marker(store: Store, folder: str, write_id: str, swap: Swap, *, durab
 
     def write() -> None:
         store.make_folder(join(folder, MARKERS))
+        if isinstance(store, LocalStore):
+            with suppress(PermissionError):  # Every user who may write in the folder may need to put a marker there.
+                shutil.copymode(store.absolute(folder), store.absolute(join(folder, MARKERS)))
         with store.create(draft) as file:
             file.write(json.dumps(swap._asdict()).encode())
         if durable:
@@ -156,24 +166,24 @@ def _read_marker(store: Store, marker: Entry) -> Swap | None:
     raise TFRecordError("this marker of an unfinished write is damaged; delete it and write the set again", file.path)
 
 
-def _carry_out(store: Store, folder: str, write_id: str, swap: Swap, rest: Swap | None = None) -> None:
-    """`rest` is the part of the swap that is still to do, by default all of it."""
-    parts, rest = swap.by_folder(), rest or swap
-    for below, part in parts.items():
+def _mark_partitions(store: Store, folder: str, write_id: str, swap: Swap) -> None:
+    for below, part in swap.by_folder().items():
         if below:
             _write_marker(store, join(folder, below), write_id, part)
-    store.each(store.remove, [join(folder, name) for name in rest.stale])
-    moves = [(join(folder, path), join(folder, name)) for name, path in rest.renames.items()]
+
+
+def _carry_out(store: Store, folder: str, swap: Swap) -> None:
+    store.each(store.remove, [join(folder, name) for name in swap.stale])
+    moves = [(join(folder, path), join(folder, name)) for name, path in swap.renames.items()]
     store.each(lambda move: store.move(*move), moves)
-    _remove_markers(store, folder, write_id, sorted(parts, reverse=True))
 
 
-def _remove_markers(store: Store, folder: str, write_id: str, belows: list[str]) -> None:
+def _remove_markers(store: Store, folder: str, write_id: str, swap: Swap) -> None:
     # A remote store may remove a folder with whatever has just been put in it. So that is left to the last write in
     # the folder, and any write that is under way has temporary files there.
     names = () if store.is_local else (posixpath.basename(entry.path) for entry in store.entries(folder))
     is_last = not any(name.startswith(HIDDEN) and name.endswith(".tmp") and write_id not in name for name in names)
-    for below in belows:
+    for below in sorted(swap.by_folder(), reverse=True):
         store.remove(_marker(join(folder, below), write_id))
         if is_last:
             store.remove_if_empty(join(join(folder, below), MARKERS))
