@@ -369,3 +369,17 @@ def test_the_command_resumes(source, out):
     first, again = (run_command("convert", source, f"{out}/", "--resume", "--json").stdout for _ in range(2))
     assert first == again
     assert pq.read_table(json.loads(first)["files"])["id"].to_pylist() == list(range(ROWS))
+
+
+def test_a_job_that_version_0_2_began_is_finished(tmp_path, monkeypatch):
+    """The golden folder has the journal of this job, and the part of its first task."""
+    monkeypatch.chdir(tmp_path)
+    for number in range(260):
+        write_records(Path(f"in/{number}"), [example({"id": number})])
+        os.utime(f"in/{number}", ns=(10**18, 10**18))
+    shutil.copytree(Path(__file__).parent / "golden" / "journal-v1", "out")
+    [part] = [path.stat().st_ino for path in Path("out").glob("*.tmp")]
+    os.link(next(Path("out").glob("*.tmp")), "held")  # So that a new file cannot get its number.
+    result = tfr.convert("in/", "out/", to="tfrecord", resume=True)
+    assert os.stat(result.files[0]).st_ino == part
+    assert tfr.read_table("out/")["id"].to_pylist() == list(range(260))
