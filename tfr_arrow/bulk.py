@@ -18,8 +18,9 @@ from tfr_arrow.engines.task_outputs import finished, publish_finished
 from tfr_arrow.errors import TFRecordError
 from tfr_arrow.options import ReadOptions
 from tfr_arrow.payloads.decoder import Columns
-from tfr_arrow.plans.dividing.census import Notes, needs_census, take_census
+from tfr_arrow.plans.dividing.census import needs_census, take_census
 from tfr_arrow.plans.dividing.tasks import (
+    Notes,
     Runner,
     Task,
     ThreadRunner,

@@ -21,7 +21,7 @@ def scan_label(plan: ScanPlan) -> str:
 
 def scanned_files(data: Any) -> list[DataFile]:
     """The files of our scans that `data` will read. A table in memory has none."""
-    if _plans and isinstance(data, getattr(sys.modules.get("polars"), "LazyFrame", ())):
+    if _plans and isinstance(data, sys.modules["polars"].LazyFrame):
         labels = dict.fromkeys(re.findall(r"PYTHON\[(tfr_arrow \w+)\]", data.explain(optimized=False)))
         return [file for label in labels if (plan := _plans.get(label)) for file in plan.source.files]
     # Our Dataset and its scanner both keep the plan's parts. Importing their classes here would slow every write.

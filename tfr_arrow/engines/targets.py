@@ -134,7 +134,7 @@ class Target:
 
     def write_scan(self, plan: ScanPlan, columns: Columns, expression: Any, sink: Sink) -> list[Part]:
         if self.to == "tfrecord":
-            return write_scan(plan, columns, expression, self.options, sink)
+            return write_scan(plan, columns, expression, self.options, sink, self.name)
         with closing(scanned(plan, columns, expression)) as batches:
             return self.write(plan.schema_of(columns), batches, sink)
 

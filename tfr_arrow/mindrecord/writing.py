@@ -6,6 +6,7 @@ import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -94,8 +95,8 @@ def write_mindrecord_batches(
     require_at_least(1, "threads", threads)
     place = destination(dest, filesystem)
     place.refuse_standard_output("MindRecord, with its index,")
-    settings = Settings(**chosen | {"shards": place.agreed_shards(chosen.get("shards"))})
-    fills, threads = fill_null or {}, threads or usable_cores()
+    chosen["shards"] = place.agreed_shards(chosen.get("shards"))
+    settings, fills, threads = Settings(**chosen), fill_null or {}, threads or usable_cores()
     store, folder, name = place.store, posixpath.dirname(place.path), posixpath.basename(place.path) or NAME_IN_A_FOLDER
     # Which numbered files are this set's only their headers can tell, so it has no members until those are read.
     known_as = rf"{re.escape(name)}[0-9]*(\.db)?"
@@ -109,6 +110,9 @@ def write_mindrecord_batches(
         header = settings.new_header(name, layout)
         outputs.claim(_with_indexes({*header.addresses, *map(name_of, existing)}))
         outputs.keep_out_of(inputs, header.addresses[:1])
+        batches = filter(len, batches)
+        if (first := next(batches, None)) is not None:
+            header, batches = settings.with_room_for_categories(header, first), chain([first], batches)
         write = MindRecordWrite(outputs, header, layout, header.desc, fills, threads)
         write.write_set(batches, rows)
         return WriteResult(outputs.publish(write.files)[::2], write.rows)

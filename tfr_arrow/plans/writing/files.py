@@ -23,6 +23,8 @@ from tfr_arrow.storage.stores import LocalStore, Store
 from tfr_arrow.tfrecord.framed import Framed
 from tfr_arrow.tfrecord.spool import Spool
 
+LARGE_OPENING_BYTES = 64 << 10
+
 
 class Sink(NamedTuple):
     """Where parts go: each call of `temporary` gives a new hidden path in the store."""
@@ -122,6 +124,11 @@ def _cut(
     most_bytes = options.max_bytes_per_file or 2**62
     if options.compression not in (None, "none"):  # What cannot be compressed grows a little.
         most_bytes -= most_bytes // 256 + 64
+    if len(opening) > max(most_bytes, LARGE_OPENING_BYTES):  # Each row would get a file of that size.
+        raise ValueError(
+            f"the schema and its categories take {len(opening):,} bytes in each file; raise max_bytes_per_file, or "
+            "cast the dictionary columns to the type of their values"
+        )
     chunk = next(filter(len, chunks), None)
     for number, quota in enumerate(quotas):
         if chunk is None and number >= shards:
