@@ -321,3 +321,14 @@ def test_an_empty_dataset_gives_one_empty_file(logs, tmp_path):
 def test_the_command_joins_a_running_cluster(logs, tmp_path):
     done = run_command("convert", logs, f"{tmp_path}/out/", "--engine", "ray", "--resume", "--json")
     assert pq.read_table(json.loads(done.stdout)["files"])["id"].to_pylist() == list(range(3300))
+
+
+def test_destinations_have_the_same_rules_on_ray(tmp_path):
+    lake, replacing = f"{tmp_path}/lake/", {"partition_by": "day", "overwrite": "partitions"}
+    tfr.ray.write_tfrecord(ray.data.from_arrow(pa.table({"day": [1, 2], "x": [1, 2]})), lake, **replacing)
+    tfr.ray.write_tfrecord(ray.data.from_arrow(pa.table({"day": [2, 3], "x": [20, 3]})), lake, **replacing)
+    new = tfr.write_tfrecord(pa.table({"day": [3], "x": [30]}), tmp_path / "new").files
+    tfr.convert(new, lake, to="tfrecord", engine="ray", **replacing)
+    with pytest.raises(ValueError, match="twice"):
+        tfr.convert(lake, f"{lake}copy/", engine="ray")
+    assert tfr.read_table(lake)["x"].to_pylist() == [1, 20, 30]

@@ -142,7 +142,7 @@ def restoring_decoder(listing: TfdsListing, first: Records | None, options: Read
 
     with _understanding(listing.sidecars[FEATURES]):
         features = read_features(_json_in(listing.sidecars[FEATURES]), read_text)
-    flat_options = replace(options, payload="example", schema=None, schema_overrides=flat_types(features))
+    flat_options = replace(options, payload="sequence_example", schema=None, schema_overrides=flat_types(features))
     decoder: Decoder = TfdsDecoder(choose_decoder(None, False, flat_options), features, options.max_record_bytes)
     if first is not None:
         decoder = decoder.learn(decoder.locate(first, None).findings, 0)
