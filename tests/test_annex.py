@@ -337,6 +337,14 @@ def test_a_list_of_no_type_agrees_with_any_type(untyped, typed, read, payloads, 
         assert_same(pa.concat_tables(map(tfr.read_table, copies)), expected)
 
 
+@pytest.mark.parametrize("typed", [[{"a": 0.1}], [[1, 2], []], [7]], ids=str)
+def test_a_declared_type_reads_records_whose_own_schema_is_still_to_come(typed, read, payloads):
+    table = pa.table({"x": [[], typed, typed]})
+    records = payloads(pa.table({"x": [[]]})) + payloads(table[1:])[::-1]
+    assert_same(read(records, schema=table.schema), table)
+    assert_same(read(records[:2], schema=table.schema), table[:2])
+
+
 def test_each_file_may_give_the_type_of_another_field(read, payloads):
     rows = [{"a": [], "b": [0.1]}, {"a": [True], "b": []}]
     assert read(payloads({"x": rows[:1]}) + payloads({"x": rows[1:]})) == pa.table({"x": rows})

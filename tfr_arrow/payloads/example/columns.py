@@ -133,15 +133,16 @@ def plan_columns(survey: Survey, naming: Naming, declared: Declared, scalars: bo
         if name in hints.clashes and (field is None or pa.types.is_temporal(innermost(field.type)[0])):
             stored = hints.columns[name].field if name in hints.columns else pa.field(name, pa.null())
             return Column(field or stored, (), error=hints.clashes[name])
+        if name in hinted and field is not None and hinted[name].has_gaps:
+            # The records of another file may come before its schema does.
+            return _retyped(_declared_leaves(survey, hints.columns[name].typed_by(field)), field)
         if name in hinted:
             return _retyped(hinted_column(survey, hinted[name]), field)
         key = features.get(name, (CONTEXT, name))
         if field is None:
             return inferred_column(survey, key, name, scalars)
-        if name not in features and (hint := _declared_hint(field)):
-            if not all(_bears_out(survey, leaf) for leaf in hint.leaves):
-                raise SchemaError(f"the features named '{name}/...' do not fit {field.type}")
-            return _assembled(survey, _with_variants_seen(survey, hint))
+        if not (name in features and survey.flags_of(key) & VALUES) and (hint := _declared_hint(field)):
+            return _declared_leaves(survey, hint)
         return declared_column(survey, key, field)
 
     return list(map(column, names))
@@ -187,6 +188,12 @@ def declared_column(survey: Survey, key: Key, field: pa.Field) -> Column:
     return _retyped(_wire_column(survey, wire, field.name, _written_type(survey, key)), field)
 
 
+def _declared_leaves(survey: Survey, hint: Hint) -> Column:
+    if not all(_bears_out(survey, leaf) for leaf in hint.leaves):
+        raise SchemaError(f"the features named '{hint.field.name}/...' do not fit {hint.field.type}")
+    return _assembled(survey, _with_variants_seen(survey, hint))
+
+
 def _written_type(survey: Survey, key: Key) -> pa.DataType | None:
     """Notes need no schema to be understood, so they still speak where it is lost or is yet to come."""
     noted = (kind for kind, _, _, flag in NOTED_TYPES if survey.flags_of(key) & flag)
@@ -210,11 +217,12 @@ def _with_variants_seen(survey: Survey, hint: Hint) -> Hint:
     """Keep only the variants that some record has, and that are no other column's own feature."""
 
     def is_seen(variant: Leaf) -> bool:
-        is_free = variant.key not in survey.hints.written
+        is_free = variant.key in own or variant.key not in survey.hints.written
         return bool(_record_flags(survey, variant.key) & SEEN) and is_free and _bears_out(survey, variant)
 
     if not any(leaf.variants for leaf in hint.leaves):
         return hint
+    own = [leaf.key for leaf in survey.hints.columns.get(hint.field.name, hint).leaves]
     return hint._replace(leaves=[leaf._replace(variants=tuple(filter(is_seen, leaf.variants))) for leaf in hint.leaves])
 
 

@@ -165,10 +165,12 @@ class ExampleDecoder(Decoder):
 
     def _refuse_late_units(self, hints: Hints) -> None:
         """The records so far were taken to be in the declared unit, which a schema that comes now may deny."""
-        for name in hints.columns.keys() & self.declared.fields.keys() - self.survey.hints.columns.keys():
+        for name in hints.columns.keys() & self.declared.fields.keys():
             hint, declared = hints.columns[name], self.declared.fields[name].type
+            known = self.survey.hints.columns.get(name)
             if (
-                hint.field.type != declared
+                (known is None or known.field.type != hint.field.type)
+                and hint.field.type != declared
                 and any(pa.types.is_temporal(leaf.type) for leaf in hint.leaves)
                 and pa.types.is_temporal(innermost(declared)[0])
             ):

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from tfr_arrow.errors import Place, SchemaError
 from tfr_arrow.kernels.example.tape import ANNEX_SCHEMA_FIELD
 from tfr_arrow.kernels.wire import DELIMITED
 from tfr_arrow.payloads.arrays import batch_of
-from tfr_arrow.payloads.example.common_types import common_field
+from tfr_arrow.payloads.example.common_types import common_field, with_gaps_filled
 from tfr_arrow.payloads.example.leaves import VERSION, Key, Leaf, leaves_of
 from tfr_arrow.storage.varints import varint
 
@@ -37,6 +38,19 @@ class Hint(NamedTuple):
         """Each leaf, followed by its variants."""
         return [each for leaf in self.leaves for each in (leaf, *leaf.variants)]
 
+    @property
+    def has_gaps(self) -> bool:
+        """Whether some part has no type, which another file may yet give it."""
+        return any(types.is_null(leaf.type) for leaf in self.leaves)
+
+    def typed_by(self, declared: pa.Field) -> "Hint":
+        """This hint, with the declared types for the parts that have none."""
+        column = with_gaps_filled(self.field, declared)
+        with suppress(SchemaError):
+            leaves = leaves_of(column)
+            return self.united(Hint(column, leaves, [None] * len(leaves), self.place)) or self
+        return self
+
     def united(self, later: "Hint") -> "Hint | None":
         """The hint that reads the files of both: this very one if it does, and None if they disagree."""
         column = common_field(self.field, later.field)
@@ -54,7 +68,7 @@ class Hint(NamedTuple):
                 return None
             if is_typed:
                 first = categories.setdefault(leaf.key[1], own)
-                if _is_ordered(leaf) and first is not own and _listed(first) != _listed(own):
+                if _is_ordered(leaf) and own is not None and first is not own and _listed(first) != _listed(own):
                     return None
         if column.type == self.field.type and leaves == self.leaves:
             return self
