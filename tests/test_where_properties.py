@@ -57,7 +57,8 @@ GRAMMAR = {
         "length(<text>) ; strpos(<text>, <quoted>) ; octet_length(blob) ; array_length(words) ; sign(<number>) ; "
         "(<integer> // <small>) ; year(<moment>) ; extract(second from <moment>) ; date_part('day', <moment>) ; "
         "hour(clock) ; month(<moment>) ; minute(<moment>) ; quarter(<moment>) ; cast(flag as int) ; "
-        "cast(money as bigint) ; cast(least(greatest(f64, -9), 9) as int) ; '12'::bigint",
+        "cast(money as bigint) ; cast(least(greatest(f64, -9), 9) as int) ; '12'::bigint ; "
+        "(<integer> & 6) ; (<integer> | 1) ; (on_day - date '1970-01-02')",
     ),
     "number": (
         "<integer> ; u64 ; f32 ; f32 ; f64 ; money ; box.x ; floats[<index>] ; 0.1 ; 0.3 ; 0.7 ; 0.9 ; -2.5 ; 3.0 ; "
@@ -82,7 +83,7 @@ GRAMMAR = {
         "timestamp '1970-01-01 00:00:00.000001' ; timestamp_ns '1970-01-01 00:00:00.000000999' ; "
         "timestamp '2024-01-31 12:00:00'",
         "(t_us + interval '1 second') ; (on_day - interval '2 hours') ; cast(t_us as date) ; "
-        "cast(on_day as timestamp) ; coalesce(t_ns, t_us)",
+        "cast(on_day as timestamp) ; coalesce(t_ns, t_us) ; (on_day + <small>)",
     ),
     "bool": (
         "flag ; true ; null ; blob <op> 'a' ; clock <op> time '12:30:00' ; took <op> interval '1 second' ; "

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any
 
 import typer
@@ -10,6 +9,7 @@ import typer
 import tfr_arrow as tfr
 from tfr_arrow.cli.options import AsJson, Sources, reads, source_of
 from tfr_arrow.cli.output import print_table
+from tfr_arrow.storage.workers import Workers
 
 # A grid is measured before it is printed, so a long result is printed as several.
 ROWS_AT_A_TIME = 10_000
@@ -40,7 +40,7 @@ def sql(
     if options["threads"]:
         settings["threads"] = options["threads"]
     # The query runs on another thread, so that Ctrl-C comes here and can cancel it.
-    with duckdb.connect(config=settings) as connection, ThreadPoolExecutor(1) as thread:
+    with duckdb.connect(config=settings) as connection, Workers(1) as thread:
         try:
             result = thread.submit(connection.register("data", data).sql, query).result()
             if result is not None:

@@ -7,11 +7,12 @@ import re
 import struct
 from collections.abc import Sequence
 from datetime import time, timedelta
+from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-Value = pa.Array | pa.Scalar
+Value: TypeAlias = pa.Array | pa.Scalar
 
 MOST_DIGITS = 75
 TIME_UNITS = ["s", "ms", "us", "ns"]

@@ -118,14 +118,22 @@ def _arithmetic(kernel: str, *values: Value) -> Value:
 
 
 def _add(kernel: str, left: Value, right: Value) -> Value:
-    if family(left) == "timestamp" and (family(right) == "interval" or family(right) == "timestamp"):
-        # A date plus an interval is a timestamp. The difference of two dates is a number, and is not offered.
-        if family(right) == "timestamp" and pa.types.is_date(left.type) and pa.types.is_date(right.type):
-            raise ValueError("cannot subtract dates; compare with a date plus an interval")
-        left = left.cast(pa.timestamp("s")) if pa.types.is_date(left.type) else left
-        operands = unified([left, right]) if family(right) == "timestamp" else [left, right]
-        return pc.call_function(f"{kernel}_checked", operands)
-    return _arithmetic(kernel, left, right)
+    """Adds or subtracts. Dates count in days, and a date with an interval is a timestamp."""
+    if family(left) != "timestamp":
+        return _arithmetic(kernel, left, right)
+    if pa.types.is_date(left.type) and pa.types.is_integer(right.type):
+        return _arithmetic(kernel, _days(left), right).cast(pa.int32()).cast(pa.date32())
+    if pa.types.is_date(left.type) and pa.types.is_date(right.type) and kernel == "subtract":
+        return _arithmetic(kernel, _days(left), _days(right))
+    if family(right) != "interval":
+        left, right = unified([left, right])
+    elif pa.types.is_date(left.type):
+        left = left.cast(pa.timestamp("s"))
+    return pc.call_function(f"{kernel}_checked", [left, right])
+
+
+def _days(dates: Value) -> Value:
+    return dates.cast(pa.date32()).cast(pa.int32())
 
 
 def _divide(left: Value, right: Value) -> Value:
@@ -301,6 +309,8 @@ _BY_NAMES: dict[str, Callable[..., Value]] = {
     "/": _divide,
     "//,div": _quotient,
     "%,mod": _remainder,
+    "&": lambda left, right: pc.bit_wise_and(*_numbers(left, right)),
+    "|": lambda left, right: pc.bit_wise_or(*_numbers(left, right)),
     "unary +": lambda value: require(value, "number"),
     "unary -": lambda value: _arithmetic("negate", value),
     "abs": lambda value: _arithmetic("abs", value),

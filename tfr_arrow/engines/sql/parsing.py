@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
 
@@ -18,7 +18,7 @@ class Call(NamedTuple):
     arguments: tuple["Node", ...]
 
 
-Node = Column | Call | pa.Scalar
+Node: TypeAlias = Column | Call | pa.Scalar
 
 TOKEN = re.compile(
     r"""\s+ | --.* | (
@@ -35,7 +35,7 @@ LEVELS = [
     ["is"],
     ["=", "==", "<>", "!=", "<", "<=", ">", ">=", "<=>"],
     ["between", "in", "like", "ilike", "not"],
-    ["||"],
+    ["||", "&", "|"],
     ["+", "-"],
     ["*", "/", "//", "%"],
     [],
