@@ -27,7 +27,7 @@ from tfr_arrow.plans.dividing.tasks import (
     grouped,
     require_names,
     run_tasks,
-    with_tasks,
+    tasks_of,
     without_callbacks,
 )
 from tfr_arrow.plans.passes import Pass
@@ -137,7 +137,7 @@ class _Driver:
         """All the parts, in order."""
         size = min(max(sum(file.size for file in source.files) // TASKS_WANTED, LEAST_TASK_BYTES), MOST_TASK_BYTES)
         if isinstance(source, Source):
-            return with_tasks(source, size, lambda tasks: self._converted(source, tasks))
+            return self._converted(source, tasks_of(source, size, self.runner, self.notes))
         return self._written(_ColumnarPlan(source), grouped(map(Split.whole, source.files), size), self.work.columns)
 
     def _converted(self, source: Source, tasks: list[Task]) -> list[FinishedPart]:

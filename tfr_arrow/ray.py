@@ -9,7 +9,7 @@ from tfr_arrow.engines.targets import Target
 from tfr_arrow.engines.task_outputs import publish_finished
 from tfr_arrow.options import ReadOptions, require_at_least
 from tfr_arrow.plans.dividing.census import needs_census, take_census
-from tfr_arrow.plans.dividing.tasks import Task, require_names, with_tasks, without_callbacks
+from tfr_arrow.plans.dividing.tasks import require_names, tasks_of, without_callbacks
 from tfr_arrow.plans.opening.sources import open_source
 from tfr_arrow.plans.scanning.plan import ScanPlan
 from tfr_arrow.plans.writing.options import WriteOptions
@@ -48,13 +48,17 @@ def read_tfrecord(
     opened = open_source(source, without_callbacks(caller))
     require_names(opened.files)
 
-    def planned(tasks: list[Task]) -> tuple[ScanPlan, list[Task]]:
-        if caller.row_index_name is not None or (caller.infer_schema_bytes is None and needs_census(opened)):
-            return take_census(opened, tasks, wanted, RayRunner(caller.threads), {}, caller)
-        return ScanPlan.sampled(opened, wanted), tasks
-
     share = sum(file.size for file in opened.files) // (TASKS_A_CORE * cluster_cores()) + 1
-    plan, tasks = with_tasks(opened, task_bytes or min(max(share, LEAST_TASK_BYTES), MOST_TASK_BYTES), planned)
+    runner = RayRunner(caller.threads)
+    tasks = tasks_of(opened, task_bytes or min(max(share, LEAST_TASK_BYTES), MOST_TASK_BYTES), runner, {})
+    if (
+        caller.row_index_name is not None
+        or opened.claims
+        or (caller.infer_schema_bytes is None and needs_census(opened))
+    ):
+        plan, tasks = take_census(opened, tasks, wanted, runner, {}, caller)
+    else:
+        plan = ScanPlan.for_engine(opened, wanted)
     return read_datasource(
         TFRecordDatasource(plan.with_options(on_problem=caller.on_problem), tasks, wanted),
         override_num_blocks=len(tasks),  # Or Ray would cut the blocks up, and not fuse the read with what follows.

@@ -55,7 +55,7 @@ def swap_in(store: Store, folder: str, write_id: str, swap: Swap, confirm: Calla
         store.make_folder(path)
     if store.is_local:
         _refuse_aliases(store, folders)
-    _write_marker(store, folder, write_id, swap, durable=bool(swap.stale))
+    _write_marker(store, folder, "", write_id, swap, durable=bool(swap.stale))
     try:
         _mark_partitions(store, folder, write_id, swap)
         confirm()
@@ -127,9 +127,10 @@ def _markers(store: Store, folder: str) -> list[Entry]:
     return [entry for entry in store.entries(join(folder, MARKERS)) if entry.path.endswith(".json")]
 
 
-def _write_marker(store: Store, folder: str, write_id: str, swap: Swap, *, durable: bool = False) -> None:
-    # The draft has the name of a temporary file of this write, so that it is tidied up with them.
-    draft = join(folder, f"{HIDDEN}{write_id}-marker.tmp")
+def _write_marker(store: Store, top: str, below: str, write_id: str, swap: Swap, *, durable: bool = False) -> None:
+    folder = join(top, below)
+    # The draft is a temporary file of this write, in the set's own folder, so that it is tidied up with the others.
+    draft = join(top, f"{HIDDEN}{write_id}-marker.tmp")
 
     def write() -> None:
         store.make_folder(join(folder, MARKERS))
@@ -169,7 +170,7 @@ def _read_marker(store: Store, marker: Entry) -> Swap | None:
 def _mark_partitions(store: Store, folder: str, write_id: str, swap: Swap) -> None:
     for below, part in swap.by_folder().items():
         if below:
-            _write_marker(store, join(folder, below), write_id, part)
+            _write_marker(store, folder, below, write_id, part)
 
 
 def _carry_out(store: Store, folder: str, swap: Swap) -> None:
