@@ -37,7 +37,7 @@ COMPANY = {
     "model-00001-of-00002.safetensors": struct.pack("<Q", 8) + b'{"w":{}}' + NOISE,
     "weights.bin": NOISE,
     "Makefile": b"all:\n",
-    "DONE": b"",
+    "notes.txt": b"",
     "_SUCCESS": b"",
 }
 
@@ -80,6 +80,7 @@ def bytes_of(kind):
 @pytest.mark.parametrize("source", ["d", "d/*"])
 def test_company_does_not_stop_a_folder_or_a_glob(kind, source):
     put("d/train", bytes_of(kind))
+    put("d/DONE", b"")
     for name, content in COMPANY.items():
         put(f"d/{name}", content)
     tfr.convert(source, "out.parquet")

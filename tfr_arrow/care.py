@@ -12,9 +12,9 @@ from tfr_arrow.plans.opening.mindrecord import mindrecord_source
 from tfr_arrow.plans.opening.sources import list_files, open_listed, raw_source
 from tfr_arrow.plans.passes import Outcome, Pass
 from tfr_arrow.plans.source import Source
+from tfr_arrow.storage.destinations import destination_store
 from tfr_arrow.storage.files import Borrowed, DataFile
 from tfr_arrow.storage.listing import Listing
-from tfr_arrow.storage.locating import store_for
 from tfr_arrow.storage.named_outputs import named_outputs
 from tfr_arrow.storage.outputs import WriteResult
 from tfr_arrow.storage.stores import Store
@@ -62,7 +62,8 @@ def repair(source: Any, dest: str | os.PathLike[str], *, overwrite: bool = False
     """Copy every intact record, unchanged. The report's problems are what was left behind.
 
     `dest` is one file, compressed as its name says. If it ends in `/`, it is a folder in which each file keeps its name
-    and compression. It is never one of the source's own files.
+    and compression. `name@N` is a shard for each of N files, and `-` is standard output. It is never where the next
+    read of the source would find it.
     """
     from tfr_arrow.plans.writing.repairing import copy_intact
 
@@ -70,7 +71,7 @@ def repair(source: Any, dest: str | os.PathLike[str], *, overwrite: bool = False
     if mindrecord_source(listing, read):
         reason = "this is a MindRecord file; to copy its intact rows, use convert with on_error='skip'"
         raise TFRecordError(reason, listing.files[0].path)
-    written = copy_intact(listing, read, *store_for(dest, read.filesystem), overwrite)
+    written = copy_intact(listing, read, *destination_store(dest, read.filesystem), overwrite)
     return Report(written.files, written.rows, problems, listing.paths_passed_over)
 
 
@@ -136,7 +137,7 @@ def _openable(listing: Listing, options: ReadOptions, problems: list[TFRecordErr
 def _index_places(source: Source, dest: Any) -> list[tuple[Store, str, dict[str, DataFile]]]:
     """Each folder that gets indexes, with the file that each name there is for."""
     if dest is not None:
-        store, path = store_for(dest, source.options.filesystem)
+        store, path = destination_store(dest, source.options.filesystem)
         folder, name = posixpath.split(path)
         if len(source.files) != 1 or not name:
             raise ValueError("a destination names one file's index; leave it out to write each beside its file")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import tfr_arrow as tfr
-from tfr_arrow.cli.options import AsJson, Overwrite, Sources, reads, source_of
+from tfr_arrow.cli.options import AsJson, Overwrite, Sources, messages_beside, reads, source_of
 from tfr_arrow.cli.output import print_json
 from tfr_arrow.errors import printable
 from tfr_arrow.showing.grids import counted
@@ -38,7 +38,8 @@ def repair(
     """Copy every intact record, and list what was lost. The originals are never changed."""
     report = tfr.repair(source_of(sources), dest, overwrite=overwrite, **options)
     copied = f"copied {counted(report.records, 'record')} to {_place(report.files)}"
-    _show(report, as_json, f"{copied}; {counted(len(report.problems), 'problem')}")
+    with messages_beside(dest):
+        _show(report, as_json, f"{copied}; {counted(len(report.problems), 'problem')}")
 
 
 @reads()
@@ -51,11 +52,12 @@ def index(
 ) -> None:
     """Write the text index that DALI and the tfrecord package read, or rebuild MindRecord's .db files."""
     result = tfr.write_index(source_of([source]), dest, overwrite=overwrite, **options)
-    if as_json:
-        print_json(dataclasses.asdict(result))
-    else:
-        written = f"indexed {counted(result.rows, 'record')} in {_place(result.files)}"
-        print(written if result.files else "every index is up to date")
+    with messages_beside(dest):
+        if as_json:
+            print_json(dataclasses.asdict(result))
+        else:
+            written = f"indexed {counted(result.rows, 'record')} in {_place(result.files)}"
+            print(written if result.files else "every index is up to date")
 
 
 def _show(report: "Report", as_json: bool, summary: str) -> None:

@@ -14,13 +14,13 @@ from functools import lru_cache
 from tfr_arrow.storage.files import DataFile
 from tfr_arrow.storage.stores import Store
 
-DATA_EXTENSION = re.compile(r"tf_?rec(ord)?s?|records?|tfr|mindrecord|parquet|arrows?|feather")
+# All these patterns are for names in lower case, whose digits have been made 0.
+COMPRESSION_SUFFIX = re.compile(r"\.(gz|gzip|z|zz|zlib|zst|zstd|bz0|snappy|deflate)$")
+DATA_EXTENSION = re.compile(r"\.(tf_?rec(ord)?s?|records?|tfr|mindrecord|parquet|arrows?|feather)([-_.0]|-of-)*$")
 COMPANY_EXTENSION = re.compile(
     r"jsonl?|txt|md|rst|[ct]sv|pbtxt|ya?ml|toml|xml|html?|ini|cfg|conf(ig)?|log|py|sh|ipynb|pdf|spec|list_tfrecord|"
     r"idx|index|tfindex|db|crc|md|sha(sum)?|jpe?g|png|gif|bmp|webp|tiff?|svg"
 )
-# These three, like the two above, are for names whose digits have all been made 0.
-COMPRESSION_SUFFIX = re.compile(r"\.(gz|gzip|z|zz|zlib|zst|zstd|bz0|snappy|deflate)$")
 SHARD_NUMBERS = re.compile(r"([-_.]0+(-of-0+)?)+$|0+$")
 NUMBER_OR_DIGEST = re.compile(r"\b[a-f]*0[0a-f]*\b|0+")
 ZEROED = str.maketrans("123456789", "0" * 9)
@@ -28,12 +28,12 @@ ZEROED = str.maketrans("123456789", "0" * 9)
 _DATA, _COMPANY = "/data", "/company/"
 
 
-def data_among(store: Store, files: Sequence[DataFile], is_data: Callable[[DataFile], bool]) -> list[bool]:
-    """Whether each file is to be read. `is_data` judges one by its content."""
+def data_among(store: Store, files: Sequence[DataFile], format_of: Callable[[DataFile], str | None]) -> list[bool]:
+    """Whether each file is to be read. `format_of` judges one by its content, and gives None if it is not data."""
 
-    def look(index: int) -> bool:
+    def look(index: int) -> str | None:
         # A log or a note beside the data may be written to at any time.
-        return files[index].size > 0 and is_data(replace(files[index], may_grow=True))
+        return format_of(replace(files[index], may_grow=True)) if files[index].size else None
 
     kinds = [_kind(file.path.rpartition("/")[2].translate(ZEROED)) for file in files]
     members = defaultdict(list)
@@ -47,10 +47,14 @@ def data_among(store: Store, files: Sequence[DataFile], is_data: Callable[[DataF
     # With no data in sight, reading the files of unknown kinds will say what is wrong with them.
     if not data_kinds & members.keys():
         return [not kind.startswith(_COMPANY) for kind in kinds]
-    return [
-        kind in data_kinds or (_is_broken_link(file) and not kind.startswith(_COMPANY))
-        for file, kind in zip(files, kinds, strict=True)
-    ]
+    verdicts = [kind in data_kinds for kind in kinds]
+    empty = [at for at, kind in enumerate(kinds) if not (verdicts[at] or files[at].size or kind.startswith(_COMPANY))]
+    # An empty file is a TFRecord file with no records, but beside another format it is a marker such as DONE.
+    first = next((index for index, file in enumerate(files) if verdicts[index] and file.size), None)
+    is_tfrecord = bool(empty) and (first is None or look(first) == "tfrecord")
+    for index in empty:
+        verdicts[index] = is_tfrecord or _is_broken_link(files[index])
+    return verdicts
 
 
 @lru_cache(256)
@@ -60,13 +64,13 @@ def _kind(zeroed_name: str) -> str:
     An extension that is usual for company says too little, and so does a single word: there the words must match too.
     """
     name = COMPRESSION_SUFFIX.sub("", zeroed_name.lower())
-    stem, _, extension = SHARD_NUMBERS.sub("", name).rpartition(".")
-    if stem and DATA_EXTENSION.fullmatch(extension):
+    if DATA_EXTENSION.search(name):
         return _DATA
+    stem, _, extension = SHARD_NUMBERS.sub("", name).rpartition(".")
     pattern = NUMBER_OR_DIGEST.sub("0", name)
     if (stem and COMPANY_EXTENSION.fullmatch(extension)) or re.match(r"licen[cs]e|copying|notice|readme", name):
         return _COMPANY + pattern
-    if "tfevents" in name or (not stem and re.match(r"part-|.*-0-of-0", pattern)):
+    if "tfevents" in name or (not stem and re.match(r"part\b|.*-0-of-0", pattern)):
         return _DATA
     if stem:
         return f".{extension}"

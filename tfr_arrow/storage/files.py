@@ -5,7 +5,6 @@ Reads are never memory-mapped, since a mapped file that shrinks would kill the p
 
 import io
 import shutil
-import tempfile
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
@@ -15,6 +14,7 @@ from functools import partial
 from typing import Any, BinaryIO
 
 from tfr_arrow.storage.globs import globs_without
+from tfr_arrow.storage.scratch import scratch_file
 from tfr_arrow.storage.stores import Entry, ReadInto, Store, fill
 
 # These modules' files claim to seek, but go back by decompressing again from the start.
@@ -42,7 +42,7 @@ class Borrowed:
 
     def __init__(self, file: BinaryIO) -> None:
         if not can_be_read_in_place(file):
-            spool = tempfile.TemporaryFile()  # noqa: SIM115
+            spool = scratch_file()
             weakref.finalize(self, spool.close)
             shutil.copyfileobj(file, spool)
             spool.seek(0)

@@ -78,8 +78,8 @@ def _by_value(number: re.Match[str]) -> str:
     return f"\x01{chr(len(digits))}{digits}"
 
 
-def list_source(source: Any, filesystem: Any, is_data: Callable[[DataFile], bool]) -> Listing:
-    """`is_data` judges a file by its content. It is asked only about files that a folder or a glob brought along."""
+def list_source(source: Any, filesystem: Any, format_of: Callable[[DataFile], str | None]) -> Listing:
+    """`format_of` judges a file by its content. It is asked only about what a folder or a glob brought along."""
     is_list = isinstance(source, Iterable) and not isinstance(source, str | bytes) and not hasattr(source, "read")
     items = list(source) if is_list else [source]
     if not items:
@@ -90,7 +90,7 @@ def list_source(source: Any, filesystem: Any, is_data: Callable[[DataFile], bool
         raise TypeError(f"a source is a path, a binary file object or a list of those, not {kind}{hint}")
     if isinstance(source, set | frozenset):  # Its order differs from one process to the next.
         items.sort(key=lambda item: natural_key(str(item)))
-    lister = _Lister(Stores(filesystem), is_data, "list" if is_list else "path")
+    lister = _Lister(Stores(filesystem), format_of, "list" if is_list else "path")
     places: list[tuple[Store | None, Any]] = [
         lister.stores.locate(item) if _is_location(item) else (None, item) for item in items
     ]
@@ -99,7 +99,7 @@ def list_source(source: Any, filesystem: Any, is_data: Callable[[DataFile], bool
             lister.add_paths(store, [path for _, path in run])
         else:
             lister.listing.found += [Found(_as_data_file(file), "path") for _, file in run]
-    if len(items) > 1:
+    if len(items) > 1 and any("=" in file.path for file in lister.listing.files):
         lister.listing.found = _below_common_folder(lister.listing.found)
     lister.refuse_half_swapped()
     return lister.listing
@@ -144,7 +144,7 @@ class _Lister:
     """`named_by` says how a file that the source names itself was reached."""
 
     stores: Stores
-    is_data: Callable[[DataFile], bool]
+    format_of: Callable[[DataFile], str | None]
     named_by: str
     listing: Listing = field(default_factory=Listing)
     _seen_unmarked: set[str] = field(default_factory=set)
@@ -190,7 +190,8 @@ class _Lister:
         below = store.files_below(folder, lambda name: is_visible(name) or name == MARKERS)
         entries = [entry for entry in below if f"{MARKERS}/" not in entry.path[len(folder.path) :]]
         described = f"in {store.shown(folder.path)!r}"
-        visible, hidden = [], []
+        visible: list[Entry] = []
+        hidden: list[Entry] = []
         for entry in entries:
             (visible if is_visible(entry.path.rpartition("/")[2], is_folder=False) else hidden).append(entry)
         kept = self._add(store, visible, "folder", join(folder.path, ""), described)
@@ -228,7 +229,7 @@ class _Lister:
                 raise TFRecordError(reason, store.shown(entry.path))
             found.append(Found(DataFile.stored(store, entry), by, entry.path[len(root) :].lstrip("/")))
         files = [item.file for item in found]
-        verdicts = [True] * len(files) if by == "list" else data_among(store, files, self.is_data)
+        verdicts = [True] * len(files) if by == "list" else data_among(store, files, self.format_of)
         kept = list(compress(files, verdicts))
         if not kept:
             only = f", only others such as {posixpath.basename(files[0].path)!r}" if files else ""

@@ -1,6 +1,5 @@
 """Read a compressed file in order. Only inflating happens as the reads are drawn, since nothing else need be serial."""
 
-import tempfile
 import threading
 import weakref
 from collections import deque
@@ -17,6 +16,7 @@ from tfr_arrow.options import ReadOptions
 from tfr_arrow.storage.decompress import PIECE_BYTES, Inflater
 from tfr_arrow.storage.files import Borrowed, DataFile
 from tfr_arrow.storage.memory import allocate, enlarged
+from tfr_arrow.storage.scratch import scratch_file
 from tfr_arrow.tfrecord.backlog import Backlog
 from tfr_arrow.tfrecord.frames import Frames
 from tfr_arrow.tfrecord.records import Chunk, Read
@@ -158,7 +158,7 @@ def _reads_past_damage(
 ) -> Iterator[Read]:
     """A damaged stream loses its tail. A sound one holds a damaged plain file, so its rest is spooled as one."""
     file, offset = inflow.file, frames.base + frames.position
-    spool = tempfile.TemporaryFile()  # noqa: SIM115
+    spool = scratch_file()
     origin = Borrowed(cast(BinaryIO, spool))
     weakref.finalize(origin, spool.close)
     spool.seek(offset)

@@ -6,7 +6,6 @@ still growing, and more is copied only if that gave too few rows.
 
 import os
 import select
-import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -23,6 +22,7 @@ from tfr_arrow.plans.source import Source
 from tfr_arrow.storage.files import Borrowed, DataFile, can_be_read_in_place, name_of
 from tfr_arrow.storage.locating import store_for
 from tfr_arrow.storage.manifests import is_manifest
+from tfr_arrow.storage.scratch import scratch_file
 from tfr_arrow.storage.stores import URI
 from tfr_arrow.tfrecord.identify import LOOK_BYTES, resembles_tfrecord
 
@@ -38,7 +38,7 @@ def read_head(source: Any, options: ReadOptions, n_rows: int | None, read: Reade
         if n_rows is None or (found := _pipe_in(source, options, stack)) is None:
             return read(open_source(source, options))
         pipe, path = found
-        spool = cast(BinaryIO, stack.enter_context(tempfile.TemporaryFile()))
+        spool = cast(BinaryIO, stack.enter_context(scratch_file()))
         while True:
             has_more = _copy_more(pipe, spool)
             spool.seek(0)

@@ -7,14 +7,16 @@ from tfr_arrow.tfrecord.identify import LOOK_BYTES, is_tf_agents_spec, resembles
 TAIL_BYTES = 32
 
 
-def is_data(file: DataFile) -> bool:
+def format_of(file: DataFile) -> str | None:
+    """The format that recognises a file, or None if it is not data."""
     head = file.read(0, LOOK_BYTES)
     if resembles_tfrecord(file, head):
-        return not is_tf_agents_spec(file, head)
+        return None if is_tf_agents_spec(file, head) else "tfrecord"
     if 0 not in head:  # Text may well hold the letters of a magic number.
-        return False
+        return None
     tail = head if len(head) == file.size else file.read(file.size - TAIL_BYTES, TAIL_BYTES)
-    return any(resembles(head, tail) for resembles in (resembles_mindrecord, resembles_parquet, resembles_ipc))
+    others = {"mindrecord": resembles_mindrecord, "parquet": resembles_parquet, "ipc": resembles_ipc}
+    return next((name for name, resembles in others.items() if resembles(head, tail)), None)
 
 
 def resembles_parquet(head: bytes, tail: bytes) -> bool:

@@ -12,7 +12,7 @@ from tfr_arrow.payloads.decoder import Decoder, RawDecoder
 from tfr_arrow.payloads.detect import choose_decoder, telling_records
 from tfr_arrow.plans.opening.event_logs import FIRST_EVENT, LogListing, holds_named_log, log_listing, log_source
 from tfr_arrow.plans.opening.mindrecord import mindrecord_source
-from tfr_arrow.plans.opening.recognition import is_data
+from tfr_arrow.plans.opening.recognition import format_of
 from tfr_arrow.plans.opening.tfds import FEATURES, TfdsListing, restoring_decoder, tfds_listing, with_splits
 from tfr_arrow.plans.partitions import Partitions, folder_values
 from tfr_arrow.plans.passes import Outcome, Pass
@@ -33,7 +33,7 @@ def open_source(source: Any, options: ReadOptions) -> Source:
 
 def list_files(source: Any, options: ReadOptions) -> Listing:
     """The files to read, numbered, with their folders' values."""
-    listing = list_source(source, options.filesystem, is_data)
+    listing = list_source(source, options.filesystem, format_of)
     for found in listing.found:
         found.file.partition = folder_values(found.below)
     look = partial(_first_payload, options)
