@@ -64,6 +64,7 @@ def interrupted_by(other_write, table=FOUR):
         ("logs/", "logs/out/", {"resume": True}),
         ("logs/", "logs/", {"partition_by": "x"}),
         (".", "all.tfrecord", {}),
+        ("logs/", "logs/.", {}),
         ("logs/*.tfrecord", "logs/all.tfrecord", {}),
         ("**/*.tfrecord", "other/all.tfrecord", {}),
         ("l*", "later/", {}),

@@ -45,10 +45,12 @@ class StandardOutput(LocalStore):
 
 def destination_store(dest: str | os.PathLike[str], filesystem: Any = None) -> tuple[Store, str]:
     """The store to write to, and the path within it. Only the string `-` is standard output, so `./-` is a file."""
-    store, path = (StandardOutput(), dest) if dest == STANDARD_OUTPUT else store_for(dest, filesystem)
+    if dest == STANDARD_OUTPUT:
+        return StandardOutput(), STANDARD_OUTPUT
+    store, path = store_for(dest, filesystem)
     if not path:
         raise ValueError("the destination is empty; name a file, or a folder with a final /")
-    return store, str(path)
+    return store, path + "/" if posixpath.basename(path) in (".", "..") else path
 
 
 class Destination(NamedTuple):
