@@ -45,7 +45,7 @@ def messages_beside(dest: str | None) -> AbstractContextManager[Any]:
 def filter_of(where: str | None) -> Any:
     if where is None:
         return None
-    from tfr_arrow.engines.where import Where  # It loads Polars.
+    from tfr_arrow.engines.where import Where  # It loads pyarrow.compute, which is slow.
 
     return Where(where)
 
