@@ -328,7 +328,7 @@ def test_what_tfds_wrote_keeps_its_features(tmp_path, through):
     ]
 
 
-@pytest.mark.parametrize("through", ["nothing", "parquet", "arrow", "table"])
+@pytest.mark.parametrize("through", ["nothing", "parquet", "arrow", "table", "polars"])
 @pytest.mark.parametrize("column", SPECIAL)
 def test_a_layout_that_cannot_be_kept_is_refused(tmp_path, through, column):
     with pytest.raises(tfr.SchemaError, match=rf"column '{column}' cannot be stored: TFDS .*{SPECIAL[column]}"):

@@ -20,11 +20,15 @@ def scan_label(plan: ScanPlan) -> str:
 
 
 def scanned_files(data: Any) -> list[DataFile]:
-    """The files of our scans that `data` will read. A table in memory has none."""
+    return [file for plan in scanned_plans(data) for file in plan.source.files]
+
+
+def scanned_plans(data: Any) -> list[ScanPlan]:
+    """Our scans that `data` will read. A table in memory has none."""
     if _plans and isinstance(data, sys.modules["polars"].LazyFrame):
         labels = dict.fromkeys(re.findall(r"PYTHON\[(tfr_arrow \w+)\]", data.explain(optimized=False)))
-        return [file for label in labels if (plan := _plans.get(label)) for file in plan.source.files]
+        return [plan for label in labels if (plan := _plans.get(label))]
     # Our Dataset and its scanner both keep the plan's parts. Importing their classes here would slow every write.
     if type(data).__module__.startswith("tfr_arrow.") and hasattr(data, "_parts"):
-        return list(data._parts.plan.source.files)
+        return [data._parts.plan]
     return []

@@ -9,8 +9,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tfr_arrow.engines.scanned_files import scanned_plans
 from tfr_arrow.errors import SchemaError
 from tfr_arrow.payloads.categories import with_shared_categories
+from tfr_arrow.payloads.decoder import TFDS_LAYOUT_MARK
+from tfr_arrow.plans.scanning.plan import ScanPlan
+from tfr_arrow.plans.writing.origins import tfds_layouts
 
 # Polars copies text on its way to Arrow, so a frame goes a slice at a time. Each slice costs for each column.
 SLICE_BYTES, SLICE_BYTES_A_COLUMN, LARGEST_SLICE_BYTES = 16 << 20, 64 << 10, 256 << 20
@@ -27,7 +31,7 @@ def as_reader(data: Any) -> pa.RecordBatchReader:
     if _is(data, "polars", "DataFrame"):
         return _from_polars(data.schema, [data])
     if _is(data, "polars", "LazyFrame"):
-        return _from_polars(data.collect_schema(), _collected(data))
+        return _from_polars(data.collect_schema(), _collected(data), scanned_plans(data))
     if _is(data, "pandas", "DataFrame"):
         # An unnamed index of integers only numbers the rows; any other is data.
         is_data = data.index.names != [None] or data.index.dtype.kind not in "iu"
@@ -82,13 +86,15 @@ def _collected(frame: Any) -> Iterator[Any]:
     yield from frame.collect_batches(lazy=True)
 
 
-def _from_polars(types: Any, frames: Iterable[Any]) -> pa.RecordBatchReader:
+def _from_polars(types: Any, frames: Iterable[Any], scans: Iterable[ScanPlan] = ()) -> pa.RecordBatchReader:
     import polars as pl
 
     for name, kind in types.items():
         if kind in (pl.Object, pl.Int128, pl.UInt128):
             raise SchemaError(f"column {name!r} cannot be stored: Arrow has no type for {kind}; cast it first")
     schema = pl.DataFrame(schema=types).to_arrow().schema
+    for scan in scans:
+        schema = _with_tfds_marks(schema, types, scan.schema)
     size = min(max(SLICE_BYTES, SLICE_BYTES_A_COLUMN * len(types)), LARGEST_SLICE_BYTES)
     listed_text = [index for index, kind in enumerate(schema.types) if re.search("list<.*(string|binary)", str(kind))]
 
@@ -101,3 +107,15 @@ def _from_polars(types: Any, frames: Iterable[Any]) -> pa.RecordBatchReader:
                 yield from part.to_arrow().to_batches()
 
     return pa.RecordBatchReader.from_batches(schema, batches())
+
+
+def _with_tfds_marks(schema: pa.Schema, types: Any, scanned: pa.Schema) -> pa.Schema:
+    """Polars drops field metadata, so mark again the columns that a query leaves with their name and type."""
+    from tfr_arrow.engines.polars_frames import to_frame
+
+    for field in scanned:
+        layout = next(tfds_layouts(field), None)
+        if layout and types.get(field.name) == to_frame(pa.Table.from_batches([], pa.schema([field]))).dtypes[0]:
+            index = schema.get_field_index(field.name)
+            schema = schema.set(index, schema.field(index).with_metadata({TFDS_LAYOUT_MARK: layout}))
+    return schema

@@ -23,7 +23,7 @@ def writes_raw(schema: pa.Schema, options: WriteOptions, *, from_features: bool 
     if options.payload != "auto":
         return options.payload == "raw"
     for column in schema:
-        for layout in _tfds_layouts(column):
+        for layout in tfds_layouts(column):
             raise unstorable(
                 column.name,
                 f"TFDS stores {layout}, and would not find it in what we write. To keep its layout, convert the TFDS "
@@ -55,9 +55,10 @@ def without_raw_mark(schema: pa.Schema) -> pa.Schema:
     return schema
 
 
-def _tfds_layouts(field: pa.Field) -> Iterator[str]:
+def tfds_layouts(field: pa.Field) -> Iterator[str]:
+    """The marks on a field and on those inside it."""
     if layout := (field.metadata or {}).get(TFDS_LAYOUT_MARK):
         yield layout.decode(errors="replace")
     kind = storage_of(field.type)
     for index in range(kind.num_fields):
-        yield from _tfds_layouts(kind.field(index))
+        yield from tfds_layouts(kind.field(index))
