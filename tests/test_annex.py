@@ -368,7 +368,7 @@ def test_a_list_of_no_type_agrees_with_files_that_have_no_annex(read, payloads):
 )
 def test_whether_schemas_will_agree_is_known_before_reading(first, second, agree, agree_if_plain):
     for plain, expected in [(False, agree), (True, agree_if_plain)]:
-        with nullcontext() if expected else pytest.raises(tfr.SchemaError, match="disagree about a column.*'x' is"):
+        with nullcontext() if expected else pytest.raises(tfr.SchemaError, match=r"disagree about a column.*'x' is"):
             check_agreement([pa.schema({"x": first}), pa.schema({"x": second})], [], plain)
 
 

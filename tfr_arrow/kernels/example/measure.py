@@ -18,6 +18,7 @@ from tfr_arrow.kernels.example.tape import (
     INT,
     KIND,
     MANY,
+    MAYBE_NEGATIVE,
     MISSING,
     NO_KIND,
     NOT_TEXT,
@@ -80,6 +81,8 @@ def _measure_each(data: Bytes, position: int, end: int, form: int, flags: int) -
             value, position = read_varint(data, position, end)
             if _is_inexact(value):
                 flags |= INEXACT
+            if value < 0:
+                flags |= MAYBE_NEGATIVE
         if not 0 <= position <= end:
             return -1, 0, flags
         count += 1
@@ -166,6 +169,8 @@ def measure_slot(
             count, has_long = count_varints(data, start, end)
             if has_long and not flags & INEXACT and _has_inexact(data, start, end):
                 found |= INEXACT
+            if has_long and end - start - count >= 9:
+                found |= MAYBE_NEGATIVE
         elif form == NO_KIND or form == STEP_RANGE:
             count = end - start
         if count < 0:

@@ -35,7 +35,9 @@ SEEN, HAS_BYTES, HAS_FLOAT, HAS_INT, MISSING, EMPTY, VALUES, MANY, NOT_TEXT, INE
 BYTES_VALUES = 1 << 10
 # The annex has notes that show the feature to be float64, or uint64. The kernels only pass these two on.
 NOTED_DOUBLE, NOTED_UNSIGNED = 1 << 11, 1 << 12
-FLAG_COUNT = 13
+# Some list of integers is long enough on the wire to hold a negative one, which takes ten bytes.
+MAYBE_NEGATIVE = 1 << 13
+FLAG_COUNT = 14
 
 ENTRY = np.dtype([("row", "i4"), ("start", "i4"), ("end", "i4"), ("form", "i4")], align=True)
 SLOT = np.dtype(

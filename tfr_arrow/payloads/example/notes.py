@@ -6,17 +6,17 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow.kernels.example.notes import correct_doubles, find_notes
-from tfr_arrow.kernels.example.tape import HAS_FLOAT, HAS_INT, NOTED_DOUBLE, NOTED_UNSIGNED
+from tfr_arrow.kernels.example.tape import HAS_FLOAT, MAYBE_NEGATIVE, NOTED_DOUBLE, NOTED_UNSIGNED
 from tfr_arrow.payloads.example.hints import Hints
 from tfr_arrow.payloads.example.leaves import DOUBLE_NOTE, UNSIGNED_NOTE, note_key
 from tfr_arrow.payloads.example.survey import ANNEX_EXTRAS, Survey
 from tfr_arrow.payloads.example.tape import Tape
 from tfr_arrow.storage.memory import allocate
 
-# Each type that has notes: its kind on the wire, their role, and the flag that says that a feature has one.
+# Each type that has notes: the flag of the features that may have one, their role, and the flag of those that do.
 NOTED_TYPES = [
     (pa.float64(), HAS_FLOAT, DOUBLE_NOTE, NOTED_DOUBLE),
-    (pa.uint64(), HAS_INT, UNSIGNED_NOTE, NOTED_UNSIGNED),
+    (pa.uint64(), MAYBE_NEGATIVE, UNSIGNED_NOTE, NOTED_UNSIGNED),
 ]
 
 
@@ -48,16 +48,16 @@ def with_noted_types(tape: Tape, hints: Hints) -> Survey:
     sought = {
         note_key(role, key): (slot, flag)
         for (key, slot), flags in zip(survey.keys.slots.items(), survey.flags.tolist(), strict=True)
-        for noted, kind, role, flag in NOTED_TYPES
-        if flags & (kind | flag) == kind and hints.written.get(key) != noted
+        for noted, may, role, flag in NOTED_TYPES
+        if flags & (may | flag) == may and hints.written.get(key) != noted
     }
     if not sought:
         return survey
-    # Only the first note of each key matters. So all records count as one row, in which the earliest is found last.
-    keys, backwards = sorted(sought), extras[::-1].copy()
-    backwards["row"] = 0
+    # One note of each key is enough, so all records count as one row.
+    keys, as_one_row = sorted(sought), extras.copy()
+    as_one_row["row"] = 0
     spans = np.zeros((len(keys), 1, 2), np.int32)
-    find_notes(spans, np.array(keys, np.int64), tape.records.data, backwards)
+    find_notes(spans, np.array(keys, np.int64), tape.records.data, as_one_row)
     records, survey = tape.records, replace(survey, flags=survey.flags.copy(), witnesses=survey.witnesses.copy())
     for key, start in zip(keys, spans[:, 0, 0].tolist(), strict=True):
         if start:
