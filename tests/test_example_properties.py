@@ -99,6 +99,8 @@ def expected_rows(payloads):
 def test_values_match_protobuf(tmp_path, chunk_bytes, seed, odd):
     encoder = Encoder(seed, odd)
     payloads = [encoder.record() for _ in range(400 if seed < 2 else 60)]
+    # Unknown fields with no feature beside them would be some other message.
+    payloads = [payload if any(parse(payload)) else b"" for payload in payloads]
     path = write_records(tmp_path / "data", payloads)
     if seed % 2:
         chunk_bytes(5000)
