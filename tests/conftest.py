@@ -7,6 +7,8 @@ import pytest
 os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
 # A background job ignores Ctrl-C, and so would the processes that the tests send it to.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Rewritten asserts still run under python -O.
+pytest.register_assert_rewrite("tests.support", "tests.mindrecord_support")
 
 
 @pytest.fixture
