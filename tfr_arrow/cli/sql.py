@@ -1,18 +1,24 @@
 """The sql command."""
 
+import importlib.util
 import re
+import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
 
-import tfr_arrow as tfr
 from tfr_arrow.cli.options import AsJson, Sources, reads, source_of
 from tfr_arrow.cli.output import print_table
+from tfr_arrow.options import ReadOptions
 from tfr_arrow.storage.workers import Workers
 
 # A grid is measured before it is printed, so a long result is printed as several.
 ROWS_AT_A_TIME = 10_000
+MOST_BYTES_HELD = 128 << 20
+# DuckDB passes on only the text of our errors. This advice is in all those that a sample causes.
+SAMPLE_MISLED = "infer_schema_bytes=None"
 
 
 @reads()
@@ -23,13 +29,30 @@ def sql(
     **options: Any,
 ) -> None:
     """Run a SQL query on the source, in place. With --json, one object a line."""
-    try:
-        import duckdb
-    except ImportError:
-        raise ImportError("the sql command needs DuckDB: pip install duckdb") from None
+    from tfr_arrow.engines.dataset.datasets import FRAGMENT_BYTES, RecordDataset
+    from tfr_arrow.plans.dividing.parts import Parts
+    from tfr_arrow.plans.opening.sources import open_source
+    from tfr_arrow.plans.scanning.plan import ScanPlan
 
+    if not importlib.util.find_spec("duckdb"):
+        raise ImportError("the sql command needs DuckDB: pip install duckdb")
     options["progress"] = False
-    data = tfr.dataset(source_of(sources), **options)
+    plan = ScanPlan.for_engine(open_source(source_of(sources), ReadOptions(**options)), None)
+    if not plan.exact and options["schema"] is None:
+        with suppress(_NeedsExactSchema), warnings.catch_warnings():
+            warnings.filterwarnings("error", f".*{SAMPLE_MISLED}")
+            return _run(query, RecordDataset(Parts(plan, FRAGMENT_BYTES)), options["threads"], as_json, is_sampled=True)
+        plan = ScanPlan.for_engine(plan.with_options(infer_schema_bytes=None).source, None)
+    return _run(query, RecordDataset(Parts(plan, FRAGMENT_BYTES)), options["threads"], as_json, is_sampled=False)
+
+
+class _NeedsExactSchema(Exception):
+    """The sample missed something, or may yet prove to have. Nothing has been printed."""
+
+
+def _run(query: str, data: Any, threads: int | None, as_json: bool, *, is_sampled: bool) -> None:
+    import duckdb
+
     _require_distinct_names(data.schema.names)
     for field in data.schema:
         if re.search(r"\bhalffloat\b(?!:)", str(field.type)):
@@ -37,19 +60,33 @@ def sql(
             raise ValueError(f"column {field.name!r} holds float16, which DuckDB cannot read; {fix}")
     # A query should not fetch and run code from the network unless it says INSTALL.
     settings: dict[str, Any] = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
-    if options["threads"]:
-        settings["threads"] = options["threads"]
+    if threads:
+        settings["threads"] = threads
     # The query runs on another thread, so that Ctrl-C comes here and can cancel it.
     with duckdb.connect(config=settings) as connection, Workers(1) as thread:
         try:
             result = thread.submit(connection.register("data", data).sql, query).result()
             if result is not None:
                 reader = thread.submit(result.to_arrow_reader, ROWS_AT_A_TIME).result()
-                _print_result(iter(lambda: thread.submit(next, reader, None).result(), None), reader.schema, as_json)
+                batches = iter(lambda: thread.submit(next, reader, None).result(), None)
+                _print_result(_held(batches) if is_sampled else batches, reader.schema, as_json)
         except (duckdb.Error, OSError) as error:
+            lacks_column = isinstance(error, duckdb.BinderException) and "column" in str(error).lower()
+            if is_sampled and (lacks_column or SAMPLE_MISLED in str(error)):
+                raise _NeedsExactSchema from None
             raise _brief(error) from None
         finally:
             connection.interrupt()
+
+
+def _held(batches: Iterable[Any]) -> list[Any]:
+    """What has been printed cannot be taken back, so a result under a sampled schema waits until it is whole."""
+    held, size = [], 0
+    for batch in batches:
+        held.append(batch)
+        if (size := size + batch.nbytes) > MOST_BYTES_HELD:
+            raise _NeedsExactSchema
+    return held
 
 
 def _require_distinct_names(names: list[str]) -> None:

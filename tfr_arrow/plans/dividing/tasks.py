@@ -100,10 +100,6 @@ def tasks_of(source: Source, size: int, runner: "Runner", notes: Notes) -> list[
     return tasks
 
 
-def with_tasks(source: Source, size: int, use: Callable[[list[Task]], Result]) -> Result:
-    return use(tasks_of(source, size, ThreadRunner(source.options.workers), {}))
-
-
 def _follow_headers(plan: ScanPlan) -> tuple[int, int]:
     [(file, start, stop)] = plan.splits
     guess = first_header(file, start) if start else 0

@@ -5,6 +5,7 @@ from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 from tfr_arrow.errors import CorruptRecordError, DecodeError
 from tfr_arrow.payloads.decoder import Columns, Decoder
@@ -77,7 +78,8 @@ class Inference:
         throughout = _spread(files, MOST_FILES_SAMPLED_THROUGHOUT)
         if self.source.decoder.describes_itself:  # Each file's first record has its schema.
             size = min(size, len(throughout) << 16)
-        each, container = max(size // len(throughout), 1), self.source.container
+        each = max(size // len(throughout), 1)
+        container: Any = self.source.container
         chosen = {file.number for file in throughout}
         others = [file for file in _spread(files, most_files) if file.number not in chosen]
         streams = chain(
