@@ -14,7 +14,7 @@ pytest.register_assert_rewrite("tests.support", "tests.mindrecord_support")
 @pytest.fixture
 def chunk_bytes(monkeypatch):
     """Call it with a size to make every pass read in chunks that small, so that small files meet the joins."""
-    from tfr_arrow.tfrecord.container import TFRecordContainer
+    from tfr_arrow._formats.tfrecord.container import TFRecordContainer
 
     streams = TFRecordContainer.streams
 

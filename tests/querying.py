@@ -70,7 +70,7 @@ def assert_same(ours, theirs, ordered=True):
 
 def watch_decoding(monkeypatch):
     """Returns a list that gains, for each batch that is built, its columns and its number of rows."""
-    from tfr_arrow.payloads.example.decoder import ExampleDecoder
+    from tfr_arrow._payloads.example.decoder import ExampleDecoder
 
     built, build = [], ExampleDecoder.build
 

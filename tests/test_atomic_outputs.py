@@ -12,7 +12,7 @@ import pytest
 
 import tfr_arrow as tfr
 from tests.support import parse, run_python, unframe
-from tfr_arrow.storage.stores import LocalStore
+from tfr_arrow._storage.stores import LocalStore
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals, limits and modes")
 

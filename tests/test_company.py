@@ -18,7 +18,7 @@ import pytest
 
 import tfr_arrow as tfr
 from tests.support import example, frame, run_command, write_records
-from tfr_arrow.storage.decompress import zstd
+from tfr_arrow._storage.decompress import zstd
 
 TABLE = pa.table({"a": [1, 2, 3]})
 RECORDS = b"".join(frame(example({"a": a})) for a in (1, 2, 3))

@@ -12,7 +12,7 @@ import pytest
 import tfr_arrow as tfr
 from tests.support import CASES, Empty, example, parse, run_command, unframe, write_records
 from tests.tables import assert_same, random_table
-from tfr_arrow.plans.scanning import exact
+from tfr_arrow._scan import exact
 
 TABLE = pa.table(
     {"id": pa.array(range(100), pa.int16()), "x": [row / 10 for row in range(100)], "odd": [False, True] * 50}

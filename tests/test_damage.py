@@ -13,7 +13,7 @@ import pytest
 
 import tfr_arrow as tfr
 from tests.support import CASES, example, frame, masked_crc
-from tfr_arrow.storage.decompress import zstd
+from tfr_arrow._storage.decompress import zstd
 
 COMPRESSORS = {"gzip": gzip.compress, "zlib": zlib.compress, "zstd": zstd.compress}
 INNER = b"".join(frame(b"inner %d" % n) for n in range(5))
@@ -182,7 +182,7 @@ def headers_within_headers(size):
 
 @pytest.mark.parametrize("make", [bytes, false_headers, every_other_header_gone, headers_within_headers])
 def test_the_work_of_skipping_is_linear(make, monkeypatch):
-    from tfr_arrow.tfrecord.window import Window
+    from tfr_arrow._formats.tfrecord.window import Window
 
     looks, view = [], Window._view
     monkeypatch.setattr(Window, "_view", lambda *arguments: looks.append(1) or view(*arguments))

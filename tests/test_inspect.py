@@ -16,9 +16,9 @@ import pytest
 
 import tfr_arrow as tfr
 from tests.support import CORPUS, Empty, example, frame, needs_corpus, write_records
-from tfr_arrow.inspecting.tallies import tally_for
-from tfr_arrow.showing.contents import content_of
-from tfr_arrow.showing.values import brief, plain
+from tfr_arrow._inspect.tallies import tally_for
+from tfr_arrow._inspect.media_types import content_of
+from tfr_arrow._inspect.display import brief, plain
 
 PNG = b"\x89PNG\r\n\x1a\n" + struct.pack(">I4sII", 13, b"IHDR", 640, 480) + bytes(9)
 JPEG = b"\xff\xd8\xff\xe0\x00\x04ab\xff\xc4\x00\x02\xff\xc2" + struct.pack(">HBHH", 17, 8, 375, 500) + bytes(12)
@@ -28,7 +28,7 @@ TENSOR = bytes.fromhex("0801 1208 12020802 12020803 2218") + bytes(24)
 
 def test_figures_over_many_chunks_and_a_schema_that_widens_late(tmp_path, chunk_bytes, monkeypatch):
     chunk_bytes(3000)
-    monkeypatch.setattr("tfr_arrow.plans.scanning.exact.FIRST_GUESS_BYTES", 2000)
+    monkeypatch.setattr("tfr_arrow._scan.exact.FIRST_GUESS_BYTES", 2000)
     chance = random.Random(1)
     rows = [
         {"id": chance.randrange(-(2**63), 2**63), "ids": [n] * (n % 4) or Empty(int), "grows": 1}

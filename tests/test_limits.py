@@ -10,7 +10,7 @@ import pytest
 
 from tests.protos_support import tag
 from tests.support import example, frame, masked_crc, run_python
-from tfr_arrow.storage.decompress import zstd
+from tfr_arrow._storage.decompress import zstd
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux applies RLIMIT_DATA to all allocations")
 

@@ -17,7 +17,7 @@ import pytest
 import tfr_arrow as tfr
 from tests.support import ROOT, example, run_command, run_python, write_records
 from tests.test_inspect import JPEG, PNG
-from tfr_arrow.cli.main import main
+from tfr_arrow._cli.main import main
 
 COMMAND = [sys.executable, "-m", "tfr_arrow"]
 ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT)}
@@ -242,7 +242,7 @@ def test_head_loads_no_heavy_library(photos):
         import atexit, sys
         heavy = {"pandas", "polars", "pyarrow.compute", "pyarrow.dataset", "pyarrow.fs", "google.protobuf"}
         atexit.register(lambda: print(heavy & sys.modules.keys(), file=sys.stderr))
-        from tfr_arrow.cli.main import main
+        from tfr_arrow._cli.main import main
         main()
     """
     assert run_python("-c", code, "head", photos).stderr == "set()\n"

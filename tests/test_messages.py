@@ -151,7 +151,7 @@ def test_many_fields_on_short_records_come_in_small_batches(tmp_path):
 
 
 def test_a_few_bytes_cannot_unfold_without_bound(tmp_path, monkeypatch):
-    monkeypatch.setattr("tfr_arrow.payloads.message.parser.MOST_CELL_BYTES", 1 << 24)
+    monkeypatch.setattr("tfr_arrow._payloads.message.parser.MOST_CELL_BYTES", 1 << 24)
     wide = message_class(Root=["repeated Wide all=1"], Wide=[f"int64 f{n}={n}" for n in range(1, 1001)])
     with pytest.raises(tfr.SchemaError, match=r"record 0, .*far more cells"):
         read(tmp_path, [delimited(1) * 100_000], wide)

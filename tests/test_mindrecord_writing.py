@@ -288,7 +288,7 @@ def test_a_killed_append_leaves_the_old_rows_or_all(tmp_path, renames):
     write(pa.table({"n": [1, 2]}), path := tmp_path / "x")
     script = f"""if True:
         import os, signal, pyarrow as pa, tfr_arrow as tfr
-        from tfr_arrow.storage.stores import LocalStore
+        from tfr_arrow._storage.stores import LocalStore
         steps = [os.replace] * {renames} + [lambda *_: os.kill(os.getpid(), signal.SIGKILL)]
         LocalStore.move = lambda self, old, new: steps.pop(0)(old, new)
         tfr.write_mindrecord(tfr.read_table({str(path)!r}), {str(path)!r}, append=True)"""

@@ -16,8 +16,8 @@ from pyarrow import fs
 import tfr_arrow as tfr
 from tests.s3_server import KEY, SECRET, serving_s3
 from tests.support import example, frame, parse, run_command, run_python, unframe, write_records
-from tfr_arrow.storage.locating import store_for
-from tfr_arrow.storage.remote import s3
+from tfr_arrow._storage.locating import store_for
+from tfr_arrow._storage.remote import s3
 
 
 @pytest.fixture(scope="module")
@@ -294,7 +294,7 @@ def test_the_process_ends_with_streams_still_open(bucket):
     bucket.put("large", gzip.compress(LARGE * 3, 0))
     code = """if True:
         import sys, tfr_arrow as tfr
-        from tfr_arrow.storage.locating import store_for
+        from tfr_arrow._storage.locating import store_for
         batches = tfr.read_batches(sys.argv[1], infer_schema_bytes=1000)
         for _ in range(3):
             batches.read_next_batch()

@@ -15,7 +15,7 @@ import pytest
 import tfr_arrow as tfr
 from tests.support import CASES, frame, masked_crc, run_python, unframe, write_records
 from tests.test_cases import ALL, FAULTS, digest
-from tfr_arrow.storage.decompress import zstd
+from tfr_arrow._storage.decompress import zstd
 
 UNPACK = {
     "none": bytes,
@@ -230,7 +230,7 @@ def test_a_writer_that_has_failed_takes_no_more(tmp_path, monkeypatch):
         def write(self, data):
             raise OSError("no space left")
 
-    monkeypatch.setattr("tfr_arrow.storage.stores.LocalStore.create", lambda store, path: Full())
+    monkeypatch.setattr("tfr_arrow._storage.stores.LocalStore.create", lambda store, path: Full())
     writer = tfr.RecordWriter(tmp_path / "data")
     writer.write(b"one")
     with pytest.raises(OSError, match="no space"):

@@ -8,7 +8,7 @@ import pytest
 
 import tfr_arrow as tfr
 from tests.support import ROOT, run_python, write_records
-from tfr_arrow.engines.columnar import parquet_joining
+from tfr_arrow._formats.columnar import parquet_joining
 
 
 def test_asserts_only_narrow_types():

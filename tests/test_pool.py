@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from tfr_arrow.plans.pool import ordered_map, prefetched
-from tfr_arrow.plans.sharing import map_shared
+from tfr_arrow._threads.read_pool import ordered_map, prefetched
+from tfr_arrow._threads.write_pool import map_shared
 
 
 def jittery(item):

@@ -107,7 +107,7 @@ def test_ctrl_c_ends_the_command_without_a_traceback_or_an_output(files, tmp_pat
 def test_a_ctrl_c_that_python_drops_comes_again():
     code = """
 import signal, time
-from tfr_arrow.cli.interrupts import insisting_on_ctrl_c
+from tfr_arrow._cli.interrupts import insisting_on_ctrl_c
 
 class Finalised:
     def __del__(self):

@@ -19,7 +19,7 @@ import tfr_arrow as tfr
 from benchmarks.local_ray import local_ray
 from tests.s3_server import serving_s3
 from tests.support import Empty, example, frame, parse, run_command, unframe, write_records
-from tfr_arrow import bulk
+from tfr_arrow._write import tasks as bulk
 
 ray = pytest.importorskip("ray", reason="needs the ray extra")
 col = pytest.importorskip("ray.data.expressions", reason="needs the ray extra").col

@@ -77,7 +77,7 @@ def test_a_cpu_without_a_crc_instruction_reads_the_same(tmp_path):
 
 
 def test_count_takes_a_filter_on_a_late_feature_too(folder, monkeypatch):
-    monkeypatch.setattr("tfr_arrow.plans.scanning.exact.FIRST_GUESS_BYTES", 2000)
+    monkeypatch.setattr("tfr_arrow._scan.exact.FIRST_GUESS_BYTES", 2000)
     write_records(folder / "part-99", [{"id": 0.5, "late": 1}])
     assert tfr.count(folder, filter=pc.field("id") < 100) == 101
     assert tfr.count(folder, filter=pc.field("late") == 1) == 1

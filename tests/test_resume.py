@@ -20,10 +20,10 @@ from pyarrow.fs import LocalFileSystem, SubTreeFileSystem
 import tfr_arrow as tfr
 from tests.s3_server import serving_s3
 from tests.support import example, frame, parse, run_command, run_python, unframe, write_records
-from tfr_arrow import bulk
-from tfr_arrow.plans.dividing import census
-from tfr_arrow.storage import journal
-from tfr_arrow.storage.stores import LocalStore
+from tfr_arrow._write import tasks as bulk
+from tfr_arrow._scan.dividing import first_pass as census
+from tfr_arrow._storage import journal
+from tfr_arrow._storage.stores import LocalStore
 
 ROWS = 4000
 
@@ -85,8 +85,8 @@ def ids(result):
 
 KILLED = """
 import os, signal, sys, pyarrow.compute as pc, tfr_arrow as tfr
-from tfr_arrow import bulk
-from tfr_arrow.storage import journal
+from tfr_arrow._write import tasks as bulk
+from tfr_arrow._storage import journal
 bulk.LEAST_TASK_BYTES, journal.WAITING_SHARE = 20_000, 0
 write, calls = bulk._Conversion.__call__, []
 def dying(*given):
@@ -328,7 +328,7 @@ def test_resuming_through_a_file_system(source, out, tmp_path, tasks_run):
 
 
 def test_in_a_bucket_a_rewritten_object_is_noticed_and_one_that_only_aged_is_not(source, monkeypatch):
-    from tfr_arrow.storage.remote import s3
+    from tfr_arrow._storage.remote import s3
 
     with serving_s3() as new_bucket:
         bucket = new_bucket()

@@ -9,7 +9,7 @@ import pytest
 
 import tfr_arrow as tfr
 from tests.support import example, frame, write_records
-from tfr_arrow.plans.dividing import shards
+from tfr_arrow._scan.dividing import sharding as shards
 
 
 @pytest.fixture(params=["by rows", "by bytes"])

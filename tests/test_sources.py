@@ -13,7 +13,7 @@ import pytest
 
 import tfr_arrow as tfr
 from tests.support import example, frame, write_records
-from tfr_arrow.storage.files import DataFile
+from tfr_arrow._storage.files import DataFile
 
 posix_only = pytest.mark.skipif(os.name == "nt", reason="needs links, pipes or names that Windows forbids")
 

@@ -11,7 +11,7 @@ import pytest
 
 import tfr_arrow as tfr
 from tests.support import Empty, example, write_records
-from tfr_arrow.engines.numpy import vocabulary
+from tfr_arrow._engines.numpy import vocabulary
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ import pytest
 
 import tfr_arrow as tfr
 from tests.support import example, frame, run_python, write_records
-from tfr_arrow.engines.numpy import epochs as numpy_epochs
-from tfr_arrow.plans.dividing import shards
+from tfr_arrow._engines.numpy import epochs as numpy_epochs
+from tfr_arrow._scan.dividing import sharding as shards
 
 
 @pytest.fixture(params=["decoded rows", "records"])

@@ -8,7 +8,7 @@ import pytest
 import tfr_arrow as tfr
 from tests.querying import write_twins
 from tests.support import run_python, write_records
-from tfr_arrow.engines.where import Where
+from tfr_arrow._scan.filters.where import Where
 
 CONDITIONS = [
     "label = 1 and price > 1",

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import tfr_arrow as tfr
-from tfr_arrow.engines.where import Where
+from tfr_arrow._scan.filters.where import Where
 
 duckdb = pytest.importorskip("duckdb", reason="the oracle")
 

@@ -14,10 +14,10 @@ from pyarrow.fs import LocalFileSystem, SubTreeFileSystem
 import tfr_arrow as tfr
 from tests.support import parse, unframe
 from tests.tables import assert_same
-from tfr_arrow.engines import tables
-from tfr_arrow.plans.writing import encoding
-from tfr_arrow.storage import compress
-from tfr_arrow.tfrecord import spool
+from tfr_arrow._engines import tables
+from tfr_arrow._formats import record_writer as encoding
+from tfr_arrow._storage import compress
+from tfr_arrow._write import spool
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -8,35 +8,35 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tfr_arrow.errors import CorruptRecordError, DecodeError, SchemaError, TFRecordError, TruncatedFileError
-from tfr_arrow.options import ReadOptions
+from tfr_arrow._core.options import ReadOptions
 
 # pyarrow, pandas and Polars load this when first used, which Python refuses once the main thread has ended.
 with contextlib.suppress(RuntimeError):
     importlib.import_module("concurrent.futures.thread")
 
 if TYPE_CHECKING:
-    from tfr_arrow.care import repair as repair
-    from tfr_arrow.care import verify as verify
-    from tfr_arrow.care import write_index as write_index
-    from tfr_arrow.converting import convert as convert
-    from tfr_arrow.engines.dataset import dataset as dataset
-    from tfr_arrow.engines.polars import scan_mindrecord as scan_mindrecord
-    from tfr_arrow.engines.polars import scan_tfrecord as scan_tfrecord
-    from tfr_arrow.engines.tensorflow_spec import feature_spec as feature_spec
-    from tfr_arrow.inspecting import inspect as inspect
-    from tfr_arrow.mindrecord.writing import write_mindrecord as write_mindrecord
-    from tfr_arrow.reading import count as count
-    from tfr_arrow.reading import infer_schema as infer_schema
-    from tfr_arrow.reading import read_batches as read_batches
-    from tfr_arrow.reading import read_table as read_table
-    from tfr_arrow.reading import read_tfrecord as read_tfrecord
-    from tfr_arrow.storage.outputs import WriteResult as WriteResult
-    from tfr_arrow.tfrecord.iterator import RecordIterator as RecordIterator
-    from tfr_arrow.tfrecord.random_reader import RandomRecordReader as RandomRecordReader
-    from tfr_arrow.tfrecord.writer import RecordWriter as RecordWriter
-    from tfr_arrow.tfrecord.writer import ZlibOptions as ZlibOptions
-    from tfr_arrow.training import training_batches as training_batches
-    from tfr_arrow.writing import write_tfrecord as write_tfrecord
+    from tfr_arrow._api.checking import repair as repair
+    from tfr_arrow._api.checking import verify as verify
+    from tfr_arrow._api.checking import write_index as write_index
+    from tfr_arrow._api.converting import convert as convert
+    from tfr_arrow._engines.dataset import dataset as dataset
+    from tfr_arrow._engines.polars import scan_mindrecord as scan_mindrecord
+    from tfr_arrow._engines.polars import scan_tfrecord as scan_tfrecord
+    from tfr_arrow._engines.tensorflow_spec import feature_spec as feature_spec
+    from tfr_arrow._api.inspecting import inspect as inspect
+    from tfr_arrow._formats.mindrecord.output import write_mindrecord as write_mindrecord
+    from tfr_arrow._api.reading import count as count
+    from tfr_arrow._api.reading import infer_schema as infer_schema
+    from tfr_arrow._api.reading import read_batches as read_batches
+    from tfr_arrow._api.reading import read_table as read_table
+    from tfr_arrow._api.reading import read_tfrecord as read_tfrecord
+    from tfr_arrow._storage.outputs import WriteResult as WriteResult
+    from tfr_arrow._formats.tfrecord.iterator import RecordIterator as RecordIterator
+    from tfr_arrow._formats.tfrecord.random_reader import RandomRecordReader as RandomRecordReader
+    from tfr_arrow._formats.tfrecord.writer import RecordWriter as RecordWriter
+    from tfr_arrow._formats.tfrecord.writer import ZlibOptions as ZlibOptions
+    from tfr_arrow._api.training import training_batches as training_batches
+    from tfr_arrow._api.writing import write_tfrecord as write_tfrecord
 
 _MODULES = {
     "care": ["repair", "verify", "write_index"],

@@ -1,3 +1,3 @@
-from tfr_arrow.cli.main import main
+from tfr_arrow._cli.main import main
 
 main()

@@ -4,18 +4,18 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from tfr_arrow.engines.ray.tasks import RayRunner, cluster_cores
-from tfr_arrow.engines.targets import Target
-from tfr_arrow.engines.task_outputs import publish_finished
-from tfr_arrow.options import ReadOptions, require_at_least
-from tfr_arrow.plans.dividing.census import needs_census, take_census
-from tfr_arrow.plans.dividing.tasks import require_names, tasks_of, without_callbacks
-from tfr_arrow.plans.opening.sources import open_source
-from tfr_arrow.plans.scanning.plan import ScanPlan
-from tfr_arrow.plans.writing.options import WriteOptions
-from tfr_arrow.reading import as_columns
-from tfr_arrow.storage.destinations import destination
-from tfr_arrow.storage.outputs import Overwrite, WriteResult
+from tfr_arrow._engines.ray.tasks import RayRunner, cluster_cores
+from tfr_arrow._write.plan import Target
+from tfr_arrow._write.task_outputs import publish_finished
+from tfr_arrow._core.options import ReadOptions, require_at_least
+from tfr_arrow._scan.dividing.first_pass import needs_census, take_census
+from tfr_arrow._scan.dividing.tasks import require_names, tasks_of, without_callbacks
+from tfr_arrow._scan.opening.sources import open_source
+from tfr_arrow._scan.plan import ScanPlan
+from tfr_arrow._core.options_w import WriteOptions
+from tfr_arrow._api.reading import as_columns
+from tfr_arrow._storage.destinations import destination
+from tfr_arrow._storage.outputs import Overwrite, WriteResult
 
 __all__ = ["read_tfrecord", "write_tfrecord"]
 
@@ -41,7 +41,7 @@ def read_tfrecord(
     """
     from ray.data import read_datasource
 
-    from tfr_arrow.engines.ray.source import TFRecordDatasource
+    from tfr_arrow._engines.ray.source import TFRecordDatasource
 
     require_at_least(1, "task_bytes", task_bytes)
     caller, wanted = ReadOptions(**options), as_columns(columns)
@@ -83,7 +83,7 @@ def write_tfrecord(
     `concurrency` and `ray_remote_args` are Ray's. `options` are those of `tfr_arrow.write_tfrecord`, except `shards`
     and `shuffle`, which the dataset's own `repartition` and `random_shuffle` replace.
     """
-    from tfr_arrow.engines.ray.sink import TFRecordDatasink
+    from tfr_arrow._engines.ray.sink import TFRecordDatasink
 
     writing = WriteOptions(**options)
     place = destination(dest, filesystem)

@@ -1,0 +1,132 @@
+"""The functions that read a source into Arrow or Polars.
+
+Each takes a `source` (a path, URI, folder, glob, `name@N` shard set, `.list_tfrecord` manifest, a list of those, or a
+binary file object) and, as keywords, the fields of `ReadOptions`.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from tfr_arrow._engines.foreign_threads import guarded
+from tfr_arrow.errors import SchemaError
+from tfr_arrow._core.options import ReadOptions, require_at_least
+from tfr_arrow._scan.dividing.sharding import Shard, Sharding
+from tfr_arrow._scan.dividing.selections import plan_of
+from tfr_arrow._scan.opening.pipes import read_head
+from tfr_arrow._scan.opening.sources import open_source
+from tfr_arrow._scan.decoding import refuse_conflicts
+from tfr_arrow._scan.eager import read_whole
+from tfr_arrow._scan.exact import with_exact_plan
+from tfr_arrow._scan.filters.arrow import bound_filter
+from tfr_arrow._scan.inference import Inference
+from tfr_arrow._scan.plan import ScanPlan
+from tfr_arrow._scan.plan import as_columns as as_columns
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+def read_table(
+    source: Any,
+    *,
+    columns: Sequence[str] | None = None,
+    filter: Any = None,
+    n_rows: int | None = None,
+    **options: Any,
+) -> pa.Table:
+    """Read a source into a table whose schema fits every row read.
+
+    `columns` are decoded in the order given, and other features are skipped. `filter` is a pyarrow expression, and
+    `n_rows` stops after that many rows have passed it.
+    """
+    require_at_least(0, "n_rows", n_rows)
+    read = partial(read_whole, columns=as_columns(columns), expression=filter, n_rows=n_rows)
+    return read_head(source, ReadOptions(**options), n_rows, read)
+
+
+def read_tfrecord(
+    source: Any, *, columns: Sequence[str] | None = None, n_rows: int | None = None, **options: Any
+) -> "pl.DataFrame":
+    """Read a source into a Polars DataFrame, with a schema that fits every row. See `read_table`."""
+    from tfr_arrow._core.polars_frames import to_frame  # Polars is slow to import.
+
+    return to_frame(read_table(source, columns=columns, n_rows=n_rows, **options))
+
+
+def read_batches(
+    source: Any,
+    *,
+    columns: Sequence[str] | None = None,
+    filter: Any = None,
+    n_rows: int | None = None,
+    batch_size: int | None = None,
+    shard: tuple[int, int] | None = None,
+    **options: Any,
+) -> pa.RecordBatchReader:
+    """Stream a source in bounded memory. The arguments are those of `read_table`.
+
+    Batches hold a few megabytes, or with `batch_size` exactly that many rows, but for the last. The schema comes from a
+    sample of `infer_schema_bytes`; a later record that does not fit it is a `SchemaError`.
+
+    `shard=(index, count)` reads one of `count` parts that together hold every row once. `filter` and `n_rows` then
+    apply within that part.
+    """
+    require_at_least(0, "n_rows", n_rows)
+    require_at_least(1, "batch_size", batch_size)
+    wanted, part = as_columns(columns), Shard.of(shard)
+    plan = ScanPlan.sampled(open_source(source, ReadOptions(**options)), wanted if filter is None else None)
+    row_filter = None if filter is None else bound_filter(filter, plan.schema)
+    if part.total > 1:
+        # Files that the filter rules out would make some parts short. Row numbers count them all the same.
+        splits = plan.pruned(plan.splits, row_filter if plan.source.options.row_index_name is None else None)
+        plan = plan_of(plan, Sharding(plan.source, [split.file for split in splits], wanted).shares(part))
+    batches = plan.batches(wanted, row_filter, n_rows)
+    return pa.RecordBatchReader.from_batches(
+        plan.schema_of(wanted), guarded(rebatched(batches, batch_size) if batch_size else batches)
+    )
+
+
+def infer_schema(source: Any, **options: Any) -> pa.Schema:
+    """The schema that fits every record of a source, which is read in full."""
+    plan = ScanPlan.of(Inference(open_source(source, ReadOptions(**options)), None).read_all())
+    refuse_conflicts(plan.source.decoder, None)
+    return plan.schema
+
+
+def count(source: Any, *, filter: Any = None, **options: Any) -> int:
+    """The number of rows in a source, or of those that pass `filter`. Every CRC is checked."""
+    opened = open_source(source, ReadOptions(**options))
+    if filter is None:
+        return ScanPlan(opened, exact=False).count()
+    return with_exact_plan(opened, (), filter, lambda plan: plan.count(bound_filter(filter, plan.schema)))
+
+
+def rebatched(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
+    held: list[pa.RecordBatch] = []
+    room = size
+    for batch in batches:
+        while len(batch) >= room:
+            yield _joined([*held, batch.slice(0, room)]) if held else batch.slice(0, room)
+            batch, held, room = batch.slice(room), [], size
+        if len(batch):
+            held.append(batch)
+            room -= len(batch)
+    if held:
+        yield _joined(held)
+
+
+def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    try:
+        return pa.concat_batches(batches)
+    except (pa.ArrowInvalid, pa.ArrowCapacityError) as error:
+        table = pa.Table.from_batches(batches)
+        name = max(table.column_names, key=lambda name: table[name].nbytes)
+        if table[name].nbytes < 2**31 - 1:
+            raise SchemaError(f"{len(table):,} rows do not fit in one batch ({error}); lower batch_size") from None
+        raise SchemaError(
+            f"column {name!r} has more than 2 GiB in {len(table):,} rows, which is too much for one batch of its type; "
+            "lower batch_size, or make the column large_binary, large_string or large_list in schema_overrides"
+        ) from None

@@ -1,0 +1,121 @@
+"""The sql command."""
+
+import importlib.util
+import re
+import warnings
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Annotated, Any
+
+import typer
+
+from tfr_arrow._cli.options import AsJson, Sources, reads, source_of
+from tfr_arrow._cli.output import print_table
+from tfr_arrow._core.options import ReadOptions
+from tfr_arrow._threads.write_pool import Workers
+
+# A grid is measured before it is printed, so a long result is printed as several.
+ROWS_AT_A_TIME = 10_000
+MOST_BYTES_HELD = 128 << 20
+# DuckDB passes on only the text of our errors. This advice is in all those that a sample causes.
+SAMPLE_MISLED = "infer_schema_bytes=None"
+
+
+@reads()
+def sql(
+    query: Annotated[str, typer.Argument(metavar="QUERY", help="DuckDB's SQL. The source is the table `data`.")],
+    sources: Sources,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Run a SQL query on the source, in place. With --json, one object a line."""
+    from tfr_arrow._engines.dataset.datasets import FRAGMENT_BYTES, RecordDataset
+    from tfr_arrow._scan.dividing.parts import Parts
+    from tfr_arrow._scan.opening.sources import open_source
+    from tfr_arrow._scan.plan import ScanPlan
+
+    if not importlib.util.find_spec("duckdb"):
+        raise ImportError("the sql command needs DuckDB: pip install duckdb")
+    options["progress"] = False
+    plan = ScanPlan.for_engine(open_source(source_of(sources), ReadOptions(**options)), None)
+    if not plan.exact and options["schema"] is None:
+        with suppress(_NeedsExactSchema), warnings.catch_warnings():
+            warnings.filterwarnings("error", f".*{SAMPLE_MISLED}")
+            return _run(query, RecordDataset(Parts(plan, FRAGMENT_BYTES)), options["threads"], as_json, is_sampled=True)
+        plan = ScanPlan.for_engine(plan.with_options(infer_schema_bytes=None).source, None)
+    return _run(query, RecordDataset(Parts(plan, FRAGMENT_BYTES)), options["threads"], as_json, is_sampled=False)
+
+
+class _NeedsExactSchema(Exception):
+    """The sample missed something, or may yet prove to have. Nothing has been printed."""
+
+
+def _run(query: str, data: Any, threads: int | None, as_json: bool, *, is_sampled: bool) -> None:
+    import duckdb
+
+    _require_distinct_names(data.schema.names)
+    for field in data.schema:
+        if re.search(r"\bhalffloat\b(?!:)", str(field.type)):
+            fix = "make it float32 with --schema-overrides, or name the other columns in --schema"
+            raise ValueError(f"column {field.name!r} holds float16, which DuckDB cannot read; {fix}")
+    # A query should not fetch and run code from the network unless it says INSTALL.
+    settings: dict[str, Any] = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
+    if threads:
+        settings["threads"] = threads
+    # The query runs on another thread, so that Ctrl-C comes here and can cancel it.
+    with duckdb.connect(config=settings) as connection, Workers(1) as thread:
+        try:
+            result = thread.submit(connection.register("data", data).sql, query).result()
+            if result is not None:
+                reader = thread.submit(result.to_arrow_reader, ROWS_AT_A_TIME).result()
+                batches = iter(lambda: thread.submit(next, reader, None).result(), None)
+                _print_result(_held(batches) if is_sampled else batches, reader.schema, as_json)
+        except (duckdb.Error, OSError) as error:
+            lacks_column = isinstance(error, duckdb.BinderException) and "column" in str(error).lower()
+            if is_sampled and (lacks_column or SAMPLE_MISLED in str(error)):
+                raise _NeedsExactSchema from None
+            raise _brief(error) from None
+        finally:
+            connection.interrupt()
+
+
+def _held(batches: Iterable[Any]) -> list[Any]:
+    """What has been printed cannot be taken back, so a result under a sampled schema waits until it is whole."""
+    held, size = [], 0
+    for batch in batches:
+        held.append(batch)
+        if (size := size + batch.nbytes) > MOST_BYTES_HELD:
+            raise _NeedsExactSchema
+    return held
+
+
+def _require_distinct_names(names: list[str]) -> None:
+    """DuckDB ignores letter case, and would answer for `A` with the values of `a`."""
+    seen: dict[bytes, str] = {}
+    for name in names:
+        other = seen.setdefault(name.encode().lower(), name)
+        if other != name:
+            raise ValueError(f"SQL cannot tell the columns {other!r} and {name!r} apart; name those wanted in --schema")
+
+
+def _print_result(batches: Iterable[Any], schema: Any, as_json: bool) -> None:
+    from tfr_arrow._api.reading import rebatched
+
+    if as_json and len(set(schema.names)) < len(schema):
+        raise ValueError("a JSON object cannot hold two columns of one name; rename one with AS")
+    is_empty = True
+    for batch in rebatched(batches, ROWS_AT_A_TIME):
+        print_table(batch, as_json)
+        is_empty = False
+    if is_empty:
+        print_table(schema.empty_table(), as_json)
+
+
+def _brief(error: Exception) -> Exception:
+    """DuckDB adds the query with a pointer, and to our own errors a traceback."""
+    if isinstance(error, BrokenPipeError):
+        return error
+    return ValueError(" ".join(str(error).split("\n\n")[0].partition(". Detail: Python exception")[0].split()))
+
+
+COMMANDS = [sql]

@@ -1,0 +1,118 @@
+"""What a scan needs from a payload, and the simplest payload: raw records.
+
+A decoder is immutable and picklable, and holds what is known of the schema so far. Threads `locate` and `build` with
+it; the scan feeds each chunk's findings to `learn`, in order, and so gets the next decoder.
+
+`columns` is a tuple of names, or None for all. It may hold names that the decoder does not have, which it ignores.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tfr_arrow.errors import SchemaError, TFRecordError
+from tfr_arrow._core.arrays import array_of_numbers, array_of_spans, batch_of
+from tfr_arrow._core.records import Records, Rows
+
+Columns = tuple[str, ...] | None
+# Keys of field metadata that tell a writer where a field came from. Parquet and Arrow IPC files store them.
+RAW_MARK, TFDS_LAYOUT_MARK = b"tfr_arrow.raw", b"tfr_arrow.tfds_layout"
+
+
+@dataclass(slots=True)
+class Located:
+    """A chunk after its first pass: `rows` has the records that decode, and `problems` an error for each other one.
+
+    `findings` is for `learn`, and `work` for `build`. Where a record is not one row, `record_of_row` indexes `rows`.
+    `batch_bytes` estimates the batch's size, for payloads that can come out much larger than their records.
+    """
+
+    rows: Any
+    problems: list[TFRecordError] = field(default_factory=list)
+    findings: Any = None
+    work: Any = None
+    record_of_row: np.ndarray | None = None
+    batch_bytes: int = 0
+
+    @property
+    def each_row(self) -> Any:
+        """`rows`, with an item for each row of the batch."""
+        return self.rows if self.record_of_row is None else self.rows.take(self.record_of_row)
+
+
+class Decoder(ABC):
+    payload: str
+    one_row_per_record = True
+    infers = False
+
+    @abstractmethod
+    def schema(self, columns: Columns = None) -> pa.Schema:
+        """The wanted columns, in the decoder's own order."""
+
+    @abstractmethod
+    def build(self, located: Located, columns: Columns) -> pa.RecordBatch:
+        """A batch of `schema(columns)`. The decoder has learnt these findings, which cover at least these columns."""
+
+    def locate(self, rows: Rows, columns: Columns) -> Located:
+        return Located(rows)
+
+    def learn(self, findings: Any, first_record: int | None = None) -> "Decoder":
+        """The decoder that also fits these findings: this very one if they hold nothing new."""
+        return self
+
+    @property
+    def findings(self) -> Any:
+        """All that has been learnt, in a form that another process's decoder can `learn`."""
+        return None
+
+    @property
+    def describes_itself(self) -> bool:
+        """Whether the files' own stored schemas have typed every column so far."""
+        return False
+
+    def watching(self) -> "Decoder":
+        """A decoder whose findings also show any new feature, when only some columns are located."""
+        return self
+
+    def conflicts(self, columns: Columns = None) -> dict[str, SchemaError]:
+        """The wanted columns whose values no one type holds. They are in the schema, and reading one is its error."""
+        return {}
+
+    def misfit(self, wider: "Decoder", name: str) -> SchemaError:
+        """The error, at the record to blame, for a column that `wider` has added or changed."""
+        return SchemaError(f"column {name!r} has changed")
+
+    def has_seen(self, name: str) -> bool:
+        """Whether the data has a column, as against the options having declared it."""
+        return name in self.schema((name,)).names
+
+
+def narrowed(schema: pa.Schema, columns: Columns) -> pa.Schema:
+    if columns is None:
+        return schema
+    wanted = set(columns)
+    return pa.schema([column for column in schema if column.name in wanted], schema.metadata)
+
+
+RAW_SCHEMA = pa.schema([pa.field("record", pa.binary(), metadata={RAW_MARK: b"1"}), ("offset", pa.int64())])
+
+
+class RawDecoder(Decoder):
+    payload = "raw"
+
+    def schema(self, columns: Columns = None) -> pa.Schema:
+        return narrowed(RAW_SCHEMA, columns)
+
+    def build(self, located: Located, columns: Columns) -> pa.RecordBatch:
+        records: Records = located.rows
+        schema = self.schema(columns)
+        arrays = [
+            array_of_spans(records.data, records.starts, records.ends)
+            if name == "record"
+            else array_of_numbers(records.offsets)
+            for name in schema.names
+        ]
+        return batch_of(arrays, schema, len(records))

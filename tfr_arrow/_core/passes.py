@@ -1,0 +1,246 @@
+"""One pass over a source: run some work on every chunk, on all cores, and hand over the outcomes in order.
+
+This is where guessed starts are confirmed, records get their numbers, problems are raised or reported, and claimed
+counts are checked. It knows nothing of payloads.
+"""
+
+import math
+import threading
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
+from tfr_arrow._core.options import ReadOptions
+from tfr_arrow._formats.tfrecord.lost_types import with_lost_types
+from tfr_arrow._threads.read_pool import ordered_map
+from tfr_arrow._core.run import reporting
+from tfr_arrow._core.source import Source
+from tfr_arrow._storage.files import DataFile
+from tfr_arrow._core.records import CHUNK_BYTES, Chunk, Read, Rows, Split
+
+LOOKAHEAD_BYTES_A_THREAD = 48 << 20
+# Requests to object storage mostly wait, so more of them are worth having in flight than there are cores.
+REMOTE_THREADS = 24
+
+
+@dataclass(slots=True)
+class Outcome:
+    """What work made of a chunk's records, `rows` of which were good. `size` is the memory that `value` holds.
+
+    `problems` may be skipped; `error` may not, and is raised once the consumer has seen the outcome.
+    The pass sets `first_record`, the number in its file of the chunk's first record, `stream_bytes`, and in a
+    sample the chunk's `guessed`.
+    """
+
+    rows: int
+    value: Any = None
+    size: int = 0
+    problems: Sequence[TFRecordError] = ()
+    error: TFRecordError | None = None
+    first_record: int | None = None
+    stream_bytes: int = 0
+    guessed: Callable[[], bool | None] | None = None
+
+
+Work = Callable[[Rows], Outcome]
+
+
+@dataclass
+class Pass:
+    """`splits` is by default the whole source. `limit` stops after that many good records, and looks at no others.
+
+    A `quiet` pass is a rehearsal or a repeat, and reports no progress and no skipped problems. Unless the consumer
+    `keeps_all`, the pass reads only a bounded way ahead. `counts` has the records passed, by file number.
+
+    A chunk of more than `most_rows` records is worked on in slices, as the consumer asks for them.
+    """
+
+    source: Source
+    splits: Sequence[Split] | None = None
+    limit: int | None = None
+    chunk_bytes: int = CHUNK_BYTES
+    threads: int | None = None
+    quiet: bool = False
+    keeps_all: bool = False
+    most_rows: float = math.inf
+    tally: "Tally | None" = None
+    problems: int = field(default=0, init=False)
+    counts: Counter[int] = field(default_factory=Counter, init=False)
+
+    def run(self, work: Work) -> Generator[Outcome, None, None]:
+        splits = self.source.splits if self.splits is None else self.splits
+        total, done = sum(split.stop - split.start for split in splits), 0
+        counts = self.counts = Counter()
+        wanted = math.inf if self.limit is None else self.limit
+        end, first_record = 0, None
+        if not wanted:
+            return
+        results = self._results(work, self.source.container.streams(splits, self.chunk_bytes), splits)
+        with closing(results), reporting(not self.quiet and self.source.options.progress) as report:
+            for chunk, outcome in results:
+                if chunk.opens_split:
+                    first_record = 0 if chunk.start == 0 else None
+                if (confirmed := chunk.confirmed(end)) is not chunk:
+                    chunk, outcome = self._worked(work, confirmed)
+                file, count = chunk.counts[-1]
+                if file.may_grow:
+                    _forgive_cut(chunk)
+                for part in self._parts(work, chunk, outcome, wanted):
+                    yield from self._delivered(part, chunk, first_record)
+                    wanted -= part.rows
+                if not wanted:
+                    return
+                self.raise_or_report(chunk.skipped, first_record)
+                if chunk.error:
+                    raise chunk.error.counted_from(first_record)
+                counts.update({file.number: count for file, count in chunk.counts})
+                end, first_record = chunk.end, None if first_record is None else first_record + count
+                done += chunk.stored_bytes
+                report(done, total)
+        self.check_claims(splits, counts)
+        if self.tally:
+            self.tally.add(splits, counts)
+
+    def sample(self, work: Work, streams: Iterable[Iterator[Read]]) -> Generator[Outcome, None, None]:
+        """Work on reads that need not join up. Damage is left for a real pass to find."""
+        end, first_record = 0, None
+        with closing(self._results(work, streams, self.source.splits)) as results:
+            for chunk, outcome in results:
+                first_record = 0 if chunk.start == 0 else first_record if chunk.start == end else None
+                # Records from a guessed start that run into damage were probably nested in a payload.
+                if outcome and not (chunk.guessed and chunk.error):
+                    outcome.problems, outcome.guessed = (), chunk.guessed
+                    yield from self._delivered(outcome, chunk, first_record)
+                end, first_record = chunk.end, None if first_record is None else first_record + chunk.counts[0][1]
+
+    def _results(
+        self, work: Work, streams: Iterable[Iterator[Read]], splits: Sequence[Split]
+    ) -> Generator[tuple[Chunk, Outcome | None], None, None]:
+        options = self.source.options
+        threads = self.threads or options.workers
+        budget = math.inf if self.keeps_all else threads * LOOKAHEAD_BYTES_A_THREAD
+        if not self.threads and not options.threads and not all(split.file.is_local for split in splits):
+            threads = max(threads, REMOTE_THREADS)
+        if len(splits) == 1 and splits[0].stop - splits[0].start <= self.chunk_bytes // 16:
+            threads = 1
+        return ordered_map(
+            lambda read: self._worked(work, read()),
+            streams,
+            threads,
+            weigh=lambda result: (result[1].size if result[1] else 0) + self.chunk_bytes * bool(len(result[0].rows)),
+            budget=budget,
+            cautious=self.limit is not None or not self.keeps_all,
+        )
+
+    def _worked(self, work: Work, chunk: Chunk) -> tuple[Chunk, Outcome | None]:
+        if len(chunk.rows) > min(self.most_rows, math.inf if self.limit is None else self.limit):
+            return chunk, None
+        outcome = _attempted(work, chunk.rows)
+        if self.limit is None:
+            chunk.rows = _NO_ROWS
+        return chunk, outcome
+
+    def _parts(self, work: Work, chunk: Chunk, outcome: Outcome | None, wanted: float) -> Iterator[Outcome]:
+        """The chunk's outcome or, if it has too many records, those of slices of it, as far as they are needed."""
+        if outcome and len(chunk.rows) <= wanted:
+            yield _with_losses(outcome, chunk, math.inf)
+            return
+        start = 0
+        while wanted and start < len(chunk.rows):
+            stop = start + int(min(wanted, max(self.most_rows / 4, 1), len(chunk.rows)))
+            rows = chunk.rows.take(slice(start, stop))
+            part = _attempted(work, rows)
+            yield _with_losses(part, chunk, rows.numbers[-1])
+            start, wanted = stop, wanted - part.rows
+
+    def _delivered(self, outcome: Outcome, chunk: Chunk, first_record: int | None) -> Iterator[Outcome]:
+        outcome.first_record, outcome.stream_bytes = first_record, chunk.end - chunk.start
+        self.raise_or_report(outcome.problems, first_record)
+        if outcome.value is not None or not outcome.error:
+            yield outcome
+        if outcome.error:
+            raise outcome.error.counted_from(first_record)
+
+    def raise_or_report(self, problems: Iterable[TFRecordError], first_record: int | None) -> None:
+        options = self.source.options
+        for problem in problems:
+            self.problems += 1
+            if options.on_error == "raise":
+                raise problem.counted_from(first_record)
+            refuse_past_max_errors(problem.counted_from(first_record), self.problems, options)
+            if not self.quiet:
+                options.on_problem(with_lost_types(problem.counted_from(first_record), self.source))
+
+    def check_claims(self, splits: Sequence[Split], counts: Counter[int]) -> None:
+        read_whole = {split.file.number for split in splits if split.is_whole} if self.source.claims else set()
+        for claimant, files, records in self.source.claims:
+            found = sum(counts[file.number] for file in files)
+            if found != records and all(file.number in read_whole for file in files):
+                reason = f"it counts {records:,} records, but its files hold {found:,}"
+                self.raise_or_report([CorruptRecordError(reason, claimant)], None)
+
+
+class Tally:
+    """Checks claimed counts for a source that several passes read in parts, once they have read it all between them."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._unread = sum(file.size for file in source.files)
+        self._counts: Counter[int] = Counter()
+        self._read: set[tuple[int, int]] = set()
+        self._lock = threading.Lock()
+
+    def add(self, splits: Sequence[Split], counts: Counter[int]) -> None:
+        """`counts` has the records in the splits, by file number."""
+        with self._lock:
+            for file, start, stop in splits:
+                if (file.number, start) not in self._read:
+                    self._read.add((file.number, start))
+                    self._counts[file.number] += counts[file.number]
+                    self._unread -= stop - start
+            if not self._unread:
+                Pass(self.source).check_claims(self.source.splits, self._counts)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A part that goes to another process leaves the tally behind."""
+        return type(None), ()
+
+
+def look_at_each(look: Callable[[DataFile], Any], files: Sequence[DataFile], options: ReadOptions) -> list[Any]:
+    """A small read of each file: side by side, where those mostly wait."""
+    threads = 1 if all(file.is_local for file in files) else options.threads or REMOTE_THREADS
+    return list(ordered_map(look, ([file] for file in files), threads))
+
+
+def refuse_past_max_errors(problem: TFRecordError, count: int, options: ReadOptions) -> None:
+    if options.max_errors is not None and count > options.max_errors:
+        problem.reason += f" (more problems than max_errors={options.max_errors})"
+        raise problem.counted_from(0)
+
+
+def _attempted(work: Work, rows: Rows) -> Outcome:
+    try:
+        return work(rows)
+    except TFRecordError as error:  # Kept, since the chunk may yet prove to be a wrong guess or past the limit.
+        return Outcome(0, error=error.counted_from(0))
+
+
+def _with_losses(outcome: Outcome, chunk: Chunk, last_record: float) -> Outcome:
+    """Move the chunk's losses up to a record into its outcome, so that they are reported if the reader stops."""
+    if count := sum((loss.record or 0) <= last_record for loss in chunk.skipped):
+        outcome.problems = sorted([*outcome.problems, *chunk.skipped[:count]], key=lambda problem: problem.record or 0)
+        del chunk.skipped[:count]
+    return outcome
+
+
+def _forgive_cut(chunk: Chunk) -> None:
+    """A file that is still being written may end in part of a record."""
+    chunk.skipped = [loss for loss in chunk.skipped if not isinstance(loss, TruncatedFileError)]
+    if isinstance(chunk.error, TruncatedFileError):
+        chunk.error = None
+
+
+_NO_ROWS: Any = ()

@@ -1,0 +1,116 @@
+"""Raw records as they travel from a container to a decoder."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from tfr_arrow.errors import Place, TFRecordError
+from tfr_arrow._kernels.frame_layout import OVERHEAD
+from tfr_arrow._storage.files import DataFile
+
+CHUNK_BYTES = 4 << 20
+
+
+class Split(NamedTuple):
+    """The records of a file that begin from `start` up to `stop`. Only a plain file can be read in part."""
+
+    file: DataFile
+    start: int
+    stop: int
+
+    @classmethod
+    def whole(cls, file: DataFile) -> Self:
+        return cls(file, 0, file.size)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.stop - self.start == self.file.size
+
+
+@dataclass(slots=True)
+class Rows:
+    """Where each of some records comes from: its file's number, its own number from the chunk's start, its offset."""
+
+    files: Mapping[int, DataFile]
+    file_numbers: np.ndarray
+    numbers: np.ndarray
+    offsets: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def place(self, row: int) -> Place:
+        return Place(self.files[int(self.file_numbers[row])].path, int(self.numbers[row]), int(self.offsets[row]))
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        return replace(
+            self, file_numbers=self.file_numbers[rows], numbers=self.numbers[rows], offsets=self.offsets[rows]
+        )
+
+
+@dataclass(slots=True)
+class Records(Rows):
+    """TFRecord payloads: `data[starts[i]:ends[i]]`. `data` has PAD spare bytes after the last, and is never changed."""
+
+    data: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        return replace(Rows.take(self, rows), starts=self.starts[rows], ends=self.ends[rows])
+
+    def payload(self, row: int) -> bytes:
+        return self.data[self.starts[row] : self.ends[row]].tobytes()
+
+    def size(self, row: int) -> int:
+        """How many bytes of the stream a record takes."""
+        return int(self.ends[row] - self.starts[row]) + OVERHEAD
+
+
+@dataclass(slots=True)
+class Chunk:
+    """One read: intact records, then perhaps the error that ended it.
+
+    `counts` has the number of records passed, damaged ones included, for each file in it. Only a chunk of whole files
+    has several. `start` and `end` are offsets in the stream, and `stored_bytes` is its share of the files' sizes.
+    `skipped` has the damage that was passed over. A sample whose start was `guessed` has a function that says
+    whether the guess was right, or gives None if that would take too much reading. A chunk with `reread`,
+    which reads the same stretch from a given offset, counts only once it is `confirmed`. Then `on_end` is called
+    with its `end`.
+    """
+
+    rows: Rows
+    counts: Sequence[tuple[DataFile, int]]
+    start: int
+    end: int
+    stored_bytes: int
+    error: TFRecordError | None = None
+    skipped: list[TFRecordError] = field(default_factory=list)
+    reread: Callable[[int], "Chunk"] | None = None
+    opens_split: bool = False
+    guessed: Callable[[], bool | None] | None = None
+    to_salvage: bool = False
+    on_end: Callable[[int], object] | None = None
+
+    def confirmed(self, end: int) -> "Chunk":
+        """This chunk, or the one that really follows a chunk that ended at `end`.
+
+        Damage is skipped only here, from a start that is certain, since a wrong guess looks just like it.
+        """
+        start = self.start if self.opens_split else end
+        chunk = self
+        if self.reread and (self.start != start or self.to_salvage):
+            chunk = replace(self.reread(start), opens_split=self.opens_split)
+        if chunk.on_end:
+            chunk.on_end(chunk.end)
+        return chunk
+
+
+Read = Callable[[], Chunk]
+
+
+def as_read(chunk: Chunk) -> Read:
+    """The read of a chunk that is at hand."""
+    return lambda: chunk

@@ -1,0 +1,114 @@
+"""A training run as a stream of pieces in their final order.
+
+Rows are shuffled a window at a time. A window has whole chunks, at least one from each lane, and rows of one epoch.
+"""
+
+import itertools
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from tfr_arrow._engines.numpy.batches import Arranger, Piece, shuffled
+from tfr_arrow.errors import Place
+from tfr_arrow._core.decoder import Columns
+from tfr_arrow._engines.numpy.interleaving import Lanes, interleaved, lanes_of, with_one_allowance
+from tfr_arrow._scan.dividing.selections import Share
+from tfr_arrow._engines.numpy.shuffled_records import ShuffledRecords, raw_chunks
+from tfr_arrow._core.passes import Outcome, Pass
+from tfr_arrow._scan.decoding import Decoded, Decoding
+from tfr_arrow._scan.plan import ScanPlan
+from tfr_arrow._formats.tfrecord.container import TFRecordContainer
+
+Part = TypeVar("Part", Piece, Outcome)
+
+# Records that grow more than this as they are decoded are shuffled first.
+MOST_GROWTH = 2
+# The most that a shuffled chunk holds, and should decode to. Smaller ones cost more Python.
+CHUNK_BYTES, PIECE_BYTES = 8 << 20, 24 << 20
+
+
+@dataclass(frozen=True)
+class Epochs:
+    """`growth` is the rows' decoded size over their stored size."""
+
+    plan: ScanPlan
+    columns: Columns
+    shares: Sequence[Share]
+    arranger: Arranger
+    growth: float
+    count: int | None
+    batch_size: int
+    shuffle_buffer: int
+    random: np.random.Generator
+
+    def pieces(self, is_stopped: Callable[[], bool]) -> Generator[Piece, None, None]:
+        rows = 0
+        for _ in itertools.count() if self.count is None else range(self.count):
+            before = rows
+            with closing(self._epoch(rows, is_stopped)) as pieces:
+                for piece in pieces:
+                    rows += piece.rows
+                    yield piece
+                    del piece
+            if rows == before:
+                return
+
+    def _epoch(self, rows_before: int, is_stopped: Callable[[], bool]) -> Generator[Piece, None, None]:
+        plan = with_one_allowance(self.plan)
+        if not self.shuffle_buffer:
+            yield from interleaved(plan, [self.shares], self._decoded)
+            return
+        lanes = lanes_of([self.shares[index] for index in self.random.permutation(len(self.shares))])
+        # The chunks decide the order, so their size may not follow the number of threads, as the plan's does.
+        size = max(int(PIECE_BYTES / max(self.growth, PIECE_BYTES / CHUNK_BYTES)), 4096)
+        plan = replace(plan, chunk_bytes=size)
+        if self._shuffles_records:
+            with closing(interleaved(plan, lanes, raw_chunks)) as chunks:
+                windows = self._windows(chunks, lanes, is_stopped)
+                records = ShuffledRecords(windows, self.random.permutation, size, self.batch_size, rows_before)
+                source = replace(plan.source, container=records, claims=(), known_counts={})
+                quiet = replace(plan, source=source).with_options(progress=False)
+                yield from self._decoded(quiet.scan_pass(None, None, None), 0)
+        else:
+            with closing(interleaved(plan, lanes, self._decoded)) as pieces:
+                for window in self._windows(pieces, lanes, is_stopped):
+                    yield shuffled(window, self.random.permutation(sum(piece.rows for piece in window)))
+
+    @property
+    def _shuffles_records(self) -> bool:
+        source = self.plan.source
+        rows_are_records = isinstance(source.container, TFRecordContainer) and source.decoder.one_row_per_record
+        return rows_are_records and self.growth > MOST_GROWTH and source.options.row_index_name is None
+
+    def _windows(self, parts: Iterable[Part], lanes: Lanes, is_stopped: Callable[[], bool]) -> Iterator[list[Part]]:
+        window: list[Part] = []
+        rows = 0
+        for part in parts:
+            if is_stopped():
+                return
+            window.append(part)
+            rows += part.rows
+            if rows >= self.shuffle_buffer and len(window) >= len(lanes):
+                yield window
+                window, rows = [], 0
+        if window:
+            yield window
+
+    def _decoded(self, scan_pass: Pass, first_row: int) -> Generator[Piece, None, None]:
+        decoding = Decoding(scan_pass.source, self.columns, None, widen=False, places=True)
+        with closing(decoding.run(scan_pass, first_row)) as results:
+            for decoded in results:
+                if decoded.batch:
+                    yield self.arranger.piece(decoded.batch, partial(_place, decoded))
+
+
+def _place(decoded: Decoded, row: int) -> Place:
+    assert decoded.rows is not None
+    path, record, offset = decoded.rows.place(row)
+    return Place(
+        path, None if record is None or decoded.first_record is None else decoded.first_record + record, offset
+    )

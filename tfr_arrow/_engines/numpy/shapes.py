@@ -1,0 +1,132 @@
+"""What a sample shows of each column that its Arrow type does not say: its lists' lengths, and what is missing.
+
+NumPy has no struct of arrays, so a column is first taken apart into leaves, named `parent/child`.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import starmap
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfr_arrow._core.decoder import Columns, Decoder, Located
+from tfr_arrow._scan.extras import Extras
+from tfr_arrow._scan.inference import Inference
+from tfr_arrow._core.source import Source
+from tfr_arrow._core.records import Rows
+
+LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType
+# Shapes take decoding, where a schema does not, so they come from this much less of a source that must be sampled.
+SAMPLE_DIVISOR = 8
+
+
+class Level(NamedTuple):
+    """One depth of a leaf's nesting. The lengths are those of the lists there that are not missing."""
+
+    has_missing: bool = False
+    shortest: float = np.inf
+    longest: int = -1
+
+    def merged(self, other: "Level") -> "Level":
+        return Level(
+            self.has_missing or other.has_missing, min(self.shortest, other.shortest), max(self.longest, other.longest)
+        )
+
+
+# Each leaf's levels, outermost first.
+Shapes = Mapping[str, tuple[Level, ...]]
+
+
+def leaves(name: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
+    """Arrays of plain values, tensors, or lists of those to any depth."""
+    kind = array.type
+    if isinstance(kind, pa.BaseExtensionType) and not isinstance(kind, pa.FixedShapeTensorType):
+        yield from leaves(name, array.storage)
+    elif isinstance(kind, pa.DictionaryType):
+        yield from leaves(name, array.dictionary_decode())
+    elif isinstance(kind, pa.StructType):
+        for child, values in zip(kind, array.flatten(), strict=True):
+            yield from leaves(f"{name}/{child.name}", values)
+    elif isinstance(kind, LISTS | pa.MapType):
+        values = array.values
+        for leaf, items in leaves(name, values):
+            yield leaf, array if items is values else _with_items(array, items)
+    else:
+        yield name, array
+
+
+def _with_items(lists: pa.Array, items: pa.Array) -> pa.Array:
+    if isinstance(lists.type, pa.FixedSizeListType):
+        kind = pa.list_(items.type, lists.type.list_size)
+    else:
+        kind = (pa.large_list if isinstance(lists.type, pa.LargeListType) else pa.list_)(items.type)
+    return pa.Array.from_buffers(kind, len(lists), lists.buffers()[: kind.num_buffers], -1, lists.offset, [items])
+
+
+def flat_lists(array: pa.Array) -> pa.Array:
+    """A tensor as the flat lists that hold it. Any other array as it is."""
+    return array.storage if isinstance(array.type, pa.FixedShapeTensorType) else array
+
+
+def sampled_shapes(source: Source, columns: tuple[str, ...], other_columns: int) -> tuple[Shapes, float]:
+    """The columns' shapes, and roughly how many times larger than its record a row is, with some other columns too.
+
+    All shards see the same sample, and so agree.
+    """
+    size = source.options.infer_schema_bytes
+    inference = Inference(replace(source, decoder=_Measuring(source)), columns)
+    if size is not None and sum(file.size for file in source.files) > size:
+        size = -(-size // SAMPLE_DIVISOR)
+    if size is None or source.decoder.infers:
+        inference.sample(size)
+    else:  # Its container need not be able to spread a sample out.
+        inference.head(size)
+    shapes, decoded_bytes = inference.source.decoder.findings
+    return shapes, (decoded_bytes + 4 * other_columns * inference.records) / max(inference.stream_bytes, 1)
+
+
+@dataclass(frozen=True)
+class _Measuring(Decoder):
+    """Stands in for a source's decoder, so that inference shows it the sample. What it learns is shapes."""
+
+    source: Source
+    shapes: Shapes = field(default_factory=dict)
+    decoded_bytes: int = 0
+
+    infers = True
+
+    @property
+    def findings(self) -> tuple[Shapes, int]:
+        return self.shapes, self.decoded_bytes
+
+    def schema(self, columns: Columns = None) -> pa.Schema:
+        return self.source.decoder.schema(columns)
+
+    def build(self, located: Located, columns: Columns) -> pa.RecordBatch:
+        decoder = self.source.decoder.learn(located.findings)
+        rows = located.each_row
+        return Extras.of(self.source, decoder.schema(columns), columns).added_to(decoder.build(located, columns), rows)
+
+    def locate(self, rows: Rows, columns: Columns) -> Located:
+        located = self.source.decoder.locate(rows, columns)
+        batch = self.build(located, columns)
+        columns_leaves = starmap(leaves, zip(batch.schema.names, batch.columns, strict=True))
+        shapes = {name: tuple(_levels(leaf)) for some in columns_leaves for name, leaf in some}
+        return replace(located, findings=(shapes, batch.get_total_buffer_size()))
+
+    def learn(self, findings: Any, first_record: int | None = None) -> "_Measuring":
+        shapes, decoded_bytes = findings
+        merged = {name: tuple(map(Level.merged, new, self.shapes.get(name, new))) for name, new in shapes.items()}
+        return replace(self, shapes={**self.shapes, **merged}, decoded_bytes=self.decoded_bytes + decoded_bytes)
+
+
+def _levels(array: pa.Array) -> Iterator[Level]:
+    array = flat_lists(array)
+    while isinstance(array.type, LISTS):
+        extremes = pc.min_max(pc.list_value_length(array)).as_py()
+        yield Level(array.null_count > 0, *(() if extremes["min"] is None else extremes.values()))
+        array = flat_lists(array.flatten())
+    yield Level(array.null_count > 0)

@@ -1,0 +1,89 @@
+"""A scan plan as a Ray Data source."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from ray.data import Datasource, ReadTask
+from ray.data.block import BlockMetadata
+
+from tfr_arrow.errors import unknown_column
+from tfr_arrow._core.decoder import Columns
+from tfr_arrow._scan.dividing.tasks import Task
+from tfr_arrow._scan.filters.arrow import RowFilter, bound_filter
+from tfr_arrow._scan.plan import ScanPlan
+
+# Ray loses the rows of a block with no columns, which count() asks for. Its own readers add this one, and it hides it.
+STUB = "__bsp_stub"
+
+
+class TFRecordDatasource(Datasource):
+    """Ray copies it for each projection and filter that it pushes down, and asks each copy for tasks several times."""
+
+    def __init__(self, plan: ScanPlan, tasks: Sequence[Task], columns: Columns) -> None:
+        super().__init__()
+        self._projection_map = None if columns is None else {name: name for name in columns}
+        self._plan = plan
+        self._parts = [(task.size, task.of(plan, plan.source.options.threads or 1)) for task in tasks]
+        self._size = sum(task.size for task in tasks)
+        self._splits = [split for task in tasks for split in task.splits]
+
+    def supports_projection_pushdown(self) -> bool:
+        return True
+
+    def supports_predicate_pushdown(self) -> bool:
+        return True
+
+    def apply_projection(self, projection_map: dict[str, str] | None) -> "TFRecordDatasource":
+        projected = super().apply_projection(projection_map)
+        if projection_map is not None:
+            # Ray's own merge keeps the earlier order, and passes over a name that is no column.
+            for name in projection_map.keys() - projected._projection_map.keys():
+                raise unknown_column(name, self._projection_map or ())
+            projected._projection_map = {name: name for name in projection_map}
+        return projected
+
+    def estimate_inmemory_data_size(self) -> int:
+        return self._size
+
+    def get_read_tasks(
+        self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
+    ) -> list[ReadTask]:
+        plan, predicate = self._plan, self.get_current_predicate()
+        row_filter = None if predicate is None else bound_filter(predicate.to_pyarrow(), plan.schema)
+        columns = None if self._projection_map is None else tuple(self._projection_map)
+        schema = plan.schema_of(columns)
+        kept = {split.file.number for split in plan.pruned(self._splits, row_filter)}
+        parts = [(size, part) for size, part in self._parts if any(split.file.number in kept for split in part.splits)]
+        return [
+            ReadTask(
+                _Read(part, columns, row_filter, per_task_row_limit),
+                BlockMetadata(
+                    num_rows=None,
+                    size_bytes=size,
+                    exec_stats=None,
+                    input_files=[file.path for file in part.source.files],
+                ),
+                schema,
+            )
+            for size, part in parts or [(0, plan.narrowed([]))]
+        ]
+
+
+@dataclass(frozen=True)
+class _Read:
+    plan: ScanPlan
+    columns: Columns
+    row_filter: RowFilter | None
+    n_rows: int | None
+
+    __name__ = "read_tfrecord"  # Ray's warnings name the function.
+
+    def __call__(self) -> Iterator[pa.Table]:
+        empty = True
+        for batch in self.plan.batches(self.columns, self.row_filter, self.n_rows):
+            empty = False
+            yield pa.Table.from_batches([batch]) if batch.num_columns else pa.table({STUB: pa.nulls(len(batch))})
+        if empty:
+            yield self.plan.schema_of(self.columns).empty_table()

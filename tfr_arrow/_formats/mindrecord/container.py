@@ -1,0 +1,196 @@
+"""Splits of MindRecord shards as streams of reads: the container side of a scan.
+
+A chunk is a piece of a row group, or several small groups, or several small shards.
+Its raw records are read at once, and its blob records only if a decoder asks.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby, pairwise
+from typing import Self
+
+import numpy as np
+
+from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
+from tfr_arrow._formats.mindrecord.header import Group, Header, Shard
+from tfr_arrow._formats.mindrecord.runs import Run, Stretch, read_together
+from tfr_arrow._core.options import ReadOptions
+from tfr_arrow._storage.files import DataFile
+from tfr_arrow._formats.tfrecord.small_files import in_bundles
+from tfr_arrow._payloads.framed import bounds_of
+from tfr_arrow._core.records import Chunk, Read, Rows, Split, as_read
+
+# A row group's pieces are fetched one after another, so where each request is slow there are fewer of them.
+REMOTE_PIECE_FACTOR = 4
+
+
+@dataclass(slots=True)
+class Piece:
+    """Some rows of a shard. `read_blobs` takes a flag for each blob field: whether its value is needed."""
+
+    raw: Stretch
+    read_blobs: Callable[[Sequence[bool]], Stretch]
+    packs_integers: bool
+    _whole_blobs: Stretch | None = None
+
+    def blobs(self, wanted: Sequence[bool] = (True,)) -> Stretch:
+        stretch = self._whole_blobs or self.read_blobs(wanted)
+        self._whole_blobs = None if stretch.partial else stretch
+        return stretch
+
+
+@dataclass(slots=True)
+class PageRows(Rows):
+    """`picks` has each row's place in the piece. Its offset is that of its raw record."""
+
+    piece: Piece
+    picks: np.ndarray
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        return replace(Rows.take(self, rows), picks=self.picks[rows])
+
+
+@dataclass(frozen=True)
+class MindRecordContainer:
+    """`shards` goes by each file's number.
+
+    Where a row is stored says little, as it has two parts and pages have holes. So a split's range stands for the same
+    fraction of its file's rows.
+    """
+
+    shards: Mapping[int, Shard]
+    options: ReadOptions
+
+    def can_split(self, file: DataFile) -> bool:
+        return True
+
+    def narrowed(self, files: Sequence[DataFile]) -> Self:
+        """The container of just some files, which is smaller to pickle."""
+        return replace(self, shards={file.number: self.shards[file.number] for file in files})
+
+    def split_of(self, file: DataFile, first_row: int, stop_row: int | None = None) -> Split:
+        """The split of just these rows; by default, to the last."""
+        rows = max(self._header(file).rows, 1)
+        start, stop = (
+            min(row, rows) * file.size // rows for row in (first_row, rows if stop_row is None else stop_row)
+        )
+        return Split(file, start, stop)
+
+    def streams(self, splits: Iterable[Split], chunk_bytes: int) -> Iterator[Iterator[Read]]:
+        # Shards of different versions lay their integers out differently.
+        for _, alike in groupby(splits, lambda split: self._header(split.file).packs_integers):
+            for run in in_bundles(alike, self._whole_size, chunk_bytes):
+                yield from [self._whole_files(run, chunk_bytes)] if len(run) > 1 else self._streams(run[0], chunk_bytes)
+
+    def samples(self, files: Sequence[DataFile], size: int, chunk_bytes: int) -> Iterator[Iterator[Read]]:
+        """The header has the schema, so nothing needs sampling."""
+        return iter(())
+
+    def chunks(self, file: DataFile, group: Group, rows: range, chunk_bytes: int) -> Iterator[Chunk]:
+        """Some consecutive rows of a group. Damage to its raw records' lengths loses the rest of them."""
+        header = self._header(file)
+        piece_bytes = chunk_bytes * (1 if file.is_local else REMOTE_PIECE_FACTOR)
+        pieces = min(-(-group.size // piece_bytes), group.rows)
+        even_cuts = (group.first_row + group.rows * index // pieces for index in range(pieces + 1))
+        cuts = sorted({*even_cuts, rows.start, rows.stop})
+        counts = [stop - first for first, stop in pairwise(cuts)]
+        raw = Run(file, header.span(group.raw), counts, self.options.max_record_bytes)
+        blobs = Run(file, header.span(group.blob), counts, self.options.max_record_bytes)
+        for index in range(cuts.index(rows.start), cuts.index(rows.stop)):
+            first = cuts[index]
+            problem: TFRecordError | None = None
+            if header.end_of(group) > file.size:
+                reason = f"the file is cut short: its next {len(rows):,} rows reach to byte {header.end_of(group)}"
+                stretch, start = Stretch.joined([]), 0
+                problem = TruncatedFileError(reason, file.path, 0, file.size)
+            else:
+                stretch, start = raw.piece(index), raw.starts[: index + 1][-1]
+            if stretch.fault:
+                reason = lost_rows(stretch.fault, rows.stop - first - stretch.records)
+                problem = CorruptRecordError(reason, file.path, stretch.records, start + int(stretch.bounds[-1]))
+            piece = Piece(stretch, partial(blobs.piece, index), header.packs_integers)
+            stop = rows.stop if problem else cuts[index + 1]
+            chunk = self._chunk(file, range(first, stop), start + stretch.bounds[:-1], piece)
+            if problem and self.options.on_error == "skip":
+                chunk.skipped = [problem]
+            else:
+                chunk.error = problem
+            yield chunk
+            if problem:
+                return
+
+    def _header(self, file: DataFile) -> Header:
+        return self.shards[file.number].header
+
+    def _may_join(self, file: DataFile) -> bool:
+        # Damage in a run of groups loses the rest of it, which is more than a reader that skips damage needs to.
+        return file.is_local and self.options.on_error == "raise" and self._header(file).end <= file.size
+
+    def _whole_size(self, split: Split) -> int | None:
+        groups = self._header(split.file).groups
+        return sum(group.size for group in groups) if groups and split.is_whole and self._may_join(split.file) else None
+
+    def _streams(self, split: Split, chunk_bytes: int) -> Iterator[Iterator[Read]]:
+        file, header, may_join = split.file, self._header(split.file), self._may_join(split.file)
+        first, stop = (-(-position * header.rows // file.size) for position in (split.start, split.stop))
+
+        def within(run: Sequence[Group]) -> range:
+            return range(max(first, run[0].first_row), min(stop, run[-1].first_row + run[-1].rows))
+
+        def size_of(group: Group) -> int | None:
+            return group.size if may_join and len(within([group])) == group.rows else None
+
+        for run in in_bundles((group for group in header.groups if within([group])), size_of, chunk_bytes):
+            yield _reads(self._bundled(file, run, within(run), chunk_bytes), opens_split=within(run).start == first)
+
+    def _whole_files(self, splits: Sequence[Split], chunk_bytes: int) -> Iterator[Read]:
+        files = [split.file for split in splits]
+        joined = self._joined([(file, group) for file in files for group in self._header(file).groups])
+        if joined is None:
+            yield from (read for split in splits for stream in self._streams(split, chunk_bytes) for read in stream)
+            return
+        (offsets, piece), counts = joined, [self._header(file).rows for file in files]
+        picks, size = np.arange(len(offsets)), sum(file.size for file in files)
+        file_numbers, firsts = np.repeat([[file.number for file in files], bounds_of(np.array(counts))[:-1]], counts, 1)
+        rows = PageRows({file.number: file for file in files}, file_numbers, picks - firsts, offsets, piece, picks)
+        yield as_read(Chunk(rows, list(zip(files, counts, strict=True)), 0, size, size, opens_split=True))
+
+    def _bundled(self, file: DataFile, run: Sequence[Group], rows: range, chunk_bytes: int) -> Iterator[Chunk]:
+        if len(run) == 1:
+            yield from self.chunks(file, run[0], rows, chunk_bytes)
+        elif joined := self._joined([(file, group) for group in run]):
+            yield self._chunk(file, rows, *joined)
+        else:
+            for group in run:
+                yield from self.chunks(file, group, range(group.first_row, group.first_row + group.rows), chunk_bytes)
+
+    def _joined(self, groups: Sequence[tuple[DataFile, Group]]) -> tuple[np.ndarray, Piece] | None:
+        """The offsets of whole groups' rows, and them as one piece. None if a fault needs them read apart."""
+        counts, longest = [group.rows for _, group in groups], self.options.max_record_bytes
+        raw_spans = [(file, self._header(file).span(group.raw)) for file, group in groups]
+        blob_spans = [(file, self._header(file).span(group.blob)) for file, group in groups]
+        raw = read_together(raw_spans, counts, longest)
+        if raw.fault:
+            return None
+        shifts = np.array([end for _, (_, end) in raw_spans]) - raw.bounds[np.cumsum(counts)]
+        read_blobs = partial(read_together, blob_spans, counts, longest)
+        packs = self._header(groups[0][0]).packs_integers
+        return raw.bounds[:-1] + np.repeat(shifts, counts), Piece(raw, read_blobs, packs)
+
+    def _chunk(self, file: DataFile, rows: range, offsets: np.ndarray, piece: Piece) -> Chunk:
+        """`rows` are all that it passes, and `offsets` those of the ones that were found."""
+        picks = np.arange(len(offsets))
+        found = PageRows({file.number: file}, np.full(len(picks), file.number), picks, offsets, piece, picks)
+        _, start, end = self.split_of(file, rows.start, rows.stop)
+        return Chunk(found, [(file, len(rows))], start, end, end - start)
+
+
+def lost_rows(fault: str, count: int) -> str:
+    return fault if count == 1 else f"{fault}, so {count:,} rows cannot be found"
+
+
+def _reads(chunks: Iterable[Chunk], *, opens_split: bool) -> Iterator[Read]:
+    for chunk in chunks:
+        chunk.opens_split, opens_split = opens_split, False
+        yield as_read(chunk)

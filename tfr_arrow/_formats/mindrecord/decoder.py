@@ -1,0 +1,97 @@
+"""MindRecord rows as typed batches. `locate` checks all that is wanted, so a row that passes it can be built."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tfr_arrow.errors import CorruptRecordError, DecodeError, TFRecordError
+from tfr_arrow._formats.mindrecord.blobs import Blobs
+from tfr_arrow._formats.mindrecord.columns import Column, Values, assembled
+from tfr_arrow._formats.mindrecord.container import PageRows, lost_rows
+from tfr_arrow._formats.mindrecord.fields import Field
+from tfr_arrow._formats.mindrecord.layout import Layout
+from tfr_arrow._formats.mindrecord.runs import Stretch
+from tfr_arrow._formats.mindrecord.scalars import Scalars
+from tfr_arrow._core.arrays import batch_of
+from tfr_arrow._core.decoder import Columns, Decoder, Located, narrowed
+from tfr_arrow._payloads.misfit import checked
+from tfr_arrow._core.records import Rows
+
+
+class _Parts(NamedTuple):
+    scalars: Scalars | None
+    blobs: Blobs | None
+
+    def values(self, field: Field) -> Values:
+        if field.is_blob:
+            assert self.blobs
+            return self.blobs.values(field)
+        assert self.scalars
+        return Values(self.scalars.array(field))
+
+
+@dataclass(frozen=True)
+class MindRecordDecoder(Decoder):
+    layout: Layout
+    payload = "mindrecord"
+
+    @cached_property
+    def _scalar_fields(self) -> list[Field]:
+        return [field for field in self.layout.fields if not field.is_blob]
+
+    @cached_property
+    def _blob_fields(self) -> list[Field]:
+        return [field for field in self.layout.fields if field.is_blob]
+
+    @cached_property
+    def _by_name(self) -> dict[str, Column]:
+        return {column.arrow.name: column for column in self.layout.columns}
+
+    def schema(self, columns: Columns = None) -> pa.Schema:
+        return narrowed(self.layout.schema, columns)
+
+    def locate(self, rows: Rows, columns: Columns) -> Located:
+        assert isinstance(rows, PageRows)
+        names = self._by_name if columns is None else filter(self._by_name.__contains__, columns)
+        wanted = {field.name for name in names for field in self._by_name[name].fields}
+        flags = [field.name in wanted for field in self._blob_fields]
+        problems: list[TFRecordError] = []
+        blobs = None
+        if any(flags):
+            blobs = rows.piece.blobs(flags) if len(rows) else Stretch.joined([])
+            if blobs.fault and len(lost := rows.take(rows.picks >= blobs.records)):
+                reason = lost_rows(blobs.fault, len(lost))
+                problems.append(CorruptRecordError(reason, *lost.place(0)))
+                rows = rows.take(rows.picks < blobs.records)
+        parts = self._parts(rows, wanted, blobs)
+        if faults := {row: reason for part in parts if part for row, reason in part.faults.items()}:
+            problems[:0] = [DecodeError(faults[row], *rows.place(row)) for row in sorted(faults)]
+            rows = rows.take(np.delete(np.arange(len(rows)), list(faults)))
+            parts = self._parts(rows, wanted, blobs)
+        return Located(rows, problems, work=parts)
+
+    def build(self, located: Located, columns: Columns) -> pa.RecordBatch:
+        schema = self.schema(columns)
+        arrays = [self._column(self._by_name[name], located) for name in schema.names]
+        return batch_of(arrays, schema, len(located.rows))
+
+    def _parts(self, rows: PageRows, wanted: set[str], blobs: Stretch | None) -> _Parts:
+        has_scalars = any(field.name in wanted for field in self._scalar_fields)
+        return _Parts(
+            Scalars(self._scalar_fields, wanted, rows.piece.raw, rows.picks) if has_scalars else None,
+            Blobs(self._blob_fields, wanted, blobs, rows.picks, rows.piece.packs_integers) if blobs else None,
+        )
+
+    def _column(self, column: Column, located: Located) -> pa.Array:
+        rows = len(located.rows)
+        values = [located.work.values(field) for field in column.fields]
+
+        def first_rows(placeholders: pa.Array) -> pa.Array:
+            count = len(placeholders)
+            return assembled(column, [each.first(count) for each in values], self.layout.categories, count)
+
+        # Another program may have appended values that the noted type cannot hold.
+        return checked(column.arrow.name, first_rows, [pa.nulls(rows)], located.rows.place)

@@ -1,0 +1,64 @@
+"""Find where a record begins in a plain file, for a reader that starts in the middle of it.
+
+A valid header proves nothing, since a payload may itself hold TFRecords. A header is a true one if headers lead to it
+from a known boundary. It is also true if intact records lead from it to the file's end, or for further than any payload
+reaches. Whichever proof needs less reading is used.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+
+from tfr_arrow._kernels.frame_layout import OVERHEAD
+from tfr_arrow._core.options import ReadOptions
+from tfr_arrow._storage.files import DataFile
+from tfr_arrow._formats.tfrecord.ranges import Range
+from tfr_arrow._core.records import CHUNK_BYTES
+from tfr_arrow._formats.tfrecord.window import Window
+
+
+@dataclass(frozen=True)
+class Boundaries:
+    """`known` maps an offset to where the first record from there on begins. A file's readers share it."""
+
+    file: DataFile
+    options: ReadOptions
+    known: dict[int, int]
+
+    def first_from(self, offset: int) -> int:
+        """Where the first record from `offset` on begins, or the file's size.
+
+        If damage hides that, the answer is the damaged place, so that reading from it raises the error.
+        """
+        if offset in (0, self.file.size):
+            return offset
+        if offset not in self.known:
+            start = max((found for asked, found in list(self.known.items()) if asked < offset), default=0)
+            is_far = offset - start > min(self.file.size - offset, self.options.max_record_bytes)
+            found = (is_far and self._proven_by_what_follows(offset)) or follow(self.file, start, offset)
+            if found < offset and not is_far:
+                found = self._proven_by_what_follows(offset) or found
+            self.known[offset] = found
+        return self.known[offset]
+
+    def _proven_by_what_follows(self, offset: int) -> int | None:
+        first = position = first_header(self.file, offset)
+        while position < min(self.file.size, first + self.options.max_record_bytes + OVERHEAD):
+            chunk = Range(self.file, position, min(position + CHUNK_BYTES, self.file.size), True, self.options).read()
+            if chunk.error:
+                return None
+            position = chunk.end
+        return first
+
+
+def first_header(file: DataFile, offset: int) -> int:
+    """The first valid header from `offset` on, which may lie inside a payload, or the file's size."""
+    found = Window(file, 256 << 10).find_header(offset, file.size)
+    return file.size if found is None else found
+
+
+def follow(file: DataFile, start: int, stop: int) -> int:
+    """Hop from the header at `start` to the first record that begins from `stop` on, or to the first damage."""
+    # On a disk, a small window steps over large records unread. Each request to a bucket should be worth its wait.
+    window = Window(file, 256 << 10 if file.is_local else 4 * CHUNK_BYTES)
+    [(last, end)] = deque(window.hops(start, stop), maxlen=1) or [(start, start)]
+    return end if end <= file.size else last

@@ -1,0 +1,123 @@
+"""Splits of TFRecord files as streams of reads: the container side of a scan."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
+
+from tfr_arrow._core.options import ReadOptions
+from tfr_arrow._storage.files import DataFile
+from tfr_arrow._formats.tfrecord.boundaries import Boundaries
+from tfr_arrow._formats.tfrecord.small_files import SMALL_SHARE, bundle, in_bundles, plain_contents
+from tfr_arrow._formats.tfrecord.identify import HEAD_BYTES, compression_of, header_length
+from tfr_arrow._formats.tfrecord.ranges import Range
+from tfr_arrow._core.records import Chunk, Read, Split
+from tfr_arrow._formats.tfrecord.ranges_b import Stretch
+from tfr_arrow._formats.tfrecord.streams import stream_reads
+
+Reader = Callable[[Split], Iterator[Read]]
+MOST_BYTES_READ_TO_CHECK_A_SAMPLE = 512 << 20
+
+
+@dataclass(frozen=True)
+class TFRecordContainer:
+    """`found` has, by file number, the record boundaries that are known so far."""
+
+    options: ReadOptions
+    found: dict[int, dict[int, int]] = field(default_factory=dict, kw_only=True, compare=False)
+
+    def boundaries(self, file: DataFile) -> Boundaries:
+        return Boundaries(file, self.options, self.found.setdefault(file.number, {}))
+
+    def can_split(self, file: DataFile) -> bool:
+        return compression_of(file.read(0, HEAD_BYTES), self.options.compression) == "none"
+
+    def narrowed(self, files: Sequence[DataFile]) -> "TFRecordContainer":
+        return replace(self, found={file.number: self.boundaries(file).known for file in files})
+
+    def streams(self, splits: Iterable[Split], chunk_bytes: int) -> Iterator[Iterator[Read]]:
+        return self._in_bundles(splits, chunk_bytes, lambda split: self._reads(split, chunk_bytes))
+
+    def samples(self, files: Sequence[DataFile], size: int, chunk_bytes: int) -> Iterator[Iterator[Read]]:
+        # Only files within `size` are small enough for such bundles.
+        splits, bundle_bytes = map(Split.whole, files), min(chunk_bytes, SMALL_SHARE * size)
+        return self._in_bundles(splits, bundle_bytes, lambda split: self._sample(split.file, size, chunk_bytes))
+
+    def starts(self, files: Sequence[DataFile], size: int) -> Iterator[Iterator[Read]]:
+        """Streams of reads of about the first `size` bytes of each file's records."""
+        splits = map(Split.whole, files)
+        return self._in_bundles(splits, SMALL_SHARE * size, lambda split: self._start(split.file, size, size))
+
+    def _in_bundles(self, splits: Iterable[Split], chunk_bytes: int, alone: Reader) -> Iterator[Iterator[Read]]:
+        for run in in_bundles(splits, _local_size, chunk_bytes):
+            files = [split.file for split in run]
+            yield self._bundled(files, chunk_bytes, alone) if len(run) > 1 else alone(run[0])
+
+    def _sample(self, file: DataFile, size: int, chunk_bytes: int) -> Iterator[Read]:
+        count = max(min(size >> 18, 4), size // chunk_bytes, 2)
+        # A guess can only be trusted in a stretch that is much longer than a record.
+        if (
+            file.size > size
+            and self.can_split(file)
+            and (header_length(file.read(0, HEAD_BYTES)) or 0) < size // count // 4
+        ):
+            for index in range(count):
+                start = (file.size - size // count) * index // (count - 1)
+                stretch = Range(file, start, start + max(size // count, 1), start == 0, self.options)
+                yield partial(self._guessed, stretch) if start else stretch.read
+        else:
+            yield from self._start(file, size, min(size, chunk_bytes))
+
+    def _start(self, file: DataFile, size: int, chunk_bytes: int) -> Iterator[Read]:
+        return islice(self._reads(Split.whole(file), chunk_bytes, overlap=False), -(-size // chunk_bytes))
+
+    def _guessed(self, stretch: Range) -> Chunk:
+        chunk, file = stretch.read(), stretch.file
+        start, is_cheap = chunk.start, file.is_local and file.size <= MOST_BYTES_READ_TO_CHECK_A_SAMPLE
+        chunk.guessed = lambda: self.boundaries(file).first_from(stretch.start) == start if is_cheap else None
+        return chunk
+
+    def _reads(self, split: Split, chunk_bytes: int, *, overlap: bool = True) -> Iterator[Read]:
+        if split.start == split.stop and not split.is_whole:
+            return
+        split = split._replace(file=split.file.fetched(max(chunk_bytes, 1 << 20)))
+        head = split.file.read(0, HEAD_BYTES) if split.start == 0 else b""
+        compression = compression_of(head, self.options.compression)
+        if compression == "none":
+            reads = self._plain_reads(split, header_length(head), chunk_bytes)
+        else:
+            reads = stream_reads(split.file, compression, self.options, chunk_bytes, overlap=overlap)
+        for index, read in enumerate(reads):
+            yield read if index else partial(_opening, read)
+
+    def _plain_reads(self, split: Split, first_length: int | None, chunk_bytes: int) -> Iterator[Read]:
+        if split.is_whole:
+            start, on_end = 0, None
+        else:
+            boundaries = self.boundaries(split.file)
+            start, on_end = boundaries.first_from(split.start), partial(boundaries.known.setdefault, split.stop)
+        stretch = Stretch(split.file, split.stop, self.options, on_end)
+        return stretch.reads(start, first_length, chunk_bytes) if start < split.stop else iter(())
+
+    def _bundled(self, files: list[DataFile], chunk_bytes: int, alone: Reader) -> Iterator[Read]:
+        while files:
+            contents = plain_contents(files, self.options.compression, chunk_bytes) if len(files) > 1 else []
+            taken, files = files[: len(contents) or 1], files[len(contents) or 1 :]
+            if contents and (chunk := bundle(taken, contents, self.options)):
+                yield partial(_opened, chunk)
+            else:
+                for file in taken:
+                    yield from alone(Split.whole(file))
+
+
+def _local_size(split: Split) -> int | None:
+    return split.stop if split.is_whole and split.file.is_local else None
+
+
+def _opening(read: Read) -> Chunk:
+    return _opened(read())
+
+
+def _opened(chunk: Chunk) -> Chunk:
+    chunk.opens_split = True
+    return chunk

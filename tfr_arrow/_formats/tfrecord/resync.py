@@ -1,0 +1,184 @@
+"""Find the next true record after damage in a plain file.
+
+A payload may hold TFRecords, which pass both CRCs, so a valid header proves nothing. What is left of the damaged record
+usually does: its length, its length's CRC or its payload's CRC tells where it ends. Failing that, the answer is the
+first run of records that shows no sign of being nested. Looking ahead draws on budgets, which keep the time linear.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from tfr_arrow._kernels.crc import ALL_ONES, POLYNOMIAL
+from tfr_arrow._kernels.frame_layout import FOOTER, HEADER, MASK_DELTA, OVERHEAD
+from tfr_arrow._storage.files import DataFile
+from tfr_arrow._storage.varints import varint, varint_at
+from tfr_arrow._formats.tfrecord.identify import OTHER_FORMATS, masked
+from tfr_arrow._formats.tfrecord.window import Window
+
+EXAMPLE_TAGS = b"\x0a\x12"
+MOST_FIELDS_FOLLOWED = 256
+RUNS_ALWAYS_WEIGHED = 4
+BYTES_ALWAYS_CHECKED = 64 << 10
+LONGEST_TRIED_AT_ONCE = 16 << 20
+
+
+class Run(NamedTuple):
+    """Valid headers chain from `start`. The last intact record ends at `end`, and a search goes on at `resume`."""
+
+    start: int
+    end: int
+    resume: int
+
+
+class Resync:
+    """For one file, whose losses must be asked about in order."""
+
+    def __init__(self, file: DataFile, longest: int) -> None:
+        self.size = file.size
+        self.longest = longest
+        self.window = Window(file, 256 << 10 if file.is_local else 4 << 20)
+        self._runs: deque[Run] = deque()
+        self._spare_runs = 1 << 14
+        self._spare_bytes = 8 * file.size + (1 << 20)
+
+    def end_of_loss(self, offset: int) -> int:
+        """Where to go on, given that a record should begin at `offset` and no intact one does."""
+        length = self.window.length_at(offset)
+        if length is not None:
+            return self._after_bad_payload(offset, offset + length + OVERHEAD)
+        if offset == 0 and self.window.read(0, 32).startswith(tuple(OTHER_FORMATS)):
+            return self.size
+        header = self.window.read(offset, HEADER)
+        lengths = int.from_bytes(header[:8], "little"), _length_with_crc(int.from_bytes(header[8:], "little"))
+        ends = [offset + length + OVERHEAD for length in lengths]
+        # Garbage implies lengths all over the file. A search confirms a long one too, at no cost in vain.
+        near = (end for end in ends if end - offset <= LONGEST_TRIED_AT_ONCE and self._payload_holds(offset, end))
+        return next(near, 0) or self._search(offset, ends)
+
+    def _after_bad_payload(self, offset: int, end: int) -> int:
+        """If bytes went missing, true records begin before `end`. Nested ones could not reach it."""
+        position = offset + HEADER
+        while end <= self.size and (start := self.window.find_header(position, end)) is not None:
+            run = self._run(start, end)
+            if run.end >= end:
+                return start
+            position = run.resume
+        return min(end, self.size)
+
+    def _search(self, offset: int, likely_ends: list[int]) -> int:
+        payload = checked = offset + HEADER
+        crc, first, weighed = 0, None, 0
+        most_weighed = RUNS_ALWAYS_WEIGHED + self._spare_runs // 2
+        for run in self._runs_after(offset):
+            if run.start < payload:
+                return run.start
+            if run.start - offset - OVERHEAD > self.longest:
+                return first or run.start
+            if run.start >= payload + FOOTER:
+                crc, checked = self.window.crc(checked, run.start - FOOTER, crc), run.start - FOOTER
+                if masked(crc) == self._stored_crc(run.start):
+                    return run.start
+            if run.start in likely_ends and run.start > payload + FOOTER and not self._is_enclosed(run):
+                return run.start
+            if first is None and not self._is_enclosed(run) and not self._may_be_nested(offset, run):
+                first = run.start
+            if first is not None:
+                weighed += 1
+                self._spare_runs -= weighed > RUNS_ALWAYS_WEIGHED
+                if run.end == self.size or weighed >= most_weighed:
+                    return first
+        return first or self.size
+
+    def _runs_after(self, offset: int) -> Iterator[Run]:
+        """Each run in turn, and last an empty one at the end of the file. They are kept for the next loss."""
+        runs = self._runs
+        while runs and runs[0].start <= offset:
+            runs.popleft()
+        # Runs that are known from an earlier search stand, unless this loss comes before their reach.
+        start = self.window.find_header(offset + 1, self.size)
+        if runs and runs[0].start != start:
+            runs.clear()
+        yield from runs
+        position = runs[-1].resume if runs else start or self.size
+        while (start := self.window.find_header(position, self.size)) is not None:
+            runs.append(self._run(start, start + self.longest + 1))
+            yield runs[-1]
+            position = runs[-1].resume
+        yield Run(self.size, self.size, self.size)
+
+    def _run(self, start: int, stop: int) -> Run:
+        [(last, end)] = deque(self.window.hops(start, stop), maxlen=1)
+        return Run(start, end, end) if self._payload_holds(last, end) else Run(start, last, last + HEADER)
+
+    def _is_enclosed(self, run: Run) -> bool:
+        """Whether the bytes around a run belong to a payload."""
+        if run.end in (run.start, self.size):
+            return False
+        # What follows is too short for a record, but not for the CRC of one that holds the run.
+        after = self.window.read(run.end, OVERHEAD)
+        if self.window.find_header(run.end + FOOTER, run.end + OVERHEAD) is not None:
+            return True
+        if FOOTER <= len(after) < OVERHEAD and any(after[3:8]):  # Nor is it the start of a length.
+            return True
+        # Protobuf puts a tag and a length before a bytes field.
+        length = varint(run.end - run.start)
+        before = self.window.read(max(run.start - len(length) - 1, 0), len(length) + 1)
+        return (before[1:] == length and before[0] & 7 == 2) or self._ends_an_example(run.end)
+
+    def _ends_an_example(self, position: int) -> bool:
+        """Whether an Example's fields lead from here to a CRC, and then to a header or the end of the file."""
+        for _ in range(MOST_FIELDS_FOLLOWED):
+            field = self.window.read(position, 6)
+            if not field or field[0] not in EXAMPLE_TAGS or min(field[1:], default=128) > 127:
+                break
+            position += sum(varint_at(field, 1))
+            if position + FOOTER == self.size or self.window.length_at(position + FOOTER) is not None:
+                return True
+        return False
+
+    def _may_be_nested(self, offset: int, run: Run) -> bool:
+        """In a file whose payloads hold TFRecords, a true run has to end at a header, or what is left of one."""
+        # A length's top bytes are zero, as is all of a block that was wiped.
+        return any(self.window.read(run.end + 4, 4)) and run.end - offset <= self.longest and self._nests
+
+    @cached_property
+    def _nests(self) -> bool:
+        return holds_nested_records(self.window)
+
+    def _payload_holds(self, offset: int, end: int) -> bool:
+        """Whether a record from `offset` to `end` passes its payload's CRC."""
+        if end > self.size or end - offset - OVERHEAD > self.longest:
+            return False
+        if end - offset > max(self._spare_bytes, BYTES_ALWAYS_CHECKED):
+            return False
+        holds = masked(self.window.crc(offset + HEADER, end - FOOTER)) == self._stored_crc(end)
+        self._spare_bytes -= 0 if holds else end - offset
+        return holds
+
+    def _stored_crc(self, end: int) -> int:
+        return int.from_bytes(self.window.read(end - FOOTER, FOOTER), "little")
+
+
+def holds_nested_records(window: Window) -> bool:
+    """Whether one of the file's first records has a valid header in its payload."""
+    offset = 0
+    for _ in range(64):
+        length = window.length_at(offset)
+        if length is None or offset > window.capacity // 2:
+            break
+        end = offset + HEADER + length
+        if window.find_header(offset + HEADER, min(end - HEADER + 1, window.capacity)) is not None:
+            return True
+        offset = end + FOOTER
+    return False
+
+
+def _length_with_crc(stored: int) -> int:
+    """The one length under 4 GiB that has this masked CRC, found by running the CRC backwards."""
+    rotated = (stored - MASK_DELTA) & ALL_ONES
+    state = (rotated << 15 | rotated >> 17) & ALL_ONES ^ ALL_ONES
+    for _ in range(64):
+        state = (state ^ POLYNOMIAL) << 1 | 1 if state >> 31 else state << 1
+    return state ^ ALL_ONES

@@ -1,0 +1,119 @@
+"""Name what a bytes value holds."""
+
+import re
+import struct
+from contextlib import suppress
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from tfr_arrow._storage.varints import varint_at
+
+SIGNATURES = {
+    "JPEG": rb"\xff\xd8\xff[\xc0-\xfe]",
+    "PNG": rb"\x89PNG\r\n\x1a\n",
+    "GIF": rb"GIF8[79]a",
+    "WebP": rb"RIFF....WEBP",
+    "TIFF": rb"II\*\0|MM\0\*",
+    "BMP": rb"BM....\0{4}..\0\0",
+    "AVIF": rb"....ftypavi[fs]",
+    "HEIF": rb"....ftyp(hei[cx]|mif1)",
+    "MP4": rb"....ftyp",
+    "Matroska": rb"\x1a\x45\xdf\xa3",
+    "WAV": rb"RIFF....WAVE",
+    "FLAC": rb"fLaC[\0\x80]",
+    "Ogg": rb"OggS\0",
+    "MP3": rb"ID3[\2-\4]\0",
+    "PDF": rb"%PDF-",
+    "NumPy array": rb"\x93NUMPY",
+    "zip": rb"PK\x03\x04",
+    "gzip": rb"\x1f\x8b\x08",
+    "zstd": rb"\x28\xb5\x2f\xfd",
+}
+HEAD_BYTES = 4096
+TEXT, JSON, UNKNOWN = "text", "JSON", "bytes"
+# Bytes of no kind look like these by chance.
+DOUBTFUL = {TEXT, JSON, "protobuf", "zlib"}
+
+
+class Content(NamedTuple):
+    """`detail` is of this one value, such as an image's size."""
+
+    kind: str
+    detail: str = ""
+
+
+def file_format(content: memoryview) -> Content | None:
+    """What a signature says."""
+    head = bytes(content[:256])
+    kind = next((kind for kind, signature in SIGNATURES.items() if re.match(signature, head, re.DOTALL)), None)
+    if kind is None:
+        return None
+    with suppress(struct.error):
+        if size := _image_size(kind, content):
+            return Content(kind, f"{size[0]}x{size[1]}")
+    array = re.search(rb"'descr': '([<>|]\w{1,9})'.*'shape': (\([0-9, ]*\))", head) if kind == "NumPy array" else None
+    return Content(kind, b" ".join(array.groups()).decode() if array else "")
+
+
+def content_of(values: pa.Array, index: int) -> Content:
+    """The best guess at one value of a binary or string array."""
+    content = memoryview(values[index].as_buffer()).cast("B")
+    head = bytes(content[:HEAD_BYTES])
+    if named := file_format(content):
+        return named
+    if _is_text(head, len(content) > len(head)):
+        is_json = re.match(rb'\s*(\{\s*"|\[\s*[-"{[0-9])', head) and bytes(content[-64:]).rstrip()[-1:] in b"]}"
+        return Content(JSON if is_json else TEXT)
+    fields = _field_numbers(content)
+    if fields and re.match(rb"\x08.\x12", head, re.DOTALL):
+        from tfr_arrow._payloads.tensor_protos import TensorProtos  # It loads the message kernels.
+
+        tensors = TensorProtos(values.slice(index, 1).cast(pa.binary()))
+        if tensors.is_valid[0]:
+            return Content("TensorProto", tensors.describe(0).removeprefix("a TensorProto of "))
+    if fields:
+        numbers = ", ".join(map(str, sorted(fields)[:12])) + ", …" * (len(fields) > 12)
+        return Content("protobuf", f"field{'s' * (len(fields) > 1)} {numbers}")
+    return Content("zlib" if re.match(rb"x[\x01\x5e\x9c\xda]", head) else UNKNOWN)
+
+
+def _image_size(kind: str, content: memoryview) -> tuple[int, ...] | None:
+    if kind == "PNG":
+        return struct.unpack_from(">II", content, 16)
+    if kind == "GIF":
+        return struct.unpack_from("<HH", content, 6)
+    position = 2
+    for _ in range(100 if kind == "JPEG" else 0):
+        marker, length, _, height, width = struct.unpack_from(">HHBHH", content, position)
+        # These are the start-of-frame markers. See ITU T.81, table B.1.
+        if 0xFFC0 <= marker <= 0xFFCF and marker not in (0xFFC4, 0xFFC8, 0xFFCC):
+            return width, height
+        position += 2 + length
+    return None
+
+
+def _is_text(head: bytes, is_cut: bool) -> bool:
+    text = head.decode(errors="replace")
+    return not re.search(r"[\0-\x08\x0e-\x1f\x7f\ufffd]", text[:-1] if is_cut else text)
+
+
+def _field_numbers(content: memoryview) -> set[int] | None:
+    """The fields of a protobuf message, if the bytes are one as far as a few hundred fields tell."""
+    numbers: set[int] = set()
+    position = 0
+    with suppress(IndexError):
+        for _ in range(300):
+            tag, position = varint_at(content, position)
+            if not 0 < tag >> 3 < 10_000 or tag & 7 not in (0, 1, 2, 5):
+                return None
+            numbers.add(tag >> 3)
+            if tag & 7 in (0, 2):
+                value, position = varint_at(content, position)
+                position += value if tag & 7 == 2 else 0
+            else:
+                position += 8 if tag & 7 == 1 else 4
+            if position >= len(content):
+                return numbers if position == len(content) else None
+        return numbers
+    return None

@@ -1,0 +1,234 @@
+"""Machine operations that Numba lacks, as portable LLVM IR.
+
+Positions are byte offsets into a uint8 array, need no alignment, and never wrap around. Values are little-endian and
+come as int64. Every access is checked when NUMBA_BOUNDSCHECK is set, so that tests can prove it in bounds.
+
+A function that uses any of these is optimised for size, which keeps LLVM from unrolling its loops. Most of them run
+once or twice, so unrolling only slows them, and the compiling too.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from tfr_arrow._kernels.cache import note_source
+from tfr_arrow._kernels.numba_internals import cgutils
+
+I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+
+
+def operation(result: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Make an intrinsic of `emit(context, builder, *arguments)`. Integers arrive as int64, arrays as structures."""
+
+    def define(emit: Callable[..., Any]) -> Any:
+        def type_it(typing_context: Any, arguments: Any) -> Any:
+            given = types.StarArgTuple.from_types(
+                [types.int64 if isinstance(kind, types.Integer) else kind for kind in arguments]
+            )
+
+            def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+                values = [
+                    context.make_array(kind)(context, builder, value) if isinstance(kind, types.Array) else value
+                    for kind, value in zip(given, cgutils.unpack_tuple(builder, packed[0]), strict=True)
+                ]
+                builder.function.attributes.add("optsize")
+                return emit(context, builder, *values)
+
+            return result(given), generate
+
+        def variadic(typing_context: Any, *arguments: Any) -> Any:
+            return type_it(typing_context, arguments)
+
+        note_source(emit.__globals__)
+        variadic.__name__, variadic.__module__ = emit.__name__, emit.__module__
+        return intrinsic(variadic)
+
+    return define
+
+
+def address_in(context: Any, builder: Any, array: Any, position: Any, size: Any, pointee: Any) -> Any:
+    if numba.config.BOUNDSCHECK:
+        too_far = builder.icmp_unsigned(">", position, array.nitems)
+        too_long = builder.icmp_unsigned(">", size, builder.sub(array.nitems, position))
+        with cgutils.if_unlikely(builder, builder.or_(too_far, too_long)):
+            context.call_conv.return_user_exc(builder, IndexError, ("access is out of bounds",))
+    return builder.bitcast(builder.gep(array.data, [position]), pointee.as_pointer())
+
+
+def call_external(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    """Call one of LLVM's own functions."""
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def _loader(size: int) -> Any:
+    """`load(data, position)`: an unsigned value of `size` bytes."""
+
+    def load(context: Any, builder: Any, data: Any, position: Any) -> Any:
+        address = address_in(context, builder, data, position, I64(size), ir.IntType(8 * size))
+        return builder.zext(builder.load(address, align=1), I64)
+
+    return operation(types.int64)(load)
+
+
+def _storer(size: int) -> Any:
+    """`store(out, position, value)`: the low `size` bytes of the value."""
+
+    def store(context: Any, builder: Any, out: Any, position: Any, value: Any) -> None:
+        width = ir.IntType(8 * size)
+        address = address_in(context, builder, out, position, I64(size), width)
+        builder.store(builder.trunc(value, width), address, align=1)
+
+    return operation(types.void)(store)
+
+
+load1, load2, load4, load8 = map(_loader, (1, 2, 4, 8))
+store1, store2, store4, store8 = map(_storer, (1, 2, 4, 8))
+
+
+@operation(types.void)
+def copy(context: Any, builder: Any, out: Any, out_position: Any, data: Any, position: Any, size: Any) -> None:
+    """memcpy: the ranges must not overlap."""
+    target = address_in(context, builder, out, out_position, size, I8)
+    cgutils.raw_memcpy(builder, target, address_in(context, builder, data, position, size, I8), size, 1)
+
+
+def _block_copier(size: int) -> Any:
+    """`copy(out, out_position, data, position)` in one step. LLVM would merge a short `copy` into a nearby memcpy."""
+
+    def copy_block(context: Any, builder: Any, out: Any, out_position: Any, data: Any, position: Any) -> None:
+        vector = ir.VectorType(I8, size)
+        block = builder.load(address_in(context, builder, data, position, I64(size), vector), align=1)
+        builder.store(block, address_in(context, builder, out, out_position, I64(size), vector), align=1)
+
+    return operation(types.void)(copy_block)
+
+
+copy16, copy32 = map(_block_copier, (16, 32))
+
+
+@operation(types.void)
+def widen8(context: Any, builder: Any, out: Any, out_position: Any, data: Any, position: Any) -> None:
+    """Write 8 bytes as 8 int64s."""
+    narrow, wide = ir.VectorType(I8, 8), ir.VectorType(I64, 8)
+    block = builder.load(address_in(context, builder, data, position, I64(8), narrow), align=1)
+    builder.store(builder.zext(block, wide), address_in(context, builder, out, out_position, I64(64), wide), align=1)
+
+
+@operation(types.void)
+def prefetch(context: Any, builder: Any, data: Any, position: Any) -> None:
+    """Ask for the cache line of an item of any array. The index may be out of bounds."""
+    address = builder.bitcast(builder.gep(data.data, [position]), I8.as_pointer())
+    call_external(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
+
+
+@operation(types.void)
+def zero(context: Any, builder: Any, out: Any, position: Any, size: Any) -> None:
+    cgutils.memset(builder, address_in(context, builder, out, position, size, I8), size, 0)
+
+
+@operation(types.int64)
+def top_bits(context: Any, builder: Any, data: Any, position: Any) -> Any:
+    """The top bit of each of 64 bytes, the first byte's lowest."""
+    vector = ir.VectorType(I8, 64)
+    block = builder.load(address_in(context, builder, data, position, I64(64), vector), align=1)
+    return builder.bitcast(builder.icmp_signed("<", block, vector(None)), I64)
+
+
+def _range_test(count: int) -> Any:
+    """`test(data, position, low, high)`: a bit for each of `count` bytes, set if it is from `low` to `high`."""
+
+    def between(context: Any, builder: Any, data: Any, position: Any, low: Any, high: Any) -> Any:
+        vector = ir.VectorType(I8, count)
+
+        def repeated(value: Any) -> Any:
+            first = builder.insert_element(vector(None), builder.trunc(value, I8), I32(0))
+            return builder.shuffle_vector(first, first, ir.VectorType(I32, count)(None))
+
+        block = builder.load(address_in(context, builder, data, position, I64(count), vector), align=1)
+        inside = builder.icmp_unsigned("<=", builder.sub(block, repeated(low)), repeated(builder.sub(high, low)))
+        return builder.zext(builder.bitcast(inside, ir.IntType(count)), I64)
+
+    return operation(types.int64)(between)
+
+
+bytes_between, first_bytes_between = _range_test(64), _range_test(16)
+
+
+@operation(types.int64)
+def first_difference(context: Any, builder: Any, data: Any, position: Any, other: Any, other_position: Any) -> Any:
+    """The index of the first of 32 bytes that differs between two places, or 32."""
+    vector = ir.VectorType(I8, 32)
+    left = builder.load(address_in(context, builder, data, position, I64(32), vector), align=1)
+    right = builder.load(address_in(context, builder, other, other_position, I64(32), vector), align=1)
+    differing = builder.bitcast(builder.icmp_unsigned("!=", left, right), I32)
+    return builder.zext(builder.cttz(differing, cgutils.false_bit), I64)
+
+
+@operation(types.int64)
+def shift_right(context: Any, builder: Any, value: Any, bits: Any) -> Any:
+    """A shift by 0 to 63 bits that brings in zeros, where `>>` copies the sign."""
+    return builder.lshr(value, bits)
+
+
+@operation(types.int64)
+def wrapping_add(context: Any, builder: Any, left: Any, right: Any) -> Any:
+    """A sum that may overflow, which Numba's own `+` tells LLVM never happens."""
+    return builder.add(left, right)
+
+
+@operation(types.int64)
+def wrapping_multiply(context: Any, builder: Any, left: Any, right: Any) -> Any:
+    return builder.mul(left, right)
+
+
+@operation(types.int64)
+def count_ones(context: Any, builder: Any, value: Any) -> Any:
+    return builder.ctpop(value)
+
+
+@operation(types.int64)
+def trailing_zeros(context: Any, builder: Any, value: Any) -> Any:
+    return builder.cttz(value, cgutils.false_bit)
+
+
+@operation(types.int64)
+def leading_zeros(context: Any, builder: Any, value: Any) -> Any:
+    return builder.ctlz(value, cgutils.false_bit)
+
+
+@operation(types.float64)
+def float32_from_bits(context: Any, builder: Any, bits: Any) -> Any:
+    return builder.fpext(builder.bitcast(builder.trunc(bits, I32), ir.FloatType()), ir.DoubleType())
+
+
+@operation(types.int64)
+def float64_bits(context: Any, builder: Any, value: Any) -> Any:
+    return builder.bitcast(value, I64)
+
+
+@operation(types.int64)
+def low_bits(context: Any, builder: Any, count: Any) -> Any:
+    """A mask of `count` bits; all 64 for any count above that."""
+    partial = builder.not_(builder.shl(I64(-1), builder.and_(count, I64(63))))
+    return builder.select(builder.icmp_signed("<", count, I64(64)), partial, I64(-1))
+
+
+@operation(types.float64)
+def float64_from_bits(context: Any, builder: Any, bits: Any) -> Any:
+    return builder.bitcast(bits, ir.DoubleType())
+
+
+@operation(types.int64)
+def float32_bits(context: Any, builder: Any, value: Any) -> Any:
+    """The bits of the float32 nearest to a float64."""
+    return builder.zext(builder.bitcast(builder.fptrunc(value, ir.FloatType()), I32), I64)
+
+
+@operation(types.int64)
+def swap_bytes(context: Any, builder: Any, value: Any) -> Any:
+    return builder.bswap(value)

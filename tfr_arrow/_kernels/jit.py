@@ -1,0 +1,98 @@
+"""How kernels are compiled.
+
+A `@kernel` is called from Python, and is compiled, or loaded from the cache, on its first call. `@inlined` and
+`@helper` functions are called from kernels only. The annotations of each are its one signature.
+
+Reference counting is off, since it made these loops seven times slower, so nothing here may allocate an array.
+Keep integers signed: Numba turns a mix of int64 and uint64 into a float.
+"""
+
+import os
+import threading
+import typing
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any, ParamSpec, TypeVar
+
+import numba
+import numpy as np
+
+from tfr_arrow._kernels import cache, numba_internals
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# Loads and short copies are a word or a vector wide, so every byte buffer has this much room after its content.
+PAD = 64
+
+
+def array_of(dtype: Any, *, ndim: int = 1, readonly: bool = False) -> Any:
+    """Numba's type of a contiguous array, for use in `Annotated`."""
+    return numba.types.Array(numba.from_dtype(np.dtype(dtype)), ndim, "C", readonly=readonly)
+
+
+Bytes = Annotated[np.ndarray, array_of(np.uint8, readonly=True)]
+Ints = Annotated[np.ndarray, array_of(np.int64, readonly=True)]
+Int32s = Annotated[np.ndarray, array_of(np.int32, readonly=True)]
+Table = Annotated[np.ndarray, array_of(np.int64, ndim=2, readonly=True)]
+MutableBytes = Annotated[np.ndarray, array_of(np.uint8)]
+MutableInts = Annotated[np.ndarray, array_of(np.int64)]
+MutableInt32s = Annotated[np.ndarray, array_of(np.int32)]
+MutableTable = Annotated[np.ndarray, array_of(np.int64, ndim=2)]
+
+_SCALARS = {int: numba.int64, bool: numba.boolean, float: numba.float64}
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+# These two modules have a part in every kernel.
+cache.note_source(globals())
+cache.note_source(vars(numba_internals))
+_compiling = threading.Lock()
+if hasattr(os, "register_at_fork"):  # A child that inherits the lock held would wait on it for ever.
+    os.register_at_fork(
+        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+    )
+
+
+def inlined(function: Callable[P, R]) -> Callable[P, R]:
+    """A function for kernels to call, merged into each caller."""
+    return _callee(function, forceinline=True)
+
+
+def helper(function: Callable[P, R]) -> Callable[P, R]:
+    """A function for kernels to call, left out of line: for rare paths and whole loops."""
+    return _callee(function, forceinline=False)
+
+
+def _callee(function: Any, *, forceinline: bool) -> Any:
+    cache.note_source(function.__globals__)
+    dispatcher = numba.njit(forceinline=forceinline, no_cpython_wrapper=True, **_OPTIONS)(function)
+    numba_internals.fix_signature(dispatcher, lambda: _signature(function))
+    return dispatcher
+
+
+def kernel(function: Callable[P, R]) -> Callable[P, R]:
+    """A loop for Python to call. It releases the GIL."""
+    cache.note_source(function.__globals__)
+    compiled: Any = None
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        nonlocal compiled
+        if compiled is None:
+            with _compiling:
+                compiled = compiled or _compile(function)
+        return compiled(*args, **kwargs)
+
+    return call
+
+
+def _signature(function: Any) -> tuple[Any, ...]:
+    hints = typing.get_type_hints(function, include_extras=True)
+    return tuple(_SCALARS.get(hint) or hint.__metadata__[0] for name, hint in hints.items() if name != "return")
+
+
+def _compile(function: Any) -> Any:
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    if not cache.load(dispatcher):
+        dispatcher = numba.njit([_signature(function)], nogil=True, **_OPTIONS)(function)
+        cache.save(dispatcher)
+    return dispatcher

@@ -1,0 +1,132 @@
+"""Protobuf's wire format: varints and fields. A position of -1 means that the bytes are malformed.
+
+See https://protobuf.dev/programming-guides/encoding/.
+"""
+
+from tfr_arrow._kernels.intrinsics import copy, copy32, count_ones, leading_zeros, load1, load8, low_bits, shift_right, store8, top_bits, trailing_zeros, widen8, wrapping_add
+from tfr_arrow._kernels.jit import Bytes, MutableBytes, helper, inlined
+
+VARINT, FIXED64, DELIMITED, GROUP_START, GROUP_END, FIXED32 = range(6)
+# The tags of the first three fields, where they are delimited.
+FIELD_1, FIELD_2, FIELD_3 = (number << 3 | DELIMITED for number in (1, 2, 3))
+# The continuation bit of each byte in a word.
+CONTINUED = 0x8080808080808080 - (1 << 64)
+
+
+@inlined
+def varint_of_size(data: Bytes, position: int, size: int) -> int:
+    """The value of a varint that is known to take `size` bytes. Bits past the 64th are dropped, as protobuf does."""
+    word = load8(data, position) & low_bits(8 * size)
+    word = word & 0x007F007F007F007F | (word & 0x7F007F007F007F00) >> 1
+    word = word & 0x00003FFF00003FFF | (word & 0x3FFF00003FFF0000) >> 2
+    word = word & 0x000000000FFFFFFF | (word & 0x0FFFFFFF00000000) >> 4
+    if size > 8:
+        word |= (load1(data, position + 8) & 127) << 56
+        word |= (load1(data, position + 9) & (size - 9)) << 63
+    return word
+
+
+@inlined
+def read_varint(data: Bytes, position: int, end: int) -> tuple[int, int]:
+    """A varint's value and the position after it."""
+    size = (trailing_zeros(~load8(data, position) & CONTINUED) >> 3) + 1
+    if size > 8:
+        size = trailing_zeros(~top_bits(data, position)) + 1
+    if size > 10 or position + size > end:
+        return 0, -1
+    return varint_of_size(data, position, size), position + size
+
+
+@inlined
+def read_small(data: Bytes, position: int, end: int) -> tuple[int, int]:
+    """A tag or a length, which has at most 32 bits in five bytes, and the position after it."""
+    value = load1(data, position)
+    if value < 128 and position < end:
+        return value, position + 1
+    value = 0
+    for index in range(min(5, end - position)):
+        byte = load1(data, position + index)
+        value |= (byte & 127) << 7 * index
+        if byte < 128 and value < 1 << 32:
+            return value, position + index + 1
+        if byte < 128:
+            break
+    return 0, -1
+
+
+@inlined
+def read_delimited(data: Bytes, position: int, end: int) -> tuple[int, int]:
+    """The start and end of the body whose length is at `position`."""
+    length, start = read_small(data, position, end)
+    return start, (start + length if start >= 0 and start + length <= end else -1)
+
+
+@helper
+def read_field(data: Bytes, position: int, end: int) -> tuple[int, int, int]:
+    """The tag at `position`, and the start and end of its value. Groups count as malformed."""
+    tag, start = read_small(data, position, end)
+    if start < 0 or tag < 8:
+        return 0, 0, -1
+    stop = -1
+    if tag & 7 == DELIMITED:
+        start, stop = read_delimited(data, start, end)
+    elif tag & 7 == VARINT:
+        stop = read_varint(data, start, end)[1]
+    elif tag & 7 == FIXED64:
+        stop = start + 8
+    elif tag & 7 == FIXED32:
+        stop = start + 4
+    return tag, start, (stop if stop <= end else -1)
+
+
+@inlined
+def count_varints(data: Bytes, position: int, end: int) -> tuple[int, bool]:
+    """How many varints a packed run holds, or -1 if one is cut or too long, and whether any has over 49 bits."""
+    count = any_sevens = 0
+    while position < end:
+        within = low_bits(end - position)
+        continued = top_bits(data, position) & within
+        twos = continued & shift_right(continued, 1)
+        fours = twos & shift_right(twos, 2)
+        sevens = fours & shift_right(fours, 3)
+        if continued == within or sevens & shift_right(sevens, 3):
+            return -1, False
+        count += count_ones(within & ~continued)
+        any_sevens |= sevens
+        position += 64 - leading_zeros(within & ~continued)
+    return count, any_sevens != 0
+
+
+@inlined
+def unpack_varints(out: MutableBytes, at: int, data: Bytes, position: int, end: int) -> int:
+    """Write a well-formed packed run as int64s, and return the position after them. It may overshoot by 56 bytes."""
+    while position < end:
+        # Taking the ends from a bit mask spares each varint the wait for the load before it.
+        size = min(end - position, 64)
+        last_bytes = ~top_bits(data, position) & low_bits(size)
+        if last_bytes == low_bits(size):
+            for index in range((size + 7) >> 3):
+                widen8(out, at + 64 * index, data, position + 8 * index)
+            at += 8 * size
+            position += size
+            continue
+        size = 64 - leading_zeros(last_bytes)
+        start = 0
+        while last_bytes:
+            stop = trailing_zeros(last_bytes) + 1
+            store8(out, at, varint_of_size(data, position + start, stop - start))
+            at += 8
+            start = stop
+            last_bytes &= wrapping_add(last_bytes, -1)
+        position += size
+    return at
+
+
+@inlined
+def append(out: MutableBytes, at: int, data: Bytes, start: int, end: int) -> int:
+    """Copy `data[start:end]` and return the position after it. Up to 32 bytes past that may be overwritten."""
+    if end - start <= 32:
+        copy32(out, at, data, start)
+    else:
+        copy(out, at, data, start, end - start)
+    return at + end - start

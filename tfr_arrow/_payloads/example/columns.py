@@ -1,0 +1,318 @@
+"""The schema rules: from what a survey says of the features, what the annex says and what was declared, to columns."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial, reduce
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from tfr_arrow.errors import SchemaError
+from tfr_arrow._kernels.example.fill import DOUBLE, LIST, NULLS, SCALAR
+from tfr_arrow._kernels.example.tape import BYTES, BYTES_VALUES, CONTEXT, EMPTY, FEATURE_LIST, FLOAT, HAS_BYTES, HAS_FLOAT, HAS_INT, INEXACT, INT, MANY, MISSING, NO_KIND, NOT_TEXT, NOTED_DOUBLE, NOTED_UNSIGNED, SEEN, STEPS, VALUES
+from tfr_arrow._payloads.declared import Declared
+from tfr_arrow._core.decoder import Columns
+from tfr_arrow._payloads.example.assemble import assemble
+from tfr_arrow._payloads.example.hints import Hint, Hints
+from tfr_arrow._payloads.example.leaves import STEPS_SUFFIX, Key, Leaf, as_feature_list, leaves_of, struct_notes
+from tfr_arrow._payloads.example.notes import NOTED_TYPES, Notes
+from tfr_arrow._payloads.example.survey import Survey
+from tfr_arrow._core.types import innermost, is_text
+
+KIND_NAMES = {HAS_BYTES: "bytes", HAS_FLOAT: "float", HAS_INT: "int64"}
+ANY_KIND = HAS_BYTES | HAS_FLOAT | HAS_INT
+
+
+class Wire(NamedTuple):
+    """An array for the fill kernel to make. With a STEPS key, `shape` is that of each step."""
+
+    key: Key
+    shape: int
+    kind: int
+    type: pa.DataType
+
+
+class Column(NamedTuple):
+    """`finish(*arrays, notes=)` makes the column of its wires' arrays, and may raise `Misfit`.
+
+    Without it the one wire is the column. `notes` are the keys that it looks up. A `doubtful` column has the type that
+    a stored schema gives it, which only the values can confirm.
+
+    Two kinds of column have no wires. One with an `error` has values that no one type holds: it stands in the schema,
+    so that only the queries that use it fail. One with `as_text` has that feature's integers written out as text.
+    """
+
+    field: pa.Field
+    wires: tuple[Wire, ...]
+    finish: Callable[..., pa.Array] | None = None
+    notes: tuple[int, ...] = ()
+    doubtful: bool = False
+    error: SchemaError | None = None
+    as_text: Key | None = None
+
+
+class Naming(NamedTuple):
+    """The columns that stored schemas describe and the features bear out, and each other feature by its column's name.
+
+    A feature list is given by its STEPS key.
+    """
+
+    hinted: dict[str, Hint]
+    features: dict[str, Key]
+
+    @classmethod
+    def of(cls, survey: Survey, feature_lists: bool) -> "Naming":
+        seen = [key for key, flags in zip(survey.keys.slots, survey.flags.tolist(), strict=True) if flags & SEEN]
+        context = {name for section, name in seen if section == CONTEXT}
+        hinted = {
+            name: _with_variants_seen(survey, hint)
+            for name, hint in survey.hints.columns.items()
+            if name not in survey.hints.refuted
+            and name not in survey.hints.clashes
+            and all(_bears_out(survey, leaf) and (feature_lists or leaf.key[0] != STEPS) for leaf in hint.leaves)
+        }
+        taken = {leaf.key for hint in hinted.values() for leaf in hint.features}
+        # A feature that has a struct's name needs that name. Its leaves then need theirs, which other structs may have.
+        while displaced := [name for name in hinted if name in context and (CONTEXT, name) not in taken]:
+            taken -= {leaf.key for name in displaced for leaf in hinted.pop(name).features}
+        features = {name: (CONTEXT, name) for name in context if (CONTEXT, name) not in taken}
+        lists = sorted(name for section, name in seen if section == FEATURE_LIST and (STEPS, name) not in taken)
+        for name in sorted(lists, key=features.__contains__):
+            column = name
+            while column in features or column in hinted:
+                column += STEPS_SUFFIX
+            features[column] = (STEPS, name)
+        return cls(hinted, features)
+
+
+def keys_for(names: Iterable[str], hints: Hints, declared: Declared) -> Iterator[Key]:
+    """The keys that could turn out to be these columns, or decide their names."""
+    for column in names:
+        described = [hints.columns.get(column), _declared_hint(declared.fields.get(column))]
+        for name in [column, *(leaf.key[1] for hint in described if hint for leaf in hint.features)]:
+            while True:
+                yield from [(CONTEXT, name), (FEATURE_LIST, name), (STEPS, name)]
+                if not name.endswith(STEPS_SUFFIX):
+                    break
+                name = name.removesuffix(STEPS_SUFFIX)
+
+
+def plan_columns(survey: Survey, naming: Naming, declared: Declared, scalars: bool, wanted: Columns) -> list[Column]:
+    hinted, features = naming
+    hints = survey.hints
+    stored = [name for name in hints.columns if name in hinted or name in features or name in hints.clashes]
+    others = sorted((features.keys() | declared.fields.keys()) - set(stored))
+    names = list(declared.fields) if declared.complete else stored + others
+    if wanted is not None:
+        for name in set(wanted) & hints.refuted.keys() - set(names):
+            raise hints.refuted[name].counted_from(None)
+        names = list(filter(set(wanted).__contains__, names))
+
+    def column(name: str) -> Column:
+        field = declared.fields.get(name)
+        if name in hints.clashes and (field is None or pa.types.is_temporal(innermost(field.type)[0])):
+            stored = hints.columns[name].field if name in hints.columns else pa.field(name, pa.null())
+            return Column(field or stored, (), error=hints.clashes[name])
+        if name in hinted and field is not None and hinted[name].has_gaps:
+            # The records of another file may come before its schema does.
+            return _retyped(_declared_leaves(survey, hints.columns[name].typed_by(field)), field)
+        if name in hinted:
+            return _retyped(hinted_column(survey, hinted[name]), field)
+        key = features.get(name, (CONTEXT, name))
+        if field is None:
+            return inferred_column(survey, key, name, scalars)
+        if not (name in features and survey.flags_of(key) & VALUES) and (hint := _declared_hint(field)):
+            return _declared_leaves(survey, hint)
+        return declared_column(survey, key, field)
+
+    return list(map(column, names))
+
+
+def hinted_column(survey: Survey, hint: Hint) -> Column:
+    leaf = hint.leaves[0]
+    if not hint.field.nullable and not pa.types.is_struct(hint.field.type):
+        # Joined files may lack a column that the schema says is never null.
+        flags = _record_flags(survey, leaf.key)
+        gaps = MISSING if leaf.sizes else MISSING | EMPTY
+        hint = hint._replace(field=hint.field.with_nullable(flags & (SEEN | gaps) != SEEN))
+    column = _assembled(survey, hint)
+    if column.finish is None:
+        return column
+    is_simple = leaf.key[1] == hint.field.name and hint.field.nullable and not any(leaf.sizes)
+    return column._replace(doubtful=not (is_simple and _always_fits(leaf, column.wires[0])))
+
+
+def inferred_column(survey: Survey, key: Key, name: str, scalars: bool) -> Column:
+    flags = survey.flags_of(key)
+    # A scalar's null cannot stand for both an empty list and a missing feature.
+    single = flags & (VALUES | MANY) == VALUES and flags & (EMPTY | MISSING) != EMPTY | MISSING
+    was_untyped_list = flags & EMPTY and survey.hints.written.get(key) == pa.null()
+    single = single and not was_untyped_list
+    wire = plan_wire(survey, key, scalar=scalars and single and key[0] == CONTEXT, text=scalars)
+    if error := _no_common_type(survey, key, wire):
+        return Column(pa.field(name, wire.type), (), error=error)
+    column = _wire_column(survey, wire, name, _written_type(survey, key))
+    if key[0] == STEPS and (name != key[1] or wire.shape == NULLS):  # Nothing else would tell a writer what it was.
+        return column._replace(field=as_feature_list(column.field, key[1]))
+    return column
+
+
+def declared_column(survey: Survey, key: Key, field: pa.Field) -> Column:
+    item, depth = innermost(field.type)
+    if is_text(item) and survey.flags_of(key) & (HAS_INT | HAS_FLOAT) == HAS_INT:
+        return Column(field, (), as_text=key)
+    scalar = depth <= (key[0] == STEPS) and not survey.flags_of(key) & MANY
+    wire = plan_wire(survey, key, scalar=scalar, text=is_text(item), whole=not pa.types.is_floating(item))
+    if error := _no_common_type(survey, key, wire):
+        return Column(field, (), error=error)
+    return _retyped(_wire_column(survey, wire, field.name, _written_type(survey, key)), field)
+
+
+def _declared_leaves(survey: Survey, hint: Hint) -> Column:
+    if not all(_bears_out(survey, leaf) for leaf in hint.leaves):
+        raise SchemaError(f"the features named '{hint.field.name}/...' do not fit {hint.field.type}")
+    return _assembled(survey, _with_variants_seen(survey, hint))
+
+
+def _written_type(survey: Survey, key: Key) -> pa.DataType | None:
+    """Notes need no schema to be understood, so they still speak where it is lost or is yet to come."""
+    noted = (kind for kind, _, _, flag in NOTED_TYPES if survey.flags_of(key) & flag)
+    return next(noted, survey.hints.written.get(key))
+
+
+def _declared_hint(field: pa.Field | None) -> Hint | None:
+    """A declared struct or map is read from the features that it would be written to."""
+    try:
+        leaves = [] if field is None else leaves_of(field)
+    except SchemaError:
+        return None
+    return (
+        Hint(field, leaves, [None] * len(leaves))
+        if field is not None and leaves[0].key[1].startswith(f"{field.name}/")
+        else None
+    )
+
+
+def _with_variants_seen(survey: Survey, hint: Hint) -> Hint:
+    """Keep only the variants that some record has, and that are no other column's own feature."""
+
+    def is_seen(variant: Leaf) -> bool:
+        is_free = variant.key in own or variant.key not in survey.hints.written
+        return bool(_record_flags(survey, variant.key) & SEEN) and is_free and _bears_out(survey, variant)
+
+    if not any(leaf.variants for leaf in hint.leaves):
+        return hint
+    own = [leaf.key for leaf in survey.hints.columns.get(hint.field.name, hint).leaves]
+    return hint._replace(leaves=[leaf._replace(variants=tuple(filter(is_seen, leaf.variants))) for leaf in hint.leaves])
+
+
+def _record_flags(survey: Survey, key: Key) -> int:
+    """For a feature list, these are the flags of the list itself and not of its steps."""
+    return survey.flags_of((FEATURE_LIST if key[0] == STEPS else CONTEXT, key[1]))
+
+
+def _kinds(flags: int) -> int:
+    """The kinds that a feature has. A list of no type is written as an empty bytes list, so that yields to numbers."""
+    return flags & ANY_KIND if flags & BYTES_VALUES else flags & (HAS_FLOAT | HAS_INT) or flags & HAS_BYTES
+
+
+def _bears_out(survey: Survey, leaf: Leaf) -> bool:
+    flags = survey.flags_of(leaf.key)
+    if flags & (NOTED_DOUBLE | NOTED_UNSIGNED) and _written_type(survey, leaf.key) != leaf.type:
+        return False
+    if flags & ANY_KIND == 1 << leaf.kind != HAS_BYTES and not flags & MANY:  # The usual case, and quick to see.
+        return True
+    allowed = 1 << leaf.kind | (HAS_INT if pa.types.is_float64(leaf.type) and not flags & INEXACT else 0)
+    if pa.types.is_null(leaf.type) and flags & VALUES:
+        return False
+    allowed |= 0 if flags & BYTES_VALUES else HAS_BYTES
+    return not flags & ANY_KIND & ~allowed and (bool(leaf.cell_sizes) or not flags & MANY)
+
+
+def _always_fits(leaf: Leaf, wire: Wire) -> bool:
+    if leaf.dictionary is not None:
+        return False
+    if is_text(leaf.type):
+        return "string" in str(wire.type)
+    is_wide = pa.types.is_timestamp(leaf.type) or pa.types.is_duration(leaf.type)
+    return is_wide or leaf.type in (pa.int64(), pa.uint64(), pa.float32(), pa.float64(), pa.large_binary())
+
+
+def _assembled(survey: Survey, hint: Hint) -> Column:
+    wires = []
+    for leaf in hint.features:
+        flags, depth = survey.flags_of(leaf.key), bool(leaf.cell_sizes) + (leaf.key[0] == STEPS)
+        kind = DOUBLE if leaf.kind == FLOAT and flags & HAS_INT else leaf.kind
+        text = kind == BYTES and not flags & NOT_TEXT and is_text(leaf.type)
+        wires.append(Wire(leaf.key, LIST if leaf.cell_sizes else SCALAR, kind, _wire_type(kind, text, depth)))
+    notes = [leaf.note for leaf in hint.features if leaf.note is not None]
+    if len(wires) == 1 and wires[0].type == hint.field.type and not notes:
+        return Column(hint.field, (wires[0],))
+    notes += struct_notes(hint.field.name, hint.field.type)
+    return Column(hint.field, tuple(wires), partial(assemble, hint), tuple(notes))
+
+
+def _wire_column(survey: Survey, wire: Wire, name: str, written: pa.DataType | None) -> Column:
+    """In the wire's own type, unless that would misread the float64s or uint64s that were written."""
+    if written is None or (written, wire.kind) not in [
+        (pa.float64(), FLOAT),
+        (pa.float64(), DOUBLE),
+        (pa.uint64(), INT),
+    ]:
+        return Column(pa.field(name, wire.type), (wire,))
+    sizes = (None,) * ((wire.shape == LIST) + (wire.key[0] == STEPS))
+    leaf = Leaf(wire.key, written, INT if wire.kind == INT else FLOAT, sizes)
+    field = pa.field(name, reduce(lambda kind, _: pa.list_(kind), sizes, written))
+    assert leaf.note is not None
+    return Column(field, (wire,), partial(assemble, Hint(field, [leaf], [None])), (leaf.note,))
+
+
+def _retyped(column: Column, field: pa.Field | None) -> Column:
+    if field is None:
+        return column
+    if column.field.type == field.type and field.nullable and not field.metadata:
+        return column._replace(field=field)
+    from tfr_arrow._payloads.conform import conform_field
+
+    def finish(*arrays: pa.Array, notes: Notes | None) -> pa.Array:
+        return conform_field(column.finish(*arrays, notes=notes) if column.finish else arrays[0], field)
+
+    return column._replace(field=field, finish=finish)
+
+
+def plan_wire(survey: Survey, key: Key, *, scalar: bool, text: bool, whole: bool = False) -> Wire:
+    """How to fill a feature. With `whole`, floats among integers too large for float64 become integers."""
+    flags = survey.flags_of(key)
+    kinds = _kinds(flags) & HAS_BYTES or _kinds(flags)
+    kind = {0: NO_KIND, HAS_BYTES: BYTES, HAS_FLOAT: FLOAT, HAS_INT: INT}.get(kinds, DOUBLE)
+    if kind == DOUBLE and flags & INEXACT and whole:
+        kind = INT
+    shape = NULLS if kind == NO_KIND else SCALAR if scalar else LIST
+    return Wire(key, shape, kind, _wire_type(kind, text and not flags & NOT_TEXT, (shape == LIST) + (key[0] == STEPS)))
+
+
+@cache
+def _wire_type(kind: int, text: bool, depth: int) -> pa.DataType:
+    if depth:
+        return pa.list_(_wire_type(kind, text, depth - 1))
+    bytes_type = pa.string() if text else pa.binary()
+    return {NO_KIND: pa.null(), BYTES: bytes_type, FLOAT: pa.float32(), INT: pa.int64(), DOUBLE: pa.float64()}[kind]
+
+
+def has_mixed_kinds(survey: Survey, key: Key) -> bool:
+    """Whether a feature is bytes in some records and a number in others."""
+    return survey.flags_of(key) & BYTES_VALUES != 0 and survey.flags_of(key) & ANY_KIND != HAS_BYTES
+
+
+def _no_common_type(survey: Survey, key: Key, wire: Wire) -> SchemaError | None:
+    """The error, if the wire cannot hold all of the feature's values."""
+    if has_mixed_kinds(survey, key):
+        (first, first_place), *others = survey.places(key, ANY_KIND)
+        other, place = next((kind, place) for kind, place in others if HAS_BYTES in (first, kind))
+        reason = f"feature {key[1]!r} should be {KIND_NAMES[first]}, found {KIND_NAMES[other]}"
+        fix = "read those files apart" if survey.flags_of(key) & HAS_FLOAT else "make it string in schema_overrides"
+        return SchemaError(f"{reason} (it is {KIND_NAMES[first]} in {first_place}); leave it out, or {fix}", *place)
+    if wire.kind == DOUBLE and survey.flags_of(key) & INEXACT:
+        [(_, place)], [(_, float_place)] = survey.places(key, INEXACT), survey.places(key, HAS_FLOAT)
+        reason = f"feature {key[1]!r} has an int64 that float64 cannot hold exactly, and is float in {float_place}"
+        return SchemaError(reason, *place)
+    return None

@@ -1,0 +1,114 @@
+"""What features have been seen to do, and where each first did it. Surveys of chunks merge into that of a source."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from tfr_arrow.errors import Place
+from tfr_arrow._kernels.example.tape import ANNEX, FLAG_COUNT, MISSING, STEPS
+from tfr_arrow._kernels.jit import PAD
+from tfr_arrow._payloads.example.hints import NO_HINTS, Hints
+from tfr_arrow._payloads.example.leaves import Key as Key
+
+ANNEX_SCHEMA, ANNEX_EXTRAS = (ANNEX, "schema"), (ANNEX, "extras")
+FILE, RECORD, OFFSET = range(3)
+UNKNOWN = -(2**62)
+
+
+class Keys:
+    """Keys in slot order. The annex's come first, and a feature list's STEPS key right after its own."""
+
+    def __init__(self, keys: Iterable[Key] = ()) -> None:
+        self.slots = {key: slot for slot, key in enumerate(dict.fromkeys([ANNEX_SCHEMA, ANNEX_EXTRAS, *keys]))}
+
+    def __len__(self) -> int:
+        return len(self.slots)
+
+    @cached_property
+    def packed(self) -> tuple[np.ndarray, np.ndarray]:
+        """The names end to end, and their labels, for the locate kernel."""
+        names = [name.encode(errors="surrogatepass") for _, name in self.slots]
+        labels = [8 * len(name) + section for name, (section, _) in zip(names, self.slots, strict=True)]
+        return np.frombuffer(b"".join([*names, bytes(PAD)]), np.uint8), np.array(labels, np.int64)
+
+    @cached_property
+    def sections(self) -> np.ndarray:
+        return np.array([section for section, _ in self.slots])
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """`witnesses[slot, bit]` is the file number, record and offset that first showed a flag.
+
+    `lacks_others` is such a place that has none of the features outside `keys`, if all keys were looked for in any.
+    """
+
+    keys: Keys
+    flags: np.ndarray
+    witnesses: np.ndarray
+    paths: Mapping[int, str]
+    lacks_others: np.ndarray | None
+    hints: Hints = NO_HINTS
+
+    @classmethod
+    def blank(cls) -> "Survey":
+        keys = Keys()
+        return cls(keys, np.zeros(len(keys), np.int64), np.zeros((len(keys), FLAG_COUNT, 3), np.int64), {}, None)
+
+    def flags_of(self, key: Key) -> int:
+        slot = self.keys.slots.get(key)
+        return 0 if slot is None else int(self.flags[slot])
+
+    def flags_for(self, keys: Keys) -> np.ndarray:
+        return self.flags if keys is self.keys else np.array([self.flags_of(key) for key in keys.slots], np.int64)
+
+    def places(self, key: Key, flags: int) -> list[tuple[int, Place]]:
+        """Those of the flags that the feature has, each with where it first showed, in the source's order."""
+        flags &= self.flags_of(key)
+        bits = [bit for bit in range(FLAG_COUNT) if flags >> bit & 1]
+        found = [(self.witnesses[self.keys.slots[key], bit].tolist(), bit) for bit in bits]
+        return [
+            (1 << bit, Place(self.paths[file], record if record >= 0 else None, offset))
+            for (file, record, offset), bit in sorted(found, key=lambda pair: (pair[0][FILE], pair[0][OFFSET]))
+        ]
+
+    def merged(self, later: "Survey", first_record: int | None) -> "Survey":
+        """Both surveys as one: this very one if `later`, whose records count from `first_record`, adds nothing."""
+        survey, hints = self._with_flags_of(later, first_record), self.hints.merged(later.hints, first_record)
+        return survey if hints is survey.hints else replace(survey, hints=hints)
+
+    def _with_flags_of(self, later: "Survey", first_record: int | None) -> "Survey":
+        if later.keys is self.keys and self.lacks_others is not None and np.array_equal(later.flags, self.flags):
+            return self
+        if later.lacks_others is None and not (later.flags & ~self.flags_for(later.keys)).any():
+            return self
+        shift = np.array([0, UNKNOWN if first_record is None else first_record, 0])
+        keys = self.keys
+        if not later.keys.slots.keys() <= keys.slots.keys():
+            keys = Keys([*keys.slots, *later.keys.slots])
+        own_flags, witnesses = self._spread_over(keys)
+        later_flags, later_witnesses = later._spread_over(keys)
+        added = later_flags & ~own_flags
+        if keys is self.keys and not added.any() and (self.lacks_others is not None or later.lacks_others is None):
+            return self
+        is_added = added[:, None] >> np.arange(FLAG_COUNT) & 1 == 1
+        witnesses[is_added] = later_witnesses[is_added] + shift
+        lacks_others = self.lacks_others
+        if lacks_others is None and later.lacks_others is not None:
+            lacks_others = later.lacks_others + shift
+        cited = set(witnesses[..., FILE].ravel().tolist()) | {-1 if lacks_others is None else int(lacks_others[FILE])}
+        paths = {number: path for number, path in {**later.paths, **self.paths}.items() if number in cited}
+        return Survey(keys, own_flags | later_flags, witnesses, paths, lacks_others, self.hints)
+
+    def _spread_over(self, keys: Keys) -> tuple[np.ndarray, np.ndarray]:
+        """Flags and witnesses for a superset of the keys."""
+        flags = np.zeros(len(keys), np.int64)
+        witnesses = np.zeros((len(keys), FLAG_COUNT, 3), np.int64)
+        if self.lacks_others is not None:
+            flags[keys.sections != STEPS] = MISSING
+            witnesses[:] = self.lacks_others
+        slots = [keys.slots[key] for key in self.keys.slots]
+        flags[slots], witnesses[slots] = self.flags, self.witnesses
+        return flags, witnesses

@@ -1,0 +1,153 @@
+"""Run the survey kernel over a chunk, with enough room, and with rare wire forms rewritten first."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from tfr_arrow.errors import DecodeError, SchemaError, TFRecordError
+from tfr_arrow._kernels.example.locate import DONE, IGNORED, OUT_OF_SLOTS, SLOTS_USED
+from tfr_arrow._kernels.example.survey import survey_features
+from tfr_arrow._kernels.example.tape import ANNEX_SLOTS, ENTRY, FLAG_COUNT, MISSING, SLOT
+from tfr_arrow._kernels.jit import PAD
+from tfr_arrow._payloads.example.survey import Key, Keys, Survey
+from tfr_arrow._storage.memory import allocate
+from tfr_arrow._core.records import Records
+
+
+@dataclass(slots=True)
+class Tape:
+    """The located features of `records`, which lack those in `problems`. `rewritten` counts the irregular ones."""
+
+    records: Records
+    slots: np.ndarray
+    entries: np.ndarray
+    survey: Survey
+    problems: list[TFRecordError]
+    rewritten: int
+    has_new_keys: bool = False
+
+    @property
+    def batch_bytes(self) -> int:
+        """Roughly the size of the Arrow batch of all that was located. A sparse feature takes a cell in every row."""
+        return int(8 * self.slots["values"].sum() + self.slots["size"].sum()) + 4 * len(self.slots) * len(self.records)
+
+
+@dataclass(frozen=True)
+class Locator:
+    """Looks for `keys`, and with `learn_keys` for all others too. `known_flags` spares checks that are settled.
+
+    With `other_keys`, the tape says whether the records have any key that is in neither set.
+    """
+
+    keys: Keys
+    known_flags: np.ndarray
+    learn_keys: bool
+    feature_lists: bool
+    max_columns: int
+    other_keys: Keys | None = None
+
+    def tape(self, records: Records) -> Tape:
+        tape, irregular = self._attempt(records)
+        if irregular.any():
+            rows = np.flatnonzero(irregular)
+            records, problems = self._regularised(records, rows.tolist())
+            tape, irregular = self._attempt(records)
+            if irregular.any():
+                raise RuntimeError("the kernel refused a record that protobuf wrote")
+            tape.problems, tape.rewritten = problems, len(rows) - len(problems)
+        return tape
+
+    def _attempt(self, records: Records) -> tuple[Tape, np.ndarray]:
+        slots, key_bytes, entries, first_rows, irregular = self._surveyed(records)
+        keys, has_new_keys = self.keys, False
+        if self.other_keys is not None:
+            has_new_keys = len(slots) > len(self._searched[0])
+            slots, first_rows = slots[: len(keys)], first_rows[: len(keys)]
+        if len(slots) > len(keys):
+            keys = Keys([*keys.slots, *_new_keys(slots[len(keys) :], key_bytes, entries, irregular)])
+        flags = slots["flags"].astype(np.int64)
+        places = records.file_numbers, records.numbers, records.offsets
+        witnesses = np.zeros((len(slots), FLAG_COUNT, 3), np.int64)
+        if len(records) and flags.tobytes() != self.known_flags.tobytes():
+            for axis, place in enumerate(places):
+                witnesses[..., axis] = place[first_rows]
+        lacks_others = np.array([place[0] for place in places]) if self.learn_keys and len(records) else None
+        paths = {number: file.path for number, file in records.files.items()}
+        survey = Survey(keys, flags, witnesses, paths, lacks_others)
+        return Tape(records, slots, entries, survey, [], 0, has_new_keys), irregular
+
+    @cached_property
+    def _searched(self) -> tuple[Keys, np.ndarray]:
+        """The keys that get a slot from the start, and their flags."""
+        if self.other_keys is None:
+            return self.keys, self.known_flags
+        keys = Keys([*self.keys.slots, *self.other_keys.slots])
+        return keys, np.append(self.known_flags, np.full(len(keys) - len(self.keys), IGNORED | MISSING))
+
+    def _surveyed(self, records: Records) -> tuple[np.ndarray, ...]:
+        keys, flags = self._searched
+        known, labels = keys.packed
+        learn_keys = self.learn_keys or self.other_keys is not None
+        slot_room = len(labels) + (256 if learn_keys else 0)
+        # Room that is not used is never touched, while too little costs the whole survey again.
+        entry_room = min(len(records.data), 10 << 20) // 6 + 32 * slot_room
+        key_room = len(known) + 64 * slot_room
+        used = np.zeros(2, np.int64)
+        while True:
+            # Roomy even for a few keys: an unwanted key that lands on a wanted one's cell leaves the hot loop.
+            table = np.zeros(max(16 << slot_room.bit_length(), 8192), np.int32)
+            slots, key_bytes, entries = allocate(slot_room, SLOT), allocate(key_room), allocate(entry_room, ENTRY)
+            first_rows, irregular = np.zeros((slot_room, FLAG_COUNT), np.int32), np.zeros(len(records), np.uint8)
+            status = survey_features(
+                records.data, records.starts, records.ends, known, labels, flags,
+                learn_keys, self.feature_lists, table, slots, key_bytes, entries, used, first_rows, irregular,
+            )  # fmt: skip
+            if learn_keys and used[SLOTS_USED] > 2 * self.max_columns + ANNEX_SLOTS:
+                raise too_many_columns(self.max_columns, records.place(0).path)
+            if status == DONE:
+                return slots[: used[SLOTS_USED]], key_bytes, entries, first_rows[: used[SLOTS_USED]], irregular
+            if status == OUT_OF_SLOTS:
+                key_room *= 8
+                slot_room *= 8 if used[SLOTS_USED] == slot_room else 1
+            else:
+                entry_room = 4 * entry_room + 32 * slot_room
+
+    def _regularised(self, records: Records, rows: list[int]) -> tuple[Records, list[TFRecordError]]:
+        from tfr_arrow._payloads.example.protos import regular_form  # Most files never need protobuf loaded.
+
+        forms = {row: regular_form(records.payload(row), self.feature_lists) for row in rows}
+        rewritten = {row: form for row, form in forms.items() if isinstance(form, bytes)}
+        bad = [row for row in rows if row not in rewritten]
+        problems: list[TFRecordError] = [
+            DecodeError(f"{forms[row]!s}; payload='raw' reads it as bytes", *records.place(row), records.size(row))
+            for row in bad
+        ]
+        bounds = len(records.data) + np.cumsum([0, *map(len, rewritten.values())])
+        data = np.concatenate([records.data, np.frombuffer(b"".join([*rewritten.values(), bytes(PAD)]), np.uint8)])
+        if len(data) >= 2**31:
+            raise TFRecordError("a record in an unusual wire form is too large to read", *records.place(rows[-1]))
+        starts, ends = records.starts.copy(), records.ends.copy()
+        starts[list(rewritten)], ends[list(rewritten)] = bounds[:-1], bounds[1:]
+        return replace(records, data=data, starts=starts, ends=ends).take(
+            np.delete(np.arange(len(starts)), bad)
+        ), problems
+
+
+def too_many_columns(limit: int, path: str | None) -> SchemaError:
+    return SchemaError(
+        f"there are more features than the limit, max_columns={limit}; raise it, or name `columns`", path
+    )
+
+
+def _new_keys(slots: np.ndarray, key_bytes: np.ndarray, entries: np.ndarray, irregular: np.ndarray) -> list[Key]:
+    keys = []
+    stored = key_bytes.data
+    for start, label, first, stop in slots[["key_start", "label", "first", "next"]].tolist():
+        name = bytes(stored[start : start + (label >> 3)])
+        try:
+            keys.append((label & 7, name.decode()))
+        except UnicodeDecodeError:
+            irregular[entries["row"][first:stop]] = 1
+            keys.append((label & 7, name.decode(errors="surrogateescape")))
+    return keys

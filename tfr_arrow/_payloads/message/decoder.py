@@ -1,0 +1,68 @@
+"""The decoder for `payload=SomeMessage`: a column for each field."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import pyarrow as pa
+
+from tfr_arrow.errors import SchemaError
+from tfr_arrow._core.options import ReadOptions
+from tfr_arrow._core.decoder import Columns, Decoder, Located
+from tfr_arrow._payloads.message.parser import Parser
+from tfr_arrow._payloads.message.tables import TooManyColumns, Unfolding
+from tfr_arrow._payloads.message.types import Types
+from tfr_arrow._core.records import Records, Rows
+
+MOST_RECURSIONS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class MessageDecoder(Decoder):
+    unfolding: Unfolding
+    max_depth: int
+
+    @classmethod
+    def of(cls, types: Types, options: ReadOptions) -> Self:
+        """Recursive types unfold less far where they would make too many columns."""
+        for recursions in reversed(range(MOST_RECURSIONS + 1)):
+            decoder = cls(Unfolding(types, recursions, options.scalars, options.max_columns), options.max_depth)
+            with suppress(TooManyColumns):
+                decoder.schema()
+                return decoder
+        raise SchemaError(f"{types.root} has more fields than the limit, max_columns={options.max_columns}; raise it")
+
+    @property
+    def payload(self) -> str:  # type: ignore[override]
+        return self.unfolding.types.root
+
+    @property
+    def row_bytes(self) -> int:
+        """About how much memory a row takes, however little its record holds."""
+        return int(self._parser(None).tables.widths[0])
+
+    def schema(self, columns: Columns = None) -> pa.Schema:
+        return self._parser(columns).schema
+
+    def locate(self, rows: Rows, columns: Columns) -> Located:
+        assert isinstance(rows, Records)
+        batch, good, problems = self._parser(columns).records(rows)
+        return Located(good, problems, work=batch)
+
+    def build(self, located: Located, columns: Columns) -> pa.RecordBatch:
+        return located.work.select(self.schema(columns).names)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"unfolding": self.unfolding, "max_depth": self.max_depth}
+
+    @cached_property
+    def _parsers(self) -> dict[Columns, Parser]:
+        return {}
+
+    def _parser(self, columns: Columns) -> Parser:
+        if columns not in self._parsers:
+            types = self.unfolding.types
+            omitted = set() if columns is None else {field.name for field in types.messages[types.root]} - set(columns)
+            self._parsers[columns] = Parser(self.unfolding, self.max_depth, omitted)
+        return self._parsers[columns]

@@ -1,0 +1,107 @@
+"""From protobuf's descriptors to `Types`."""
+
+import difflib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool
+from google.protobuf.message import DecodeError
+
+from tfr_arrow._payloads.message.types import Enum, Field, Types
+
+
+@dataclass(frozen=True)
+class DescribedMessage:
+    """Stands for a message class as `payload`. It can be pickled, which a class made from descriptors cannot."""
+
+    name: str
+    descriptor_set: bytes = field(repr=False)
+
+    @classmethod
+    def of(cls, message_class: Any) -> "DescribedMessage":
+        if isinstance(message_class, cls):
+            return message_class
+        descriptor = message_class.DESCRIPTOR
+        if not hasattr(descriptor, "fields"):
+            raise ValueError(f"payload must be a protobuf message class, not {message_class!r}")
+        files: dict[str, Any] = {}
+        pending = [descriptor.file, *(item.file for _, fields in _reachable(descriptor) for item in fields)]
+        while pending:
+            if (file := pending.pop()).name not in files:
+                files[file.name] = descriptor_pb2.FileDescriptorProto.FromString(file.serialized_pb)
+                pending += file.dependencies
+        return cls(descriptor.full_name, descriptor_pb2.FileDescriptorSet(file=files.values()).SerializeToString())
+
+    @property
+    def DESCRIPTOR(self) -> Any:
+        return _find_message(self.descriptor_set, self.name)
+
+
+@lru_cache(maxsize=16)
+def _find_message(descriptor_set: bytes, name: str) -> Any:
+    try:
+        files = {file.name: file for file in descriptor_pb2.FileDescriptorSet.FromString(descriptor_set).file}
+    except DecodeError:
+        files = {}
+    if not files:
+        raise ValueError("this is no descriptor set; write one with protoc --include_imports --descriptor_set_out")
+    pool, waiting = descriptor_pool.DescriptorPool(), dict(files)
+
+    def add(file_name: str) -> None:
+        if file_name not in files:
+            raise ValueError(f"the descriptor set lacks {file_name!r}; write it with protoc --include_imports")
+        if (file := waiting.pop(file_name, None)) is not None:
+            for dependency in file.dependency:
+                add(dependency)
+            pool.Add(file)
+
+    try:
+        for file_name in files:
+            add(file_name)
+        return pool.FindMessageTypeByName(name.removeprefix("."))
+    except TypeError as error:
+        raise ValueError(f"the descriptor set is not valid: {error}") from None
+    except KeyError:
+        known = [f"{file.package}.{item.name}".lstrip(".") for file in files.values() for item in file.message_type]
+        nearest = ", ".join(difflib.get_close_matches(name, known, n=5, cutoff=0))
+        raise ValueError(f"the descriptor set has no message {name!r}; the nearest are {nearest}") from None
+
+
+def _reachable(root: Any) -> Iterator[tuple[Any, list[Any]]]:
+    """Each message type that `root` leads to, with its fields and the extensions that its pool knows."""
+    seen, pending = {root.full_name}, [root]
+    while pending:
+        message = pending.pop()
+        extensions = message.file.pool.FindAllExtensions(message) if message.is_extendable else []
+        fields = [*message.fields, *sorted(extensions, key=lambda item: item.number)]
+        yield message, fields
+        for inner in (item.message_type for item in fields):
+            if inner is not None and inner.full_name not in seen:
+                seen.add(inner.full_name)
+                pending.append(inner)
+
+
+def types_of(descriptor: Any) -> Types:
+    messages, enums = {}, {}
+    for message, fields in _reachable(descriptor):
+        messages[message.full_name] = [_field(item) for item in fields]
+        for enum in (item.enum_type for item in fields if item.enum_type is not None):
+            # Of several names for a number, the first is the one that protobuf shows.
+            enums[enum.full_name] = Enum({item.number: item.name for item in reversed(enum.values)}, enum.is_closed)
+    return Types(descriptor.full_name, messages, enums)
+
+
+def _field(item: Any) -> Field:
+    kind = descriptor_pb2.FieldDescriptorProto.Type.Name(item.type).removeprefix("TYPE_").lower()
+    inner = item.message_type or item.enum_type
+    return Field(
+        item.number,
+        item.full_name if item.is_extension else item.name,
+        "map" if item.message_type is not None and item.message_type.GetOptions().map_entry else kind,
+        inner.full_name if inner else "",
+        repeated=item.default_value == [],  # Old versions lack `is_repeated`, and new ones `label`.
+        optional=item.has_presence,
+        oneof=item.containing_oneof.name if item.containing_oneof and len(item.containing_oneof.fields) > 1 else "",
+    )

@@ -1,0 +1,202 @@
+"""Put a TFDS feature together from the flat lists that its Example features were decoded to.
+
+Values are not copied unless their type changes: the work is in checking and sharing offsets.
+"""
+
+import math
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from isal import isal_zlib
+
+from tfr_arrow._core.arrays import array_of_numbers, numbers_of, validity_of
+from tfr_arrow._payloads.conform import conform
+from tfr_arrow._payloads.misfit import Misfit
+from tfr_arrow._payloads.nested import bytes_parts, list_parts, lists_of, spread, tensors_of, type_of_shape
+from tfr_arrow._payloads.tensor_protos import narrowed_values, raw_values
+from tfr_arrow._payloads.tfds.features import ANY, FLOATS, INTEGERS, Node, Sequence, Tensor, metadata_of
+from tfr_arrow._core.types import innermost, is_bytes
+from tfr_arrow._payloads.framed import bounds_of
+
+
+class Restored(NamedTuple):
+    """`items` lie inside sequences, whose offsets are `levels`, outermost first."""
+
+    items: pa.Array
+    levels: list[np.ndarray]
+
+
+class Stored(NamedTuple):
+    """A feature's values. Outside any sequence `levels` is empty, and `valid` may say which records have it."""
+
+    values: pa.Array
+    offsets: np.ndarray
+    levels: list[np.ndarray]
+    valid: np.ndarray | None
+
+
+class Restorer(NamedTuple):
+    """A zlib value may inflate to `most_bytes`."""
+
+    columns: Mapping[str, pa.Array]
+    most_bytes: int
+
+    def restore(self, node: Node) -> Restored:
+        if isinstance(node, Tensor):
+            return self._tensor(node)
+        if isinstance(node, Sequence):
+            items, levels = self.restore(node.item)
+            return Restored(lists_of(levels[-1], items), levels[:-1])
+        children = {name: self.restore(child) for name, child in node.items()}
+        (first_name, first), *others = children.items()
+        lengths = _fingerprint(first.levels)
+        for name, child in others:
+            if _fingerprint(child.levels) != lengths:
+                raise Misfit(f"has sequences of different lengths in {first_name!r} and {name!r}")
+        fields = [pa.field(name, children[name].items.type, metadata=metadata_of(node[name])) for name in node]
+        arrays = [child.items for child in children.values()]
+        return Restored(pa.StructArray.from_arrays(arrays, fields=fields), first.levels)
+
+    def _tensor(self, tensor: Tensor) -> Restored:
+        unit = abs(math.prod(tensor.shape))
+        is_plain = tensor.encoding == "none"
+        if tensor.dtype in ("string", "text"):
+            self._refuse_numbers(tensor.ragged_keys(tensor.key)[-1])
+        stored = self._stored(tensor, tensor.value_key, unit if is_plain else 1, is_plain and ANY in tensor.shape)
+        shapes = self._shapes(tensor, stored) if tensor.stores_shape else None
+        if is_plain:
+            values, offsets = _typed(stored.values, tensor.dtype), stored.offsets
+        else:
+            values, offsets = self._unpacked(tensor, stored.values, shapes)
+        if ANY not in tensor.shape:
+            items = _shaped(values, tensor.shape)
+        elif is_plain:
+            return Restored(_of_any_size(values, offsets, tensor.shape, None, stored.valid), [])
+        else:
+            items = _of_any_size(values, offsets, tensor.shape, shapes, None)
+        if stored.valid is not None:
+            items = spread(len(stored.valid), items.type, (np.flatnonzero(stored.valid), items))
+        return Restored(items, stored.levels)
+
+    def _refuse_numbers(self, key: str) -> None:
+        kind, _ = innermost((array := self.columns[key]).type)
+        if not is_bytes(kind) and array.null_count < len(array) and not pa.types.is_null(kind):
+            raise Misfit(f"should have bytes in {key!r}, found {kind}")
+
+    def _lists(self, key: str) -> pa.Array:
+        array = self.columns[key]
+        if pa.types.is_list(array.type) and not pa.types.is_null(array.type.value_type):
+            return array
+        # Strings have their type inferred, so they may come as scalars, or not yet have been seen.
+        return conform(array, pa.list_(pa.binary() if pa.types.is_binary(array.type) else pa.string()))
+
+    def _stored(self, tensor: Tensor, key: str, unit: int, any_size: bool = False) -> Stored:
+        """`unit` values make one item, or with `any_size` one step along the unknown dimension."""
+        *length_keys, value_key = tensor.ragged_keys(key)
+        lists = self._lists(value_key)
+        offsets, values = list_parts(lists)
+        if not tensor.rank and not any_size:
+            valid = validity_of(lists) if lists.null_count else None
+            lengths = offsets[1:] - offsets[:-1]
+            if (wrong := lengths != (unit if valid is None else unit * valid)).any():
+                raise Misfit(f"should have {unit} values in {key!r}, found {lengths[wrong][0]}")
+            return Stored(values, offsets, [], valid)
+        items = offsets
+        if unit > 1:
+            items, spare = np.divmod(offsets, unit)
+            if spare.any():
+                found = np.diff(offsets)[spare[1:] != 0][0]
+                raise Misfit(f"should have a multiple of {unit} values in {key!r}, found {found}")
+        if any_size:
+            was_scalar = not pa.types.is_list(self.columns[value_key].type)  # Then null stands for an empty list.
+            return Stored(values, offsets, [], validity_of(lists) if lists.null_count and not was_scalar else None)
+        levels: list[np.ndarray] = []
+        for length_key in reversed(length_keys):
+            rows, lengths_array = list_parts(self._lists(length_key))
+            lengths = numbers_of(lengths_array)
+            levels.insert(0, bounds_of(lengths))
+            if lengths.view(np.uint64).max(initial=0) >= 2**31 or not np.array_equal(levels[0][rows], items):
+                raise Misfit(f"has row lengths in {length_key!r} that do not add up to its values")
+            items = rows
+        return Stored(values, offsets, [items, *levels], None)
+
+    def _shapes(self, tensor: Tensor, values: Stored) -> np.ndarray:
+        stored = self._stored(tensor, f"{tensor.key}/shape", len(tensor.shape))
+        shapes = numbers_of(stored.values).reshape(-1, len(tensor.shape))
+        same_records = np.array_equal(stored.offsets, values.offsets * len(tensor.shape))
+        if not same_records or _fingerprint(stored.levels) != _fingerprint(values.levels):
+            raise Misfit(f"should have a shape for each value in {tensor.key!r}")
+        declared = np.array(tensor.shape)
+        wrong = np.where(declared == ANY, shapes.view(np.uint64) >= 2**31, shapes != declared).any(axis=1)
+        if wrong.any():
+            raise Misfit(
+                f"should have the shape {list(tensor.shape)} in {tensor.key!r}, found {shapes[wrong][0].tolist()}"
+            )
+        return shapes
+
+    def _unpacked(self, tensor: Tensor, packed: pa.Array, shapes: np.ndarray | None) -> tuple[pa.Array, np.ndarray]:
+        """The values in raw or zlib bytes, and where each tensor's begin."""
+        width = 2 if tensor.dtype == "bfloat16" else np.dtype(tensor.dtype).itemsize
+        step = width * abs(math.prod(tensor.shape))
+        offsets, content = bytes_parts(packed)
+        if tensor.encoding == "zlib":
+            most = self.most_bytes if ANY in tensor.shape else min(step, self.most_bytes)
+            pieces = [self._inflated(tensor, content[start:stop], most) for start, stop in pairwise(offsets.tolist())]
+            offsets, content = np.cumsum([0, *map(len, pieces)]), np.frombuffer(b"".join(pieces), np.uint8)
+        sizes = np.diff(offsets)
+        if shapes is not None:
+            wrong = sizes != width * shapes.prod(axis=1, dtype=np.float64)
+        else:
+            wrong = sizes % step != 0 if ANY in tensor.shape else sizes != step
+        if wrong.any():
+            shape = list(tensor.shape) if shapes is None else shapes[wrong][0].tolist()
+            raise Misfit(f"should be {tensor.dtype}{shape} in {tensor.key!r}, found {sizes[wrong][0]:,} bytes")
+        return array_of_numbers(raw_values(content, tensor.dtype)), offsets // width
+
+    def _inflated(self, tensor: Tensor, packed: np.ndarray, most: int) -> bytes:
+        inflater = isal_zlib.decompressobj()
+        try:
+            content = inflater.decompress(packed.data, most + 1)
+        except isal_zlib.error:  # type: ignore[misc]
+            raise Misfit(f"has damaged zlib data in {tensor.key!r}") from None
+        if len(content) > most:
+            limit = f"max_record_bytes={most}" if most == self.most_bytes else f"the {most:,} bytes of its shape"
+            raise Misfit(f"has zlib data in {tensor.key!r} that inflates to more than {limit}")
+        if not inflater.eof or inflater.unused_data:
+            raise Misfit(f"has damaged zlib data in {tensor.key!r}")
+        return content
+
+
+def _fingerprint(levels: list[np.ndarray]) -> list[bytes]:
+    return [offsets.tobytes() for offsets in levels]
+
+
+def _typed(values: pa.Array, dtype: str) -> pa.Array:
+    if dtype in ("int64", "float32", "bfloat16") or dtype not in INTEGERS | FLOATS:
+        return values
+    if dtype == "uint64":  # It is stored as its bits.
+        return values.view(pa.uint64())
+    return array_of_numbers(narrowed_values(numbers_of(values), dtype))
+
+
+def _shaped(values: pa.Array, shape: tuple[int, ...]) -> pa.Array:
+    return tensors_of(values, len(values) // math.prod(shape), type_of_shape(values.type, shape)) if shape else values
+
+
+def _of_any_size(
+    values: pa.Array, offsets: np.ndarray, shape: tuple[int, ...], shapes: np.ndarray | None, valid: np.ndarray | None
+) -> pa.Array:
+    """A list if only the first dimension is unknown, and otherwise each tensor's values beside its shape."""
+    if len(values) >= 2**31:
+        raise Misfit("has more values than a batch can hold")
+    steps = offsets // abs(math.prod(shape))
+    if ANY not in shape[1:]:
+        return lists_of(steps, _shaped(values, shape[1:]), valid)
+    if shapes is None:
+        shapes = np.where(np.array(shape) == ANY, np.diff(steps)[:, None], shape)
+    sizes = _shaped(array_of_numbers(shapes.astype(np.int32).ravel()), (len(shape),))
+    mask = None if valid is None else array_of_numbers(~valid)
+    return pa.StructArray.from_arrays([lists_of(offsets, values), sizes], ["data", "shape"], mask=mask)

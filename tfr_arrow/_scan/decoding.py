@@ -1,0 +1,249 @@
+"""The work that a scan does on each chunk, and what it learns of the schema as the results come in."""
+
+import warnings
+from collections import deque
+from collections.abc import Generator, Iterable
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tfr_arrow.errors import CorruptRecordError, DecodeError, SchemaError, TFRecordError
+from tfr_arrow._core.arrays import array_of_numbers
+from tfr_arrow._core.decoder import Columns, Decoder, Located
+from tfr_arrow._core.passes import Outcome, Pass
+from tfr_arrow._scan.extras import Extras, renumbered
+from tfr_arrow._scan.filters.arrow import RowFilter
+from tfr_arrow._core.source import Source
+from tfr_arrow._storage.files import DataFile
+from tfr_arrow._core.records import Rows, Split
+
+PUT_OFF_BYTES = 32 << 20
+# A source can have a new feature name in every record, so the warnings about them stop somewhere.
+MOST_LATE_FEATURES_NAMED = 20
+
+
+class SampleMisled(SchemaError):
+    """A record does not fit the schema that was inferred from a sample."""
+
+
+class KindConflict(SchemaError):
+    """No one type holds all of a column's values."""
+
+
+@dataclass(slots=True)
+class Decoded:
+    """`batch` is None if the chunk did not fit, or was put off. `basis` is the schema of all that went into it.
+
+    If asked for, `rows` says where each row of an unfiltered batch comes from, counting from `first_record`.
+    """
+
+    findings: list[Any] = field(default_factory=list)
+    batch: pa.RecordBatch | None = None
+    basis: pa.Schema | None = None
+    rows: Rows | None = None
+    first_record: int | None = None
+
+
+class Decoding:
+    """One query's decoding. With `widen` a batch takes the schema that fits so far; without, misfits are errors.
+
+    With `puts_off`, a chunk that shows something new and would swell greatly is given with no batch, to be read again.
+    With `watches`, features that the sample missed are looked for even though only some columns are read.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        columns: Columns,
+        row_filter: RowFilter | None,
+        *,
+        widen: bool,
+        places: bool = False,
+        puts_off: bool = False,
+        watches: bool = False,
+    ) -> None:
+        self.source = source
+        self.decoder = source.decoder
+        self.columns = columns
+        self.filter = row_filter
+        self.widen = widen
+        self.places = places
+        self.puts_off = puts_off
+        self.in_use = columns if columns is None or not row_filter else tuple(sorted({*columns, *row_filter.columns}))
+        self._extras_by_columns: dict[Columns, tuple[Decoder, Extras]] = {}
+        self._watches = watches and columns is not None
+        self._late_features = 0
+        if self._watches:
+            self.decoder = self.decoder.watching()
+        refuse_conflicts(self.decoder, self.in_use)
+
+    @property
+    def basis(self) -> pa.Schema:
+        return self.decoder.schema(self.in_use)
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self._extras(self.decoder, self.columns).schema
+
+    def run(self, scan_pass: Pass, first_row: int = 0) -> Generator[Decoded, None, None]:
+        with closing(scan_pass.run(self._decode)) as outcomes:
+            for outcome in outcomes:
+                decoded: Decoded = outcome.value
+                self._learn(decoded, outcome.first_record)
+                if decoded.batch is not None:
+                    decoded.batch = renumbered(decoded.batch, self.source.options.row_index_name, first_row)
+                if decoded.batch is not None or (self.puts_off and not outcome.error):
+                    decoded.first_record = outcome.first_record
+                    yield decoded
+                first_row += outcome.rows
+
+    def batch_of(self, rows: Rows, first_record: int | None) -> pa.RecordBatch:
+        """Decode some records on this thread. None may be skipped."""
+        outcome = self._decode(rows)
+        if outcome.problems:
+            raise outcome.problems[0].counted_from(first_record)
+        self._learn(outcome.value, first_record)
+        if outcome.error:
+            raise outcome.error.counted_from(first_record)
+        return outcome.value.batch
+
+    def checked(self, scan_pass: Pass) -> Generator[Outcome, None, None]:
+        """Outcomes whose values are the records, checked against the schema as `run` would, but not decoded."""
+
+        def locate(rows: Rows) -> Outcome:
+            located = self.decoder.locate(rows, self.in_use)
+            return Outcome(len(rows), (rows, located.findings), scan_pass.chunk_bytes, located.problems)
+
+        with closing(scan_pass.run(locate)) as outcomes:
+            for outcome in outcomes:
+                if outcome.value:
+                    outcome.value, findings = outcome.value
+                    self._learn(Decoded([findings]), outcome.first_record)
+                    yield outcome
+
+    def check_starts(self, files: Iterable[DataFile]) -> None:
+        """A file's first record may carry the types of all its rows, so a reader of only later rows needs it too."""
+        if self.decoder.infers:
+            for file in files:
+                first = Pass(self.source, [Split.whole(file)], limit=1, chunk_bytes=16 << 10, threads=1, quiet=True)
+                with suppress(CorruptRecordError, DecodeError):  # That is for whoever reads the first record to report.
+                    deque(self.checked(first), 0)
+
+    def _learn(self, decoded: Decoded, first_record: int | None) -> None:
+        while decoded.findings:
+            wider = self.decoder.learn(decoded.findings.pop(0), first_record)
+            if wider is not self.decoder:
+                refuse_conflicts(wider, self.in_use)
+                after = wider.schema(self.in_use)
+                if not self.widen and after != self.basis:
+                    raise self._misled(wider, after)
+                if self._watches:
+                    self._report_late_features(wider)
+                self.decoder = wider
+
+    def _report_late_features(self, wider: Decoder) -> None:
+        """An engine turns "all columns but these" into a list of names, which cannot include what the sample missed.
+
+        So a query of at least half of the columns is taken to want the new feature too, and fails.
+        """
+        known = {*self.decoder.schema().names, *self.source.partitions.types}
+        for name in (name for name in wider.schema().names if name not in known):
+            error = self.decoder.misfit(wider, name)
+            fix = "pass infer_schema_bytes=None to include it, or name the columns that you want in columns="
+            error = SampleMisled(f"{error.reason}; {fix}", error.path, error.record, error.offset)
+            if 2 * len(self.in_use or ()) >= len(self._extras(self.source.decoder, None).schema):
+                raise error
+            self._late_features += 1
+            if self._late_features <= MOST_LATE_FEATURES_NAMED:
+                warnings.warn(str(error), stacklevel=2)
+
+    def _misled(self, wider: Decoder, after: pa.Schema) -> SchemaError:
+        before = {field.name: field for field in self.basis}
+        changed = [
+            field for field in after if not field.equals(before.get(field.name, field.with_name(field.name + "?")))
+        ]
+        errors = [(self.decoder.misfit(wider, field.name), field) for field in changed or after]
+        error, field = min(errors, key=lambda pair: (pair[0].path is None, pair[0].offset or 0))
+        fix = f"pass infer_schema_bytes=None, or name its type, {field.type}, in schema_overrides"
+        return SampleMisled(f"{error.reason}; {fix}", error.path, error.record, error.offset)
+
+    def _decode(self, rows: Rows) -> Outcome:
+        outcome = Outcome(0, Decoded(), problems=[])
+        try:
+            batch = self._batch(rows, outcome)
+        except SchemaError as error:  # The consumer can place it better, once it has learnt the findings.
+            outcome.error = error.counted_from(0)
+        else:
+            outcome.value.batch, outcome.size = batch, 0 if batch is None else batch.get_total_buffer_size()
+        return outcome
+
+    def _batch(self, rows: Rows, outcome: Outcome) -> pa.RecordBatch | None:
+        decoder = self.decoder
+        # Only an exact schema needs every row of the columns that the filter does not read.
+        filter_first = self.filter is not None and decoder.one_row_per_record
+        first_columns = self.filter.columns if self.filter and filter_first and not self.widen else self.in_use
+        located, fitted = self._located(decoder, rows, first_columns, outcome)
+        outcome.rows = len(located.rows if located.record_of_row is None else located.record_of_row)
+        if self.places:
+            each = located.each_row
+            outcome.value.rows = Rows(each.files, each.file_numbers, each.numbers, each.offsets)  # Without payloads.
+        if fitted is None:
+            return None
+        if self.filter is None:
+            return self._built(fitted, located, self.columns)
+        tested = self._built(fitted, located, self.filter.columns)
+        passing = self.filter.passing(tested)
+        if self.columns is not None and set(self.columns) <= set(self.filter.columns):
+            return rows_of(tested.select(self.columns), passing)
+        if not filter_first:
+            return rows_of(self._built(fitted, located, self.columns), passing)
+        if len(passing) < len(located.rows) or not self.widen:
+            survivors = located.rows.take(passing)
+            located, fitted = self._located(fitted, survivors, self.columns, outcome)
+            if located.problems:
+                passing = passing[np.isin(survivors.offsets, located.rows.offsets)]
+        return None if fitted is None else self._built(fitted, located, self.columns, passing)
+
+    def _located(
+        self, decoder: Decoder, rows: Rows, columns: Columns, outcome: Outcome
+    ) -> tuple[Located, Decoder | None]:
+        """The located rows, and the decoder that fits them, if one may be used."""
+        located = decoder.locate(rows, columns)
+        problems: list[TFRecordError] = [*outcome.problems, *located.problems]
+        outcome.problems = problems
+        outcome.value.findings.append(located.findings)
+        wider = decoder.learn(located.findings)
+        if wider is decoder:  # Nothing for the consumer to learn either.
+            outcome.value.findings.pop()
+        elif self.puts_off and located.batch_bytes > PUT_OFF_BYTES:
+            return located, None
+        outcome.value.basis = wider.schema(self.in_use)
+        fits = self.widen or wider is decoder or outcome.value.basis == decoder.schema(self.in_use)
+        return located, wider if fits else None
+
+    def _extras(self, decoder: Decoder, columns: Columns) -> Extras:
+        made_for, extras = self._extras_by_columns.get(columns, (None, None))
+        if extras is None or made_for is not decoder:
+            extras = Extras.of(replace(self.source, decoder=decoder), decoder.schema(columns), columns)
+            self._extras_by_columns[columns] = decoder, extras
+        return extras
+
+    def _built(
+        self, decoder: Decoder, located: Located, columns: Columns, row_numbers: np.ndarray | None = None
+    ) -> pa.RecordBatch:
+        batch = decoder.build(located, columns)
+        return self._extras(decoder, columns).added_to(batch, located.each_row, row_numbers)
+
+
+def refuse_conflicts(decoder: Decoder, columns: Columns) -> None:
+    for error in decoder.conflicts(columns).values():
+        raise KindConflict(error.reason, error.path, error.record, error.offset)
+
+
+def rows_of(batch: pa.RecordBatch, indices: np.ndarray) -> pa.RecordBatch:
+    if len(indices) == len(batch) or not batch.num_columns:
+        return batch.slice(0, len(indices))
+    return batch.take(array_of_numbers(indices))

@@ -1,0 +1,105 @@
+"""Some of a file's records, and the scan that reads just those.
+
+A share that a `Split` cannot express, such as half of a gzip file, is read by framing the file from its start and
+dropping the other records before they are decoded.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from tfr_arrow._scan.plan import ScanPlan
+from tfr_arrow._core.source import Container
+from tfr_arrow._storage.files import DataFile
+from tfr_arrow._core.records import Read, Split, as_read
+
+END = 2**63 - 1
+HAND = 2**32
+# HAND over the golden ratio: the multiples of this step fall evenly on any part of HAND.
+DEALING_STEP = 2654435769
+
+
+class Stretch(NamedTuple):
+    """The records that begin from `start` up to `stop` in the uncompressed stream."""
+
+    start: int
+    stop: int
+
+    def holds(self, numbers: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        return (self.start <= offsets) & (offsets < self.stop)
+
+    def reports(self, damaged_offset: int) -> bool:
+        return self.start <= damaged_offset < self.stop
+
+
+class Dealt(NamedTuple):
+    """An even fraction, from `low` to `high` out of HAND, of a file whose length is not known until it is read."""
+
+    low: int
+    high: int
+
+    def holds(self, numbers: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        turns = numbers * DEALING_STEP % HAND
+        return (self.low <= turns) & (turns < self.high)
+
+    def reports(self, damaged_offset: int) -> bool:
+        return self.low == 0
+
+
+class Share(NamedTuple):
+    """The records of `split`, or those that `sieve` holds. `first_row` numbers the first, if the rows were counted."""
+
+    split: Split
+    sieve: Stretch | Dealt | None = None
+    first_row: int = 0
+
+
+def plan_of(plan: ScanPlan, shares: Sequence[Share]) -> ScanPlan:
+    """The plan that reads these shares, each of another file, in this order."""
+    splits = [share.split for share in shares]
+    sieves = {share.split.file.number: share.sieve for share in shares if share.sieve}
+    if not sieves:
+        return replace(plan, only=splits, first_row=shares[0].first_row if shares else 0)
+    source = replace(plan.source, container=Sieved(plan.source.container, sieves), claims=(), known_counts={})
+    return replace(plan, source=source, only=splits, first_row=shares[0].first_row)
+
+
+@dataclass(frozen=True)
+class Sieved:
+    """A container that gives only some records of some files. `sieves` is by file number."""
+
+    container: Container
+    sieves: Mapping[int, Stretch | Dealt]
+
+    def can_split(self, file: DataFile) -> bool:
+        return file.number not in self.sieves and self.container.can_split(file)
+
+    def narrowed(self, files: Sequence[DataFile]) -> "Sieved":
+        return replace(self, container=self.container.narrowed(files))
+
+    def samples(self, files: Sequence[DataFile], size: int, chunk_bytes: int) -> Iterator[Iterator[Read]]:
+        return self.container.samples(files, size, chunk_bytes)
+
+    def streams(self, splits: Iterable[Split], chunk_bytes: int) -> Iterator[Iterator[Read]]:
+        for number, run in groupby(splits, lambda split: split.file.number if split.file.number in self.sieves else -1):
+            streams = self.container.streams(list(run), chunk_bytes)
+            yield from streams if number < 0 else [_sifted(streams, self.sieves[number])]
+
+
+def _sifted(streams: Iterable[Iterator[Read]], sieve: Stretch | Dealt) -> Iterator[Read]:
+    """Each read is done as it is drawn, since its records' numbers follow from those before."""
+    first_record = end = 0
+    for stream in streams:
+        for read in stream:
+            chunk = read().confirmed(end)
+            rows = chunk.rows
+            chunk.rows = rows.take(np.flatnonzero(sieve.holds(rows.numbers + first_record, rows.offsets)))
+            chunk.skipped = [loss for loss in chunk.skipped if sieve.reports(loss.offset or 0)]
+            chunk.reread = None
+            first_record, end = first_record + chunk.counts[-1][1], chunk.end
+            yield as_read(chunk)
+            if chunk.error or (isinstance(sieve, Stretch) and len(rows) and rows.offsets[-1] >= sieve.stop):
+                return

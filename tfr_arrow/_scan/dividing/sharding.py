@@ -1,0 +1,171 @@
+"""Divide a source among workers that never talk to each other: each works out its own shares, and all agree.
+
+The files are laid end to end and cut into runs, so a worker has whole files but for its first and last. The cuts are
+placed by rows where those are counted, and otherwise by stored bytes.
+"""
+
+import operator
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from tfr_arrow.errors import TFRecordError
+from tfr_arrow._core.decoder import Columns
+from tfr_arrow._scan.dividing.selections import END, HAND, Dealt, Share, Stretch
+from tfr_arrow._core.passes import Outcome, Pass
+from tfr_arrow._core.source import Source
+from tfr_arrow._storage.files import DataFile
+from tfr_arrow._core.records import Rows, Split
+
+# A source this small is counted, which costs less than its schema's sample did.
+MOST_BYTES_COUNTED, MOST_FILES_COUNTED = 32 << 20, 1000
+# A cut moves to a file's end if that is within this fraction of a shard, since sharing a file costs extra reading.
+SNAP_FRACTION = 1 / 32
+
+
+class Shard(NamedTuple):
+    """Part number `position` of `total`."""
+
+    position: int
+    total: int
+
+    @classmethod
+    def of(cls, shard: tuple[int, int] | None) -> "Shard":
+        try:
+            index, count = map(operator.index, (0, 1) if shard is None else shard)
+        except (TypeError, ValueError):
+            raise ValueError(f"shard must be a pair of integers, (index, count), not {shard!r}") from None
+        if not 0 <= index < count:
+            raise ValueError(f"shard=(index, count) needs 0 <= index < count, not {shard!r}")
+        return cls(index, count)
+
+
+class Cut(NamedTuple):
+    """Just before the record at `offset` in the file at `place` in the list, with `row` rows before it in all."""
+
+    place: int
+    offset: int
+    row: int
+
+
+@dataclass(frozen=True)
+class Sharding:
+    """Some of a source's files, to be divided. `columns` decide which records are skipped as undecodable."""
+
+    source: Source
+    files: Sequence[DataFile]
+    columns: Columns
+
+    def shares(self, shard: Shard, *, by_rows: bool = False) -> list[Share]:
+        """A shard's shares, in the source's order."""
+        if self.source.options.row_index_name is not None or (shard.total > 1 and (by_rows or self._is_small)):
+            return self._shares_by_rows(shard)
+        return self._shares_by_bytes(shard)
+
+    def fewest_rows(self, total: int) -> int:
+        """The size of the smallest of `total` shards that are cut by rows."""
+        if self.source.decoder.one_row_per_record:
+            return self._first_rows[-1] // total
+        cuts = [self._cut_by_rows(Shard(position, total)) for position in range(total + 1)]
+        return min(later.row - cut.row for cut, later in pairwise(cuts))
+
+    @property
+    def _is_small(self) -> bool:
+        return len(self.files) <= MOST_FILES_COUNTED and sum(file.size for file in self.files) <= MOST_BYTES_COUNTED
+
+    def _can_split(self, file: DataFile) -> bool:
+        # Past damage, only a reader that comes from the file's start can tell where the records are.
+        return self.source.options.on_error == "raise" and self.source.container.can_split(file)
+
+    def _shares_by_bytes(self, shard: Shard) -> list[Share]:
+        bounds = [0, *accumulate(file.size for file in self.files)]
+        low, high = (_snapped(bounds, position, shard.total) for position in (shard.position, shard.position + 1))
+        shares = []
+        for file, base in zip(self.files, bounds, strict=False):
+            start, stop = max(low - base, 0), min(high - base, file.size)
+            if stop - start == file.size:
+                shares.append(Share(Split.whole(file)))
+            elif start < stop and self._can_split(file):
+                shares.append(Share(Split(file, start, stop)))
+            elif start < stop:
+                shares.append(Share(Split.whole(file), Dealt(start * HAND // file.size, stop * HAND // file.size)))
+        return shares
+
+    def _shares_by_rows(self, shard: Shard) -> list[Share]:
+        first, last = self._cut_by_rows(shard), self._cut_by_rows(Shard(shard.position + 1, shard.total))
+        shares = []
+        for place, file in enumerate(self.files[first.place : last.place + 1], first.place):
+            start, row = (first.offset, first.row) if place == first.place else (0, self._first_rows[place])
+            stop = last.offset if place == last.place else END
+            if (start, stop) == (0, END):
+                shares.append(Share(Split.whole(file), None, row))
+            elif start < stop and self._can_split(file):
+                shares.append(Share(Split(file, start, min(stop, file.size)), None, row))
+            elif start < stop:
+                shares.append(Share(Split.whole(file), Stretch(start, stop), row))
+        return shares
+
+    def _cut_by_rows(self, shard: Shard) -> Cut:
+        """Where a shard begins. The rows of one record stay together."""
+        if shard.position in (0, shard.total):
+            return Cut(len(self.files), 0, self._first_rows[-1]) if shard.position else Cut(0, 0, 0)
+        wanted = self._first_rows[-1] * shard.position // shard.total
+        place = bisect_right(self._first_rows, wanted) - 1
+        row = self._first_rows[place]
+        if row == wanted:
+            return Cut(place, 0, row)
+        # MindRecord knows where each row is.
+        if hasattr(container := self.source.container, "split_of") and self._can_split(self.files[place]):
+            return Cut(place, container.split_of(self.files[place], wanted - row).start, wanted)
+        with closing(self._offsets(Split.whole(self.files[place]), of_rows=True)) as chunks:
+            for offsets in chunks:
+                if wanted - row < len(offsets):
+                    offset = int(offsets[wanted - row])
+                    return Cut(place, offset, row + int(np.searchsorted(offsets, offset)))
+                row += len(offsets)
+        raise TFRecordError("the file holds fewer rows than were counted", self.files[place].path)
+
+    @cached_property
+    def _first_rows(self) -> list[int]:
+        """The rows before each file, and last the rows in all."""
+        counts = Counter({} if self._needs_decoder else self.source.known_counts)
+
+        def count(rows: Rows) -> Outcome:
+            numbers, sizes = np.unique(self._for_each_row(rows).file_numbers, return_counts=True)
+            return Outcome(len(rows), dict(zip(numbers.tolist(), sizes.tolist(), strict=True)))
+
+        unknown = [Split.whole(file) for file in self.files if file.number not in counts]
+        for outcome in Pass(self.source, unknown, quiet=True, keeps_all=True).run(count):
+            counts.update(outcome.value)
+        return [0, *accumulate(counts[file.number] for file in self.files)]
+
+    @property
+    def _needs_decoder(self) -> bool:
+        return self.source.options.on_error == "skip" or not self.source.decoder.one_row_per_record
+
+    def _for_each_row(self, rows: Rows) -> Rows:
+        return self.source.decoder.locate(rows, self.columns).each_row if self._needs_decoder else rows
+
+    def _offsets(self, split: Split, *, of_rows: bool = False) -> Generator[np.ndarray, None, None]:
+        """Each chunk's offsets, one for each record or for each row, and never none."""
+
+        def offsets_of(rows: Rows) -> Outcome:
+            return Outcome(len(rows), (self._for_each_row(rows) if of_rows else rows).offsets)
+
+        with closing(Pass(self.source, [split], quiet=True).run(offsets_of)) as outcomes:
+            yield from (outcome.value for outcome in outcomes if len(outcome.value))
+
+
+def _snapped(bounds: Sequence[int], position: int, total: int) -> int:
+    """The stored bytes before a shard, given those before each file."""
+    exact = bounds[-1] * position // total
+    after = bisect_right(bounds, exact)
+    nearest = min(bounds[after - 1 : after + 1], key=lambda bound: abs(bound - exact))
+    return nearest if abs(nearest - exact) <= SNAP_FRACTION * bounds[-1] / total else exact

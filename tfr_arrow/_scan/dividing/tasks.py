@@ -1,0 +1,184 @@
+"""A plan cut into tasks that need nothing from each other, and the loop that runs them on threads or on a cluster."""
+
+import threading
+from collections.abc import Callable, Generator, Iterable, MutableMapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, Protocol, Self, TypeVar
+
+from tfr_arrow._core.options import ReadOptions, warn_of_problem
+from tfr_arrow._scan.dividing.parts import Parts
+from tfr_arrow._core.run import reporting
+from tfr_arrow._scan.plan import ScanPlan
+from tfr_arrow._core.source import Source
+from tfr_arrow._storage.files import Borrowed, DataFile
+from tfr_arrow._threads.write_pool import Workers
+from tfr_arrow._formats.tfrecord.boundaries import first_header, follow
+from tfr_arrow._formats.tfrecord.container import TFRecordContainer
+from tfr_arrow._core.records import Split
+
+Result = TypeVar("Result")
+Notes = MutableMapping[str, Any]
+Cancel = Callable[[], object]
+
+# This bounds a task's pickle, and its time where each file costs a request.
+MOST_FILES_IN_A_TASK = 256
+# One core's share of requests to object storage, which mostly wait.
+REMOTE_THREADS_A_TASK = 4
+SECONDS_TO_STOP = 10
+
+
+class Divisible(Protocol):
+    """What tasks are cut from. See `ScanPlan`."""
+
+    def narrowed(self, splits: Sequence[Split], first_row: int) -> Self: ...
+
+    def with_options(self, **changes: Any) -> Self: ...
+
+
+Plan = TypeVar("Plan", bound=Divisible)
+
+
+@dataclass(frozen=True)
+class Task:
+    """A byte range of one file, or whole files that follow each other. Its rows are numbered from `first_row`."""
+
+    splits: Sequence[Split]
+    first_row: int = 0
+
+    @property
+    def name(self) -> str:
+        first, last = self.splits[0], self.splits[-1]
+        return f"{first.file.number}:{first.start}-{last.file.number}:{last.stop}"
+
+    @property
+    def size(self) -> int:
+        return sum(split.stop - split.start for split in self.splits)
+
+    def of(self, plan: Plan, threads: int) -> Plan:
+        """The plan for this task alone."""
+        if not all(split.file.is_local for split in self.splits):
+            threads = max(threads, REMOTE_THREADS_A_TASK)
+        return plan.narrowed(self.splits, self.first_row).with_options(threads=threads)
+
+
+def grouped(splits: Iterable[Split], size: int) -> list[Task]:
+    """Tasks of up to `size` stored bytes, or of one larger split."""
+    groups: list[list[Split]] = []
+    room = -1
+    for split in splits:
+        # A file larger than `size` stands alone whether it was cut or not, so no other task depends on that.
+        needed = split.file.size
+        if needed > room or len(groups[-1]) == MOST_FILES_IN_A_TASK:
+            groups.append([])
+            room = size
+        groups[-1].append(split)
+        room -= needed
+    return [Task(group) for group in groups]
+
+
+def tasks_of(source: Source, size: int, runner: "Runner", notes: Notes) -> list[Task]:
+    """The source's tasks. Where a file is cut, the source learns where each task's first record begins.
+
+    Each task would need long reads to prove that alone. So all follow the headers across their own bytes at once, from
+    the first that they find, and each start is then confirmed by where the task before it ended.
+    """
+    plan = ScanPlan(source, exact=False)
+    tasks = grouped(Parts(plan, size).splits(), size)
+    if isinstance(source.container, TFRecordContainer):
+        cut = [task for task in tasks if task.splits[-1].stop < task.splits[-1].file.size]
+        unknown = [task for task in cut if f"followed {task.name}" not in notes]
+        for task, ends in run_tasks(runner, _follow_headers, plan, unknown):
+            notes[f"followed {task.name}"] = ends
+        for task in cut:
+            [(file, start, stop)] = task.splits
+            boundaries, (guess, end) = source.container.boundaries(file), notes[f"followed {task.name}"]
+            if boundaries.first_from(start) == guess and end >= stop:
+                boundaries.known[stop] = end
+            boundaries.first_from(stop)
+    return tasks
+
+
+def _follow_headers(plan: ScanPlan) -> tuple[int, int]:
+    [(file, start, stop)] = plan.splits
+    guess = first_header(file, start) if start else 0
+    return guess, follow(file, guess, stop)
+
+
+def without_callbacks(options: ReadOptions) -> ReadOptions:
+    """The options that can go to another process."""
+    return replace(options, progress=False, on_problem=warn_of_problem)
+
+
+def require_names(files: Iterable[DataFile]) -> None:
+    for file in files:
+        if isinstance(file.origin, Borrowed):
+            raise ValueError(f"Ray and resume need files that can be opened again by name, not {file.path!r}")
+
+
+class Runner(Protocol):
+    @property
+    def slots(self) -> int:
+        """How many tasks to have started at a time."""
+
+    def threads_each(self, tasks: int) -> int: ...
+
+    def start(self, work: Callable[[Plan], Any], plan: Plan) -> tuple[Future[Any], Cancel]:
+        """Begin `work(plan)`, which may be run more than once."""
+
+
+@dataclass(frozen=True)
+class ThreadRunner:
+    slots: int
+
+    def threads_each(self, tasks: int) -> int:
+        return -(-self.slots // tasks)
+
+    def start(self, work: Callable[[Plan], Any], plan: Plan) -> tuple[Future[Any], Cancel]:
+        cancelled = threading.Event()
+
+        def stop_if_cancelled(done: int, total: int) -> None:
+            if cancelled.is_set():
+                raise CancelledError
+
+        executor = Workers(1)
+        future = executor.submit(work, plan.with_options(progress=stop_if_cancelled))
+        executor.shutdown(wait=False)
+        return future, cancelled.set
+
+
+def run_tasks(
+    runner: Runner, work: Callable[[Plan], Result], plan: Plan, tasks: Sequence[Task], progress: Any = False
+) -> Generator[tuple[Task, Result], None, None]:
+    """Each task with the result of `work` on its plan, as they finish.
+
+    Of the tasks that fail, the first in the source's order is raised, as a single reader would raise it.
+    """
+    waiting = enumerate(tasks)
+    running: dict[Future[Result], tuple[int, Cancel]] = {}
+    failed, error = len(tasks), None
+    total, done = sum(task.size for task in tasks), 0
+    try:
+        with reporting(progress) as report:
+            while True:
+                for index, task in islice(waiting, 0 if error else max(runner.slots - len(running), 0)):
+                    future, cancel = runner.start(work, task.of(plan, runner.threads_each(len(tasks))))
+                    running[future] = index, cancel
+                if not any(index < failed for index, _ in running.values()):
+                    break
+                # With a timeout, Ctrl-C gets through on every platform.
+                for future in wait(running, 0.5, FIRST_COMPLETED).done:
+                    index, _ = running.pop(future)
+                    if future.exception() is None:
+                        yield tasks[index], future.result()
+                        done += tasks[index].size
+                        report(done, total)
+                    elif index < failed:
+                        failed, error = index, future.exception()
+    finally:
+        for _, cancel in running.values():
+            cancel()
+        wait(running, SECONDS_TO_STOP)  # So that none makes a file after the caller has tidied up.
+    if error:
+        raise error

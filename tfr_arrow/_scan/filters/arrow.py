@@ -1,0 +1,134 @@
+"""Row filters, as a scan sees them, and the one for pyarrow expressions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+import pyarrow as pa
+
+from tfr_arrow._core.arrays import numbers_of
+
+
+class RowFilter(Protocol):
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that it reads."""
+
+    def passing(self, batch: pa.RecordBatch) -> np.ndarray:
+        """The indices, rising, of the rows that pass, in a batch of `columns`."""
+
+    def possible(self, constants: pa.RecordBatch) -> np.ndarray:
+        """The indices of the rows that may pass, given only some of `columns`."""
+
+
+@runtime_checkable
+class Condition(Protocol):
+    """A filter in another language than pyarrow's, before it has met a schema."""
+
+    def bound(self, schema: pa.Schema) -> RowFilter:
+        """Raises `pa.ArrowInvalid`, as an expression would, if it does not suit the schema."""
+
+
+def bound_filter(condition: Any, schema: pa.Schema) -> RowFilter:
+    """The row filter for what a user gave as `filter`: a pyarrow expression or a `Condition`."""
+    return condition.bound(schema) if isinstance(condition, Condition) else ArrowFilter.bound(condition, schema)
+
+
+@dataclass(frozen=True)
+class ArrowFilter:
+    """`schema` has the columns that the expression reads."""
+
+    expression: Any
+    schema: pa.Schema
+
+    @classmethod
+    def bound(cls, expression: Any, schema: pa.Schema) -> "ArrowFilter":
+        """Raises pyarrow's own error if the expression does not suit the schema."""
+        import pyarrow.dataset as ds
+
+        if not isinstance(expression, ds.Expression):
+            raise TypeError(f"filter must be a pyarrow expression, such as pc.field('a') > 1, not {expression!r}")
+        row_filter = cls(expression, pa.schema(fields_used([expression], schema)))
+        kind = empty_dataset(row_filter.schema).scanner(columns={"": expression}).projected_schema.types[0]
+        if kind != pa.bool_():
+            raise pa.ArrowTypeError(f"a filter must be true or false, but {expression} is {kind}")
+        return row_filter
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(self.schema.names)
+
+    def passing(self, batch: pa.RecordBatch) -> np.ndarray:
+        import pyarrow.compute as pc
+
+        mask = evaluated({"": self.expression}, batch).column(0)
+        return numbers_of(pc.indices_nonzero(mask)).view(np.int64) if len(batch) else np.arange(0)
+
+    def possible(self, constants: pa.RecordBatch) -> np.ndarray:
+        import pyarrow.dataset as ds
+        from pyarrow.fs import LocalFileSystem
+
+        if constants.num_columns == len(self.schema):
+            return self.passing(constants.select(self.columns))
+        # Arrow simplifies an expression by what is known only when it lists fragments. These files are never opened.
+        rows = range(len(constants))
+        known = [guarantee({name: constants[name][row] for name in constants.schema.names}) for row in rows]
+        stand_ins = ds.FileSystemDataset.from_paths(
+            list(map(str, rows)), self.schema, ds.IpcFileFormat(), LocalFileSystem(), known
+        )
+        return np.array(sorted(int(fragment.path) for fragment in stand_ins.get_fragments(self.expression)), np.int64)
+
+
+def guarantee(values: Mapping[str, pa.Scalar]) -> Any:
+    """The expression that says that columns have these values."""
+    import pyarrow.compute as pc
+
+    known = None
+    for name, value in values.items():
+        plain = value.value if isinstance(value, pa.DictionaryScalar) else value
+        term = pc.field(name) == plain if value.is_valid else pc.field(name).is_null()
+        known = term if known is None else known & term
+    return pc.scalar(True) if known is None else known
+
+
+def evaluated(expressions: Mapping[str, Any], batch: pa.RecordBatch) -> pa.Table:
+    """The values of named expressions, worked out on the calling thread."""
+    from pyarrow import acero
+
+    source = acero.Declaration("table_source", acero.TableSourceNodeOptions(pa.Table.from_batches([batch])))
+    options = acero.ProjectNodeOptions(list(expressions.values()), list(expressions))
+    return acero.Declaration("project", options, [source]).to_table(use_threads=False)
+
+
+def fields_used(expressions: Sequence[Any], schema: pa.Schema) -> list[pa.Field]:
+    """An Expression does not list its columns, so hide some and see whether Arrow can still bind it."""
+    named = {str(index): expression for index, expression in enumerate(expressions)}
+
+    def bind(fields: Sequence[pa.Field]) -> None:
+        empty_dataset(pa.schema(fields)).scanner(columns=named)
+
+    def needed(kept: list[pa.Field], candidates: list[pa.Field]) -> list[pa.Field]:
+        try:
+            bind(kept)
+        except pa.ArrowInvalid:
+            if len(candidates) == 1:
+                return candidates
+            left, right = candidates[: len(candidates) // 2], candidates[len(candidates) // 2 :]
+            left = needed(kept + right, left)
+            return left + needed(kept + left, right)
+        return []
+
+    bind(list(schema))
+    try:
+        for expression in expressions:
+            expression.__reduce__()
+    except pa.ArrowNotImplementedError:  # It refers to a column by position.
+        return list(schema)
+    return needed([], list(schema))
+
+
+def empty_dataset(schema: pa.Schema) -> Any:
+    import pyarrow.dataset as ds
+
+    return ds.InMemoryDataset(pa.Table.from_batches([], schema))

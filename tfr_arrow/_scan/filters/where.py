@@ -1,0 +1,108 @@
+"""A filter written as the condition of a SQL WHERE clause."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from tfr_arrow._scan.filters.sql.coercion import FALSE, TRUE, Value, plain, require
+from tfr_arrow._scan.filters.sql.functions import FUNCTIONS
+from tfr_arrow._scan.filters.sql.parsing import OTHER_ROWS, Call, Column, Node, parse
+from tfr_arrow.errors import unknown_column
+from tfr_arrow._core.arrays import numbers_of
+from tfr_arrow._scan.filters.arrow import RowFilter
+
+AGGREGATES = {"avg", "count", "max", "median", "min", "stddev", "sum"}
+QUOTING = "text goes in 'single quotes', and a name with other signs than _ in \"double quotes\""
+
+
+@dataclass(frozen=True)
+class Where:
+    """Give it as `filter` wherever a pyarrow expression may go. Text that is no condition is a `ValueError`."""
+
+    text: str
+
+    def __post_init__(self) -> None:
+        with _refusing(self.text):
+            for node in _nodes(parse(self.text)):
+                if isinstance(node, Call):
+                    _check_call(node)
+
+    def bound(self, schema: pa.Schema) -> RowFilter:
+        row_filter = _SqlFilter(self.text, parse(self.text))
+        with _refusing(self.text):
+            for name in row_filter.columns:
+                if name not in schema.names:
+                    raise ValueError(f"{unknown_column(name, schema.names)} ({QUOTING})")
+        # Types that do not go together show even with no rows.
+        names = row_filter.columns
+        row_filter.passing(pa.record_batch([pa.nulls(0, schema.field(name).type) for name in names], names))
+        return row_filter
+
+
+@dataclass(frozen=True)
+class _SqlFilter:
+    text: str
+    tree: Node
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return _columns(self.tree)
+
+    def passing(self, batch: pa.RecordBatch) -> np.ndarray:
+        return self._where(self.tree, batch)
+
+    def possible(self, constants: pa.RecordBatch) -> np.ndarray:
+        return self._where(_relaxed(self.tree, set(constants.schema.names)), constants)
+
+    def _where(self, tree: Node, batch: pa.RecordBatch) -> np.ndarray:
+        with _refusing(self.text):
+            verdict = require(_evaluated(tree, batch), "bool")
+        if isinstance(verdict, pa.Scalar):
+            return np.arange(len(batch) if verdict.as_py() else 0)
+        return np.flatnonzero(numbers_of(verdict.fill_null(FALSE)))
+
+
+def _evaluated(node: Node, batch: pa.RecordBatch) -> Value:
+    if isinstance(node, Call):
+        return FUNCTIONS[node.function](*(_evaluated(argument, batch) for argument in node.arguments))
+    return plain(batch[node.name]) if isinstance(node, Column) else node
+
+
+def _check_call(call: Call) -> None:
+    if call.function in AGGREGATES:
+        raise ValueError(f"{OTHER_ROWS}; `tfr-arrow sql` can do that")
+    if call.function not in FUNCTIONS:
+        raise ValueError(f"it has no function {call.function!r}; `tfr-arrow sql` has all of DuckDB's")
+    try:
+        inspect.signature(FUNCTIONS[call.function]).bind(*call.arguments)
+    except TypeError:
+        raise ValueError(f"{call.function} does not take {len(call.arguments)} arguments") from None
+
+
+def _nodes(node: Node) -> Iterator[Node]:
+    yield node
+    for argument in node.arguments if isinstance(node, Call) else ():
+        yield from _nodes(argument)
+
+
+def _columns(tree: Node) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(node.name for node in _nodes(tree) if isinstance(node, Column)))
+
+
+def _relaxed(node: Node, known: set[str]) -> Node:
+    """A condition on the known columns alone that is true wherever this one is."""
+    if isinstance(node, Call) and node.function in ("and", "or"):
+        return Call(node.function, tuple(_relaxed(argument, known) for argument in node.arguments))
+    return node if known.issuperset(_columns(node)) else TRUE
+
+
+@contextmanager
+def _refusing(text: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, OverflowError, RecursionError, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+        raise pa.ArrowInvalid(f"cannot filter by {text!r}: {str(error).strip().splitlines()[0]}") from None

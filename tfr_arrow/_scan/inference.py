@@ -1,0 +1,126 @@
+"""Infer a source's schema: from all of it, or from a sample."""
+
+import math
+from collections.abc import Generator, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+from tfr_arrow.errors import CorruptRecordError, DecodeError
+from tfr_arrow._core.decoder import Columns, Decoder
+from tfr_arrow._core.passes import Outcome, Pass
+from tfr_arrow._core.source import Source
+from tfr_arrow._storage.files import DataFile
+from tfr_arrow._core.records import CHUNK_BYTES, Rows
+
+# Schemas drift from file to file, so a sample takes in the start of every file, up to these numbers of them.
+MOST_LOCAL_FILES, MOST_REMOTE_FILES = 5000, 1024
+# The start of a file is at least one record, and otherwise this much.
+START_BYTES = 32 << 10
+# Some of the files are sampled throughout.
+MOST_FILES_SAMPLED_THROUGHOUT = 64
+MOST_GUESSES_CHECKED = 8
+# What a streamed batch should come to; more when there are so many columns that each would get only a sliver.
+BATCH_BYTES, BATCH_BYTES_A_COLUMN, LARGEST_BATCH_BYTES = 12 << 20, 8 << 10, 48 << 20
+
+
+class Inference:
+    """Widens a source's decoder to fit what it is shown. `exact` says whether that was everything."""
+
+    def __init__(self, source: Source, columns: Columns) -> None:
+        self.source = source
+        self.columns = columns
+        self.exact = not source.decoder.infers
+        self.records = self.stream_bytes = self.batch_bytes = 0
+        self._checks_left = MOST_GUESSES_CHECKED
+
+    @property
+    def swelling(self) -> float:
+        """How many times as large as its record a row is, or 0 if unknown. Small integers and sparse features swell."""
+        # A row has a cell also in the columns that its own chunk did not show.
+        cells = len(self.source.decoder.schema(self.columns)) * self.records
+        return max(self.batch_bytes, 4 * cells) / self.stream_bytes if self.batch_bytes else 0
+
+    @property
+    def chunk_bytes(self) -> int:
+        """How much to read at a time."""
+        columns = len(self.source.decoder.schema(self.columns))
+        batch = min(max(BATCH_BYTES, BATCH_BYTES_A_COLUMN * columns), LARGEST_BATCH_BYTES)
+        fitting = int(batch / self.swelling) if self.swelling else CHUNK_BYTES
+        return min(max(fitting, 4096), self.source.largest_chunk)
+
+    def read_all(self, scan_pass: Pass | None = None) -> "Inference":
+        if not self.exact:
+            scan_pass = scan_pass or Pass(self.source, keeps_all=True, chunk_bytes=self.source.largest_chunk)
+            self.exact = self._learn(scan_pass.run(self._locate)) and scan_pass.limit is None
+        return self
+
+    def head(self, size: int) -> "Inference":
+        """Read from the start, until past `size` bytes of records."""
+        if not self.exact:
+            scan_pass = Pass(self.source, quiet=True, keeps_all=True, chunk_bytes=min(CHUNK_BYTES, size // 2 + 1))
+            with suppress(CorruptRecordError, DecodeError):  # The read itself will raise it, if it gets that far.
+                self.exact = self._learn(scan_pass.run(self._locate), size)
+        return self
+
+    def sample(self, size: int | None) -> "Inference":
+        """Read everything if that is at most `size` bytes of records, and otherwise about that much, spread out."""
+        files = self.source.files
+        scan_pass = Pass(self.source, quiet=True, keeps_all=True)
+        if self.exact or size is None:
+            return self.read_all(scan_pass)
+        most_files = MOST_LOCAL_FILES if all(file.is_local for file in files) else MOST_REMOTE_FILES
+        if len(files) <= most_files and sum(file.size for file in files) <= size:
+            self.head(size)
+            if self.exact or (len(files) == 1 and self.stream_bytes > size):
+                return self
+        throughout = _spread(files, MOST_FILES_SAMPLED_THROUGHOUT)
+        if self.source.decoder.describes_itself:  # Each file's first record has its schema.
+            size = min(size, len(throughout) << 16)
+        each = max(size // len(throughout), 1)
+        container: Any = self.source.container
+        chosen = {file.number for file in throughout}
+        others = [file for file in _spread(files, most_files) if file.number not in chosen]
+        streams = chain(
+            container.samples(throughout, each, CHUNK_BYTES), container.starts(others, min(each, START_BYTES))
+        )
+        self._learn(scan_pass.sample(self._locate, streams))
+        return self
+
+    def _locate(self, rows: Rows) -> Outcome:
+        located = self.source.decoder.locate(rows, self.columns)
+        return Outcome(len(located.rows), located.findings, located.batch_bytes, problems=located.problems)
+
+    def _learn(self, outcomes: Generator[Outcome, None, None], most_bytes: float = math.inf) -> bool:
+        """Returns whether the outcomes ended within `most_bytes`."""
+        with closing(outcomes):
+            for outcome in outcomes:
+                decoder = self.source.decoder.learn(outcome.value, outcome.first_record)
+                if decoder is not self.source.decoder and self._is_believable(outcome, decoder):
+                    self.source = replace(self.source, decoder=decoder)
+                self.records += outcome.rows
+                self.stream_bytes += outcome.stream_bytes
+                self.batch_bytes += outcome.size
+                if self.stream_bytes > most_bytes:
+                    return False
+        return True
+
+    def _is_believable(self, outcome: Outcome, wider: Decoder) -> bool:
+        """Records from a guessed start may lie inside a payload, and then their features are not the source's."""
+        decoder = self.source.decoder
+        if not outcome.guessed:
+            return True
+        has_new_conflict = len(wider.conflicts(self.columns)) > len(decoder.conflicts(self.columns))
+        if not has_new_conflict and wider.schema(self.columns) == decoder.schema(self.columns):
+            return True
+        self._checks_left -= 1
+        is_right = outcome.guessed() if self._checks_left >= 0 else None
+        # Unchecked, they can at worst add a column of nulls or widen a type, but must not make a column unreadable.
+        return not has_new_conflict if is_right is None else is_right
+
+
+def _spread(files: Sequence[DataFile], most: int) -> list[DataFile]:
+    """At most that many of the files, evenly spaced, with the first and the last."""
+    count = min(len(files), most)
+    return [files[round(index * (len(files) - 1) / max(count - 1, 1))] for index in range(count)]

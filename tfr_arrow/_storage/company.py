@@ -1,0 +1,81 @@
+"""Tell the data files in a folder from their company: label maps, checksums, pictures and so on.
+
+Content decides, but looking into every file would cost a request each. So names are used for one thing only: to take a
+file for data without a look. That is safe, because such a file is an error when it is read if it turns out not to be
+data. No file is passed over without a look.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+from tfr_arrow._storage.files import DataFile
+from tfr_arrow._storage.stores import Store
+
+# All these patterns are for names in lower case, whose digits have been made 0.
+COMPRESSION_SUFFIX = re.compile(r"\.(gz|gzip|z|zz|zlib|zst|zstd|bz0|snappy|deflate)$")
+DATA_EXTENSION = re.compile(r"\.(tf_?rec(ord)?s?|records?|tfr|mindrecord|parquet|arrows?|feather)([-_.0]|-of-)*$")
+COMPANY_EXTENSION = re.compile(
+    r"jsonl?|txt|md|rst|[ct]sv|pbtxt|ya?ml|toml|xml|html?|ini|cfg|conf(ig)?|log|py|sh|ipynb|pdf|spec|list_tfrecord|"
+    r"idx|index|tfindex|db|crc|md|sha(sum)?|jpe?g|png|gif|bmp|webp|tiff?|svg"
+)
+SHARD_NUMBERS = re.compile(r"([-_.]0+(-of-0+)?)+$|0+$")
+NUMBER_OR_DIGEST = re.compile(r"\b[a-f]*0[0a-f]*\b|0+")
+ZEROED = str.maketrans("123456789", "0" * 9)
+# No name holds a slash, so these cannot be mistaken for other kinds.
+_DATA, _COMPANY = "/data", "/company/"
+
+
+def data_among(store: Store, files: Sequence[DataFile], format_of: Callable[[DataFile], str | None]) -> list[bool]:
+    """Whether each file is to be read. `format_of` judges one by its content, and gives None if it is not data."""
+
+    def look(index: int) -> str | None:
+        # A log or a note beside the data may be written to at any time.
+        return format_of(replace(files[index], may_grow=True)) if files[index].size else None
+
+    kinds = [_kind(file.path.rpartition("/")[2].translate(ZEROED)) for file in files]
+    members = defaultdict(list)
+    for index, kind in enumerate(kinds):
+        members[kind].append(index)
+    data_kinds = {_DATA}
+    # One file that is data speaks for all that are named like it, and the first of them usually is.
+    for part in (slice(1), slice(1, None)):
+        asked = [index for kind, alike in members.items() if kind not in data_kinds for index in alike[part]]
+        data_kinds |= {kinds[index] for index, verdict in zip(asked, store.each(look, asked), strict=True) if verdict}
+    # With no data in sight, reading the files of unknown kinds will say what is wrong with them.
+    if not data_kinds & members.keys():
+        return [not kind.startswith(_COMPANY) for kind in kinds]
+    verdicts = [kind in data_kinds for kind in kinds]
+    empty = [at for at, kind in enumerate(kinds) if not (verdicts[at] or files[at].size or kind.startswith(_COMPANY))]
+    # An empty file is a TFRecord file with no records, but beside another format it is a marker such as DONE.
+    first = next((index for index, file in enumerate(files) if verdicts[index] and file.size), None)
+    is_tfrecord = bool(empty) and (first is None or look(first) == "tfrecord")
+    for index in empty:
+        verdicts[index] = is_tfrecord or _is_broken_link(files[index])
+    return verdicts
+
+
+@lru_cache(256)
+def _kind(zeroed_name: str) -> str:
+    """What files that are named alike have in common: an extension, or else the same pattern of words and numbers.
+
+    An extension that is usual for company says too little, and so does a single word: there the words must match too.
+    """
+    name = COMPRESSION_SUFFIX.sub("", zeroed_name.lower())
+    if DATA_EXTENSION.search(name):
+        return _DATA
+    stem, _, extension = SHARD_NUMBERS.sub("", name).rpartition(".")
+    pattern = NUMBER_OR_DIGEST.sub("0", name)
+    if (stem and COMPANY_EXTENSION.fullmatch(extension)) or re.match(r"licen[cs]e|copying|notice|readme", name):
+        return _COMPANY + pattern
+    if "tfevents" in name or (not stem and re.match(r"part\b|.*-0-of-0", pattern)):
+        return _DATA
+    if stem:
+        return f".{extension}"
+    return name if name.isalpha() else re.sub("[a-z]+", "a", pattern)
+
+
+def _is_broken_link(file: DataFile) -> bool:
+    return isinstance(file.origin, tuple) and file.is_local and file.origin[1].version is None

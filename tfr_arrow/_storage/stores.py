@@ -1,0 +1,223 @@
+"""The few file system calls that the library makes, and local disk's way of making them.
+
+Paths are strings with `/` between their parts. Failures are `OSError`s.
+"""
+
+import contextlib
+import errno
+import io
+import os
+import re
+import stat
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, BinaryIO, NamedTuple, Protocol, TypeVar
+
+from tfr_arrow.errors import TFRecordError
+from tfr_arrow._storage.scratch import NamingFile, naming
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+ReadInto = Callable[[int, Any], None]
+# Windows finds a name with a wildcard invalid.
+NAMES_NOTHING = errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EINVAL
+URI = re.compile(r"[A-Za-z][\w+.-]+://")
+
+
+class Entry(NamedTuple):
+    """A file or folder. `version` changes when it is rewritten; `size` is None for a pipe or device."""
+
+    path: str
+    is_folder: bool
+    size: int | None
+    version: Hashable
+
+
+class Store(Protocol):
+    is_local: bool
+
+    def shown(self, path: str) -> str:
+        """The path as users know it."""
+
+    def each(self, call: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """A call on the store for each item: side by side, where calls mostly wait."""
+
+    def entry(self, path: str) -> Entry | None: ...
+
+    def entries(self, folder: str) -> list[Entry]:
+        """What a folder holds, or nothing if it does not exist."""
+
+    def files_below(self, folder: Entry, enters: Callable[[str], bool]) -> list[Entry]:
+        """The files in a folder, and at any depth in those of its folders whose names `enters` accepts."""
+
+    def pinned(self, entries: Sequence[Entry]) -> Sequence[Entry]:
+        """Files that are about to be planned on, with versions that any later change will differ from."""
+
+    def read(self, entry: Entry, offset: int, size: int, *, may_grow: bool = False) -> bytes:
+        """Exactly these bytes of the file that `entry` describes; it is an error if the file has changed."""
+
+    def reader(self, entry: Entry, *, may_grow: bool = False) -> AbstractContextManager[ReadInto]:
+        """As `read`, for several reads: gives `read_into(offset, buffer)`."""
+
+    def open(self, entry: Entry, *, may_grow: bool = False) -> BinaryIO:
+        """Open a file for reading, unless it is no longer the one that `entry` describes."""
+
+    def create(self, path: str) -> BinaryIO: ...
+
+    def make_folder(self, folder: str) -> None: ...
+
+    def sync(self, path: str) -> None:
+        """Make a file's content, or a folder's names, survive a power cut."""
+
+    def move(self, path: str, new_path: str) -> None: ...
+
+    def remove(self, path: str) -> None:
+        """Remove a file, if it exists."""
+
+    def remove_if_empty(self, folder: str) -> None: ...
+
+
+def changed(path: str) -> TFRecordError:
+    return TFRecordError("the file changed after the read was planned", path)
+
+
+def join(folder: str, name: str) -> str:
+    return folder + name if not folder or folder.endswith("/") else f"{folder}/{name}"
+
+
+def fill(file: Any, offset: int, buffer: Any, path: str) -> None:
+    """Fill a buffer from a file that was long enough for that."""
+    rest = memoryview(buffer).cast("B") if len(buffer) else memoryview(b"")
+    file.seek(offset)
+    while rest:
+        count = file.readinto(rest)
+        if not count:
+            raise changed(path)
+        rest = rest[count:]
+
+
+class LocalStore:
+    """Local disk. Relative paths keep the meaning that they had when the store was made."""
+
+    is_local = True
+
+    def __init__(self) -> None:
+        self.working_folder = os.getcwd()
+
+    def absolute(self, path: str) -> str:
+        return path if path.startswith("/") else os.path.join(self.working_folder, path)
+
+    def shown(self, path: str) -> str:
+        return path
+
+    def each(self, call: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        return list(map(call, items))
+
+    def entry(self, path: str) -> Entry | None:
+        try:
+            return self._described(path, os.stat(self.absolute(path)))
+        except OSError as error:
+            if error.errno in NAMES_NOTHING:
+                return None
+            raise
+
+    def entries(self, folder: str) -> list[Entry]:
+        try:
+            names = os.listdir(self.absolute(folder))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        # A broken link is listed, so that reading it is an error and not a missing shard.
+        return [self.entry(path := join(folder, name)) or Entry(path, False, 0, None) for name in names]
+
+    def files_below(self, folder: Entry, enters: Callable[[str], bool]) -> list[Entry]:
+        files = []
+        waiting: list[tuple[Entry, tuple[Hashable, ...]]] = [(folder, ())]
+        while waiting:
+            folder, above = waiting.pop()
+            if folder.version in above:  # A link back up the tree.
+                continue
+            for entry in self.entries(folder.path):
+                if not entry.is_folder:
+                    files.append(entry)
+                elif enters(entry.path.rpartition("/")[2]):
+                    waiting.append((entry, (*above, folder.version)))
+        return files
+
+    def pinned(self, entries: Sequence[Entry]) -> Sequence[Entry]:
+        return entries
+
+    @staticmethod
+    def _described(path: str, status: os.stat_result) -> Entry:
+        size = status.st_size if stat.S_ISREG(status.st_mode) else None
+        return Entry(path, stat.S_ISDIR(status.st_mode), size, (status.st_dev, status.st_ino, status.st_mtime_ns))
+
+    @staticmethod
+    def _confirm(descriptor: int, entry: Entry, may_grow: bool) -> None:
+        if entry.size is None:
+            return
+        now = os.fstat(descriptor)
+        # Device and inode numbers differ between the machines that share a folder, so they are not compared.
+        same = now.st_size == entry.size and isinstance(entry.version, tuple) and now.st_mtime_ns == entry.version[2]
+        if not same and not (may_grow and now.st_size >= entry.size):
+            raise changed(entry.path)
+
+    def read(self, entry: Entry, offset: int, size: int, *, may_grow: bool = False) -> bytes:
+        # A file object would cost as much as reading a small file does.
+        descriptor = os.open(self.absolute(entry.path), os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        try:
+            if offset:
+                os.lseek(descriptor, offset, os.SEEK_SET)
+            content = os.read(descriptor, size)
+            while len(content) < size:
+                if not (more := os.read(descriptor, size - len(content))):
+                    raise changed(entry.path)
+                content += more
+            self._confirm(descriptor, entry, may_grow)
+            return content
+        finally:
+            os.close(descriptor)
+
+    @contextlib.contextmanager
+    def reader(self, entry: Entry, *, may_grow: bool = False) -> Iterator[ReadInto]:
+        def read_into(offset: int, buffer: Any) -> None:
+            fill(file, offset, buffer, entry.path)
+            # Only a check that follows the read covers it.
+            self._confirm(file.fileno(), entry, may_grow)
+
+        with open(self.absolute(entry.path), "rb", buffering=0) as file:
+            yield read_into
+
+    def open(self, entry: Entry, *, may_grow: bool = False) -> BinaryIO:
+        with contextlib.ExitStack() as on_failure:
+            file = on_failure.enter_context(open(self.absolute(entry.path), "rb", buffering=0))
+            self._confirm(file.fileno(), entry, may_grow)
+            on_failure.pop_all()
+        return file
+
+    def create(self, path: str) -> BinaryIO:
+        return io.BufferedWriter(NamingFile(self.absolute(path), "w", self.absolute(path)))
+
+    def make_folder(self, folder: str) -> None:
+        os.makedirs(self.absolute(folder), exist_ok=True)
+
+    def sync(self, path: str) -> None:
+        is_folder = os.path.isdir(self.absolute(path))
+        if is_folder and os.name == "nt":  # Windows cannot open a folder.
+            return
+        descriptor = os.open(self.absolute(path), os.O_RDONLY if is_folder else os.O_RDWR)
+        try:
+            with naming(self.absolute(path)):
+                os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def move(self, path: str, new_path: str) -> None:
+        os.replace(self.absolute(path), self.absolute(new_path))
+
+    def remove(self, path: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(self.absolute(path))
+
+    def remove_if_empty(self, folder: str) -> None:
+        with contextlib.suppress(OSError):
+            os.rmdir(self.absolute(folder))

@@ -1,0 +1,115 @@
+"""TFRecord to TFRecord without decoding: records keep their bytes, and the annex's schema moves to the new firsts."""
+
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tfr_arrow.errors import SchemaError
+from tfr_arrow._core.decoder import Columns
+from tfr_arrow._payloads.example.decoder import stored_hints, stored_schemas
+from tfr_arrow._payloads.example.hints import NO_HINTS, Hints, schema_field
+from tfr_arrow._payloads.example.survey import Keys, Survey
+from tfr_arrow._payloads.example.tape import Locator
+from tfr_arrow._core.passes import Outcome, Pass
+from tfr_arrow._scan.decoding import SampleMisled
+from tfr_arrow._scan.extras import Extras
+from tfr_arrow._scan.filters.arrow import bound_filter
+from tfr_arrow._scan.plan import ScanPlan
+from tfr_arrow._core.source import Source
+from tfr_arrow._write.arranging import Feed
+from tfr_arrow._write.folders import check_keys, folders_of
+from tfr_arrow._core.options_w import WriteOptions
+from tfr_arrow._payloads.framed import Framed
+from tfr_arrow._core.records import Records, Rows
+
+EXAMPLES = ("example", "sequence_example")
+
+
+def changes_columns(source: Source, columns: Columns, options: WriteOptions) -> bool:
+    read = source.options
+    changes = [columns, read.schema, read.schema_overrides, read.tensors]
+    changes += [read.include_file_paths, read.row_index_name, read.offset_name]
+    return any(change is not None for change in changes) or bool(options.feature_lists)
+
+
+def keeps_records(source: Source, columns: Columns, options: WriteOptions) -> bool:
+    """Whether the output's columns are the records' own."""
+    read, decoder = source.options, source.decoder
+    if changes_columns(source, columns, options) or decoder.payload == "mindrecord":
+        return False
+    if not decoder.one_row_per_record:  # An event's run is not in its record.
+        return False
+    # Folders' values become features, and payload="example" leaves feature lists out.
+    alters_examples = bool(source.partitions.types) or options.plain or not read.scalars or read.payload == "example"
+    return not (decoder.payload in EXAMPLES and alters_examples)
+
+
+def copied(plan: ScanPlan, expression: Any, keys: tuple[str, ...]) -> Feed:
+    """Raises `SampleMisled`, as the records are drawn, if the plan's schema or annex proves incomplete."""
+    source, decoder = plan.source, plan.source.decoder
+    row_filter = None if expression is None else bound_filter(expression, plan.schema)
+    needed = tuple(dict.fromkeys([*keys, *(row_filter.columns if row_filter else ())]))
+    check_keys(plan.schema_of(needed), keys)
+    if source.options.payload != "raw" and (lost := [key for key in source.partitions.types if key not in keys]):
+        raise SchemaError(
+            f"the column {lost[0]!r} is in the folders' names only, and these records have no place for it; keep the "
+            f"folders with partition_by={lost[0]!r} (--partition-by), or pass payload='raw' to copy the records alone"
+        )
+    hints = decoder.findings.hints if isinstance(decoder.findings, Survey) else NO_HINTS
+    for clash in hints.clashes.values():
+        raise clash
+
+    def work(rows: Rows) -> Outcome:
+        assert isinstance(rows, Records)
+        outcome, groups = Outcome(0, problems=[]), None
+        folders: list[str] = []
+        if decoder.payload in EXAMPLES:
+            rows = _without_schemas(rows, hints, outcome)
+        if needed:
+            located = decoder.locate(rows, needed)
+            fitted = decoder.learn(located.findings)
+            if fitted.schema(needed) != decoder.schema(needed):
+                raise SampleMisled("a record does not fit the schema of the first ones")
+            rows, outcome.problems = _only(rows, located.rows), [*outcome.problems, *located.problems]
+            batch = Extras.of(source, fitted.schema(needed), needed).added_to(fitted.build(located, needed), rows)
+            passing = row_filter.passing(batch.select(row_filter.columns)) if row_filter else np.arange(len(rows))
+            rows = rows.take(passing)
+            if keys and len(rows):
+                folders, groups = folders_of(batch.select(keys).take(passing) if row_filter else batch, keys)
+        records = Framed.of_spans(rows.data, rows.starts, rows.ends, frame=True)
+        records.groups = groups
+        return replace(outcome, rows=len(rows), value=(records, folders), size=len(records.data))
+
+    def chunks() -> Generator[tuple[Framed, list[str]], None, None]:
+        with closing(
+            replace(plan.scan_pass(needed, row_filter, None), chunk_bytes=Pass.chunk_bytes).run(work)
+        ) as outcomes:
+            yield from (outcome.value for outcome in outcomes)
+
+    return Feed(chunks(), schema_field(hints.stored()) if hints.columns else b"")
+
+
+def _only(rows: Records, kept: Rows) -> Records:
+    """Those that decode, as they were: a decoder may have rewritten some."""
+    if len(kept) == len(rows):
+        return rows
+    return rows.take(
+        np.flatnonzero(np.isin(rows.file_numbers << 32 | rows.numbers, kept.file_numbers << 32 | kept.numbers))
+    )
+
+
+def _without_schemas(rows: Records, hints: Hints, outcome: Outcome) -> Records:
+    keys = Keys()
+    tape = Locator(keys, np.zeros(len(keys), np.int64), False, True, len(keys)).tape(rows)
+    if hints.merged(stored_hints(tape)) is not hints:
+        raise SampleMisled("a record carries a schema that the first ones did not")
+    rows, outcome.problems = _only(rows, tape.records), tape.problems
+    ends = rows.ends.copy()
+    for row, stored in stored_schemas(tape):
+        # One that another tool has moved from the end stays: it agrees with the one that we add.
+        if rows.payload(row).endswith(field := schema_field(stored)):
+            ends[row] -= len(field)
+    return replace(rows, ends=ends)

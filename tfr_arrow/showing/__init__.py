@@ -1,1 +1,0 @@
-"""Values, types and tables as text for people."""
