@@ -10,7 +10,7 @@ from itertools import groupby
 from pathlib import Path
 
 from benchmarks.harness import ROOT, Figure
-from tfr_arrow._core.options import usable_cores
+from tfr_arrow._threads.cores import usable_cores
 
 FIRST_SUITES = ["reading", "writing", "interfaces", "writers", "shapes", "limits", "startup"]
 CHARTED = re.compile(r"(read_table|convert to Parquet|write_tfrecord), (clicks|tiny|tokens|embeddings|images)")

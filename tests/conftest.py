@@ -19,6 +19,8 @@ def chunk_bytes(monkeypatch):
     streams = TFRecordContainer.streams
 
     def use(size):
-        monkeypatch.setattr(TFRecordContainer, "streams", lambda self, splits, _: streams(self, splits, size))
+        monkeypatch.setattr(
+            TFRecordContainer, "streams", lambda self, splits, _, columns: streams(self, splits, size, columns)
+        )
 
     return use

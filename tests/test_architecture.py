@@ -6,12 +6,25 @@ import graphlib
 from tests.support import ROOT
 
 PACKAGE = ROOT / "tfr_arrow"
-LAYERS = ["errors", "options", "kernels", "storage", "tfrecord", "payloads", "mindrecord_format", "plans", "engines"]
+LAYERS = [
+    "errors",
+    "_threads",
+    "_kernels",
+    "_storage",
+    "_core",
+    "_payloads",
+    "_formats",
+    "_scan",
+    "_write",
+    "_engines",
+    "_inspect",
+    "_api",
+]
 
 
 def layer(module):
     name = module.partition(".")[0]
-    return LAYERS.index(name) if name in LAYERS else len(LAYERS) + (name in ("cli", "__main__"))
+    return LAYERS.index(name) if name in LAYERS else len(LAYERS) + (name in ("_cli", "__main__"))
 
 
 def imports():

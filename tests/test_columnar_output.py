@@ -13,7 +13,7 @@ import pytest
 
 import tfr_arrow as tfr
 from tests.support import comparable, example, write_records
-from tfr_arrow._formats.columnar import files as columnar
+from tfr_arrow._formats.columnar import output as columnar
 
 
 @pytest.fixture

@@ -66,8 +66,8 @@ def test_bad_columnar_sources_are_named(tmp_path):
     for other, reason in [("b", "do not agree"), ("cut", "cannot read it as parquet"), ("records", "not Parquet")]:
         with pytest.raises(tfr.TFRecordError, match=f"{other}: .*{reason}"):
             tfr.convert([tmp_path / "a", tmp_path / other], tmp_path / "out.tfrecord")
-    with pytest.raises(ValueError, match="row_index_name does not apply"):
-        tfr.convert(tmp_path / "a", tmp_path / "out.tfrecord", row_index_name="n")
+    with pytest.raises(ValueError, match="offset_name does not apply"):
+        tfr.convert(tmp_path / "a", tmp_path / "out.tfrecord", offset_name="n")
 
 
 def test_tfrecord_to_parquet_and_back_gives_the_same_features(tmp_path):

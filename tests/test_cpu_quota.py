@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from tfr_arrow._core.options import cpu_quota
+from tfr_arrow._threads.cores import cpu_quota
 
 
 def version_1(folder, quota):

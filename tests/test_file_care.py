@@ -14,8 +14,8 @@ import pytest
 
 import tfr_arrow as tfr
 from tests.support import frame, run_command, run_python, unframe, write_records
-from tfr_arrow._scan.opening.sources import list_files
 from tfr_arrow._formats.tfrecord.index import RecordIndex
+from tfr_arrow._scan.opening.sources import list_files
 
 PAYLOADS = [b"record %d" % n * (1 + n % 7) for n in range(100)]
 OFFSETS = [0, *accumulate(len(payload) + 16 for payload in PAYLOADS)]

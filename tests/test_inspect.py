@@ -16,9 +16,9 @@ import pytest
 
 import tfr_arrow as tfr
 from tests.support import CORPUS, Empty, example, frame, needs_corpus, write_records
-from tfr_arrow._inspect.tallies import tally_for
-from tfr_arrow._inspect.media_types import content_of
 from tfr_arrow._inspect.display import brief, plain
+from tfr_arrow._inspect.media_types import content_of
+from tfr_arrow._inspect.tallies import tally_for
 
 PNG = b"\x89PNG\r\n\x1a\n" + struct.pack(">I4sII", 13, b"IHDR", 640, 480) + bytes(9)
 JPEG = b"\xff\xd8\xff\xe0\x00\x04ab\xff\xc4\x00\x02\xff\xc2" + struct.pack(">HBHH", 17, 8, 375, 500) + bytes(12)

@@ -66,5 +66,7 @@ def test_in_a_bucket(tmp_path):
 
 
 def test_a_write_that_is_left_half_read_does_not_hold_up_the_exit():
-    code = "from tfr_arrow._threads.write_pool import map_shared; left = map_shared(abs, range(99), 3); print(next(left))"
+    code = (
+        "from tfr_arrow._threads.write_pool import map_shared; left = map_shared(abs, range(99), 3); print(next(left))"
+    )
     assert run_python("-c", code, timeout=60).stdout == "0\n"

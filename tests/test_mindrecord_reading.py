@@ -14,10 +14,10 @@ import pytest
 import tfr_arrow as tfr
 from tests.mindrecord_support import MIXED_FIELDS, SMALL, flat_rows, mixed_table, write_shard
 from tests.support import run_python, write_records
+from tfr_arrow._core.records import Split
 from tfr_arrow._formats.mindrecord.container import MindRecordContainer
 from tfr_arrow._scan.opening.sources import open_source
 from tfr_arrow._scan.plan import ScanPlan
-from tfr_arrow._core.records import Split
 
 TABLE = mixed_table(150)
 ROWS = flat_rows(TABLE)

@@ -11,11 +11,11 @@ import pytest
 
 import tfr_arrow as tfr
 from tests.support import frame, write_records
+from tfr_arrow._core.records import Split
+from tfr_arrow._formats.tfrecord.ranges import Range
 from tfr_arrow._scan.opening.sources import open_source
 from tfr_arrow._scan.plan import ScanPlan
 from tfr_arrow._storage.decompress import zstd
-from tfr_arrow._formats.tfrecord.ranges import Range
-from tfr_arrow._core.records import Split
 
 
 def nested(size):

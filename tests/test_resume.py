@@ -20,10 +20,10 @@ from pyarrow.fs import LocalFileSystem, SubTreeFileSystem
 import tfr_arrow as tfr
 from tests.s3_server import serving_s3
 from tests.support import example, frame, parse, run_command, run_python, unframe, write_records
-from tfr_arrow._write import tasks as bulk
 from tfr_arrow._scan.dividing import first_pass as census
 from tfr_arrow._storage import journal
 from tfr_arrow._storage.stores import LocalStore
+from tfr_arrow._write import tasks as bulk
 
 ROWS = 4000
 

@@ -25,7 +25,8 @@ def write_files(folder, sizes, compress=bytes):
     first = 0
     for number, size in enumerate(sizes):
         rows = [
-            {"id": n, "name": f"row {n}", "wide": [n] * 40, "some": [n] * (n % 3 + 1)} | ({"odd": n} if n % 2 else {})
+            {"id": n, "name": f"row {n}", "wide": [n] * 40, "some": [n] * (n % 3 + 1)}
+            | ({"odd": n / 2} if n % 2 else {})
             for n in range(first, first + size)
         ]
         write_records(folder / f"part-{number}", rows, compress)
@@ -58,7 +59,7 @@ def test_shuffled_rows_stay_whole_and_come_once_an_epoch(tmp_path, shuffling, co
         assert batch["name"].tolist() == [f"row {n}" for n in rows]
         assert batch["wide"].tolist() == [[n] * 40 for n in rows]
         assert [some.tolist() for some in batch["some"]] == [[n] * (n % 3 + 1) for n in rows]
-        assert batch["odd"].tolist() == [n if n % 2 else None for n in rows]
+        assert batch["odd"].tolist() == [n / 2 if n % 2 else None for n in rows]
     first, second = ids(batches)[:700], ids(batches)[700:]
     assert sorted(first) == sorted(second) == list(range(700)) and first != second
 

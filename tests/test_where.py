@@ -8,7 +8,6 @@ import pytest
 import tfr_arrow as tfr
 from tests.querying import write_twins
 from tests.support import run_python, write_records
-from tfr_arrow._scan.filters.where import Where
 
 CONDITIONS = [
     "label = 1 and price > 1",
@@ -45,7 +44,7 @@ def duckdb_ids(twins):
 
 
 def our_ids(twins, text):
-    return tfr.read_table(twins[0], columns=["id"], filter=Where(text))["id"].to_pylist()
+    return tfr.read_table(twins[0], columns=["id"], filter=text)["id"].to_pylist()
 
 
 @pytest.mark.parametrize("text", CONDITIONS)
@@ -81,7 +80,7 @@ def test_random_conditions_match(twins, duckdb_ids):
 def test_narrow_integers_do_not_wrap_and_floats_match_as_written(tmp_path):
     path = write_records(tmp_path / "a", [{"n": 200, "x": 0.1}, {"n": 1, "x": 0.2}])
     for text in ("n + n > 255", "x = 0.1"):
-        assert tfr.read_table(path, schema_overrides={"n": pa.uint8()}, filter=Where(text))["n"].to_pylist() == [200]
+        assert tfr.read_table(path, schema_overrides={"n": pa.uint8()}, filter=text)["n"].to_pylist() == [200]
 
 
 @pytest.mark.parametrize(
@@ -119,20 +118,20 @@ def test_what_cannot_be_answered_is_refused(twins, text, message):
 def test_dates_are_compared_as_dates(tmp_path):
     for day in ("2024-01-31", "2024-02-01"):
         write_records(tmp_path / f"day={day}" / "a", [{"id": int(day[-2:])}])
-    table = tfr.read_table(tmp_path, schema_overrides={"day": pa.date32()}, filter=Where("day > date '2024-01-31'"))
+    table = tfr.read_table(tmp_path, schema_overrides={"day": pa.date32()}, filter="day > date '2024-01-31'")
     assert table["id"].to_pylist() == [1]
 
 
 def test_integers_are_exact_far_past_64_bits_and_never_wrap(tmp_path):
     path = write_records(tmp_path / "a", [{"n": 2**62}, {"n": 2**62 + 1}])
-    assert tfr.count(path, filter=Where(f"n * n = {2**124}")) == 1
+    assert tfr.count(path, filter=f"n * n = {2**124}") == 1
     with pytest.raises(ValueError, match="cannot filter"):
-        tfr.count(path, filter=Where("n * n * n * n * n = 0"))
+        tfr.count(path, filter="n * n * n * n * n = 0")
 
 
 def test_round_takes_halves_to_the_even_number(tmp_path):
     path = write_records(tmp_path / "a", [{"x": x} for x in (1.5, 2.5, 2.75)])
-    assert tfr.read_table(path, filter=Where("round(x) = 2"))["x"].to_pylist() == [1.5, 2.5]
+    assert tfr.read_table(path, filter="round(x) = 2")["x"].to_pylist() == [1.5, 2.5]
 
 
 def test_the_command_loads_no_other_engine(twins):

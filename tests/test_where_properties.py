@@ -9,7 +9,6 @@ import pyarrow as pa
 import pytest
 
 import tfr_arrow as tfr
-from tfr_arrow._scan.filters.where import Where
 
 duckdb = pytest.importorskip("duckdb", reason="the oracle")
 
@@ -143,7 +142,7 @@ def test_random_conditions_keep_the_rows_that_duckdb_keeps(path, oracle, seed):
         except (duckdb.OutOfRangeException, duckdb.ConversionException, duckdb.InvalidInputException):
             continue  # DuckDB's integers overflow sooner than ours, and it refuses to divide them by zero.
         try:
-            found = tfr.read_table(path, columns=["id"], filter=Where(text))["id"].to_pylist()
+            found = tfr.read_table(path, columns=["id"], filter=text)["id"].to_pylist()
         except ValueError as error:
             wrong.append(str(error))
             continue

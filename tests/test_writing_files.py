@@ -15,7 +15,7 @@ import tfr_arrow as tfr
 from tests.support import parse, unframe
 from tests.tables import assert_same
 from tfr_arrow._engines import tables
-from tfr_arrow._formats import record_writer as encoding
+from tfr_arrow._payloads import pieces as encoding
 from tfr_arrow._storage import compress
 from tfr_arrow._write import spool
 

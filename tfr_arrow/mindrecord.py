@@ -5,26 +5,30 @@ import sqlite3
 from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
-from typing import Any
+from typing import Any, Unpack
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfr_arrow.errors import SchemaError, TFRecordError
+from tfr_arrow._core.keywords import public
+from tfr_arrow._core.options import ReadKeywords, ReadOptions, require_at_least
+from tfr_arrow._core.records import Split
+from tfr_arrow._core.types import is_text, unwrapped
 from tfr_arrow._formats.mindrecord.container import MindRecordContainer
 from tfr_arrow._formats.mindrecord.decoder import MindRecordDecoder
+from tfr_arrow._formats.mindrecord.format import require_mindrecord
 from tfr_arrow._formats.mindrecord.header import Shard
 from tfr_arrow._formats.mindrecord.index import column_of, current_index, has_whole_strings
-from tfr_arrow._core.options import ReadOptions, require_at_least
-from tfr_arrow._core.types import is_text, unwrapped
-from tfr_arrow._scan.opening.sources import open_source
 from tfr_arrow._scan.filters.arrow import ArrowFilter
-from tfr_arrow._scan.plan import ScanPlan
-from tfr_arrow._api.reading import as_columns
-from tfr_arrow._core.records import Split
+from tfr_arrow._scan.opening.sources import open_source
+from tfr_arrow._scan.plan import ScanPlan, as_columns
+from tfr_arrow.errors import SchemaError
+
+__all__ = ["categories", "page"]
 
 
-def categories(source: Any, field: str, **options: Any) -> dict[Any, int]:
+@public
+def categories(source: Any, field: str, **options: Unpack[ReadKeywords]) -> dict[Any, int]:
     """Each value of a column with its number of rows, in ascending order. `options` are the fields of `ReadOptions`."""
     paging = _Paging(source, field, options)
     counts = paging.indexed_counts()
@@ -36,8 +40,16 @@ def categories(source: Any, field: str, **options: Any) -> dict[Any, int]:
     return dict(sorted(counts.items(), key=lambda item: (item[0] is None, _is_nan(item[0]), item[0])))
 
 
+@public
 def page(
-    source: Any, field: str, value: Any, number: int, size: int, *, columns: Sequence[str] | None = None, **options: Any
+    source: Any,
+    field: str,
+    value: Any,
+    number: int,
+    size: int,
+    *,
+    columns: Sequence[str] | None = None,
+    **options: Unpack[ReadKeywords],
 ) -> pa.Table:
     """Page `number`, from 0, of the rows whose `field` is `value`, at `size` rows a page. Past the end it is empty."""
     require_at_least(0, "number", number)
@@ -62,10 +74,9 @@ def _is_nan(value: Any) -> bool:
 
 
 class _Paging:
-    def __init__(self, source: Any, field: str, options: dict[str, Any]) -> None:
-        opened = open_source(source, ReadOptions(**options))
-        if not isinstance(opened.container, MindRecordContainer):
-            raise TFRecordError("this is not a MindRecord file", opened.files[0].path)
+    def __init__(self, source: Any, field: str, options: ReadKeywords) -> None:
+        opened = require_mindrecord(open_source(source, ReadOptions(**options)))
+        assert isinstance(opened.container, MindRecordContainer)
         self.container = opened.container
         self.plan = ScanPlan(opened, exact=True)
         kind = unwrapped(self.plan.schema_of((field,)).field(0).type)

@@ -2,20 +2,19 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
+from tfr_arrow._core.keywords import public
+from tfr_arrow._core.options import ReadKeywords, ReadOptions, RecordKeywords, WriteOptions, require_at_least
 from tfr_arrow._engines.ray.tasks import RayRunner, cluster_cores
-from tfr_arrow._write.plan import Target
-from tfr_arrow._write.task_outputs import publish_finished
-from tfr_arrow._core.options import ReadOptions, require_at_least
-from tfr_arrow._scan.dividing.first_pass import needs_census, take_census
-from tfr_arrow._scan.dividing.tasks import require_names, tasks_of, without_callbacks
-from tfr_arrow._scan.opening.sources import open_source
-from tfr_arrow._scan.plan import ScanPlan
-from tfr_arrow._core.options_w import WriteOptions
-from tfr_arrow._api.reading import as_columns
+from tfr_arrow._formats.registry import format_named
+from tfr_arrow._scan.dividing.first_pass import needs_first_pass, run_first_pass
+from tfr_arrow._scan.dividing.tasks import open_for_tasks, tasks_of
+from tfr_arrow._scan.plan import ScanPlan, as_columns
 from tfr_arrow._storage.destinations import destination
-from tfr_arrow._storage.outputs import Overwrite, WriteResult
+from tfr_arrow._storage.outputs import WriteResult
+from tfr_arrow._write.plan import output_at
+from tfr_arrow._write.tasks import publish_finished
 
 __all__ = ["read_tfrecord", "write_tfrecord"]
 
@@ -24,6 +23,7 @@ LEAST_TASK_BYTES, MOST_TASK_BYTES = 16 << 20, 128 << 20
 TASKS_A_CORE = 2
 
 
+@public
 def read_tfrecord(
     source: Any,
     *,
@@ -31,7 +31,7 @@ def read_tfrecord(
     task_bytes: int | None = None,
     concurrency: int | None = None,
     ray_remote_args: dict[str, Any] | None = None,
-    **options: Any,
+    **options: Unpack[ReadKeywords],
 ) -> Any:
     """A `ray.data.Dataset` with one schema. Its projections and filters are pushed down into the read.
 
@@ -45,8 +45,7 @@ def read_tfrecord(
 
     require_at_least(1, "task_bytes", task_bytes)
     caller, wanted = ReadOptions(**options), as_columns(columns)
-    opened = open_source(source, without_callbacks(caller))
-    require_names(opened.files)
+    opened = open_for_tasks(source, caller)
 
     share = sum(file.size for file in opened.files) // (TASKS_A_CORE * cluster_cores()) + 1
     runner = RayRunner(caller.threads)
@@ -54,13 +53,13 @@ def read_tfrecord(
     if (
         caller.row_index_name is not None
         or opened.claims
-        or (caller.infer_schema_bytes is None and needs_census(opened))
+        or (caller.infer_schema_bytes is None and needs_first_pass(opened))
     ):
-        plan, tasks = take_census(opened, tasks, wanted, runner, {}, caller)
+        plan, tasks = run_first_pass(opened, tasks, wanted, runner, {})
     else:
         plan = ScanPlan.for_engine(opened, wanted)
     return read_datasource(
-        TFRecordDatasource(plan.with_options(on_problem=caller.on_problem), tasks, wanted),
+        TFRecordDatasource(plan.within(None).with_options(on_problem=caller.on_problem), tasks, wanted),
         override_num_blocks=len(tasks),  # Or Ray would cut the blocks up, and not fuse the read with what follows.
         num_cpus=caller.threads,
         concurrency=concurrency,
@@ -68,15 +67,14 @@ def read_tfrecord(
     )
 
 
+@public
 def write_tfrecord(
     dataset: Any,
     dest: str | os.PathLike[str],
     *,
-    overwrite: Overwrite = False,
-    filesystem: Any = None,
     concurrency: int | None = None,
     ray_remote_args: dict[str, Any] | None = None,
-    **options: Any,
+    **options: Unpack[RecordKeywords],
 ) -> WriteResult:
     """Write a `ray.data.Dataset` as a folder of parts, which appears whole or not at all.
 
@@ -86,12 +84,12 @@ def write_tfrecord(
     from tfr_arrow._engines.ray.sink import TFRecordDatasink
 
     writing = WriteOptions(**options)
-    place = destination(dest, filesystem)
+    place = destination(dest, writing.filesystem)
     place.refuse_standard_output("Ray")
     if place.shards or writing.shards or writing.shuffle is not None:
         raise ValueError("shards and shuffle do not apply on Ray: call the dataset's repartition or random_shuffle")
-    target = Target.of("tfrecord", place._replace(path=place.path.rstrip("/") + "/"), writing)
-    with target.outputs(place.store, overwrite) as outputs:
-        sink = TFRecordDatasink(target, outputs)
+    output = output_at(format_named("tfrecord"), place._replace(path=place.path.rstrip("/") + "/"), writing)
+    with output.output_set() as outputs:
+        sink = TFRecordDatasink(output, outputs)
         dataset.write_datasink(sink, concurrency=concurrency, ray_remote_args=ray_remote_args)
-        return publish_finished(target, outputs, sink.parts)
+        return publish_finished(output, outputs, sink.parts)

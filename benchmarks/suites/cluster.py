@@ -20,7 +20,7 @@ from pathlib import Path
 import tfr_arrow as tfr
 from benchmarks.harness import ENVIRONMENT, Bench, Figure, duration
 from benchmarks.local_ray import local_ray
-from tfr_arrow._core.options import usable_cores
+from tfr_arrow._threads.cores import usable_cores
 
 SLICE_ROWS_A_CORE = 2000
 READ, WRITE = "Ray Data, read clicks", "Ray Data, write clicks"

@@ -5,61 +5,52 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
-from tfr_arrow.errors import TFRecordError
+from tfr_arrow._core.decoder import Columns, RawDecoder
+from tfr_arrow._core.formats import Source
+from tfr_arrow._core.keywords import public
+from tfr_arrow._core.options import ReadKeywords, ReadOptions, require_at_least
+from tfr_arrow._core.passes import look_at_each
+from tfr_arrow._core.run import Run
 from tfr_arrow._inspect.conflicts import Conflicts, find_conflicts
 from tfr_arrow._inspect.report import Feature, Report
 from tfr_arrow._inspect.tallies import tally_for
-from tfr_arrow._core.options import ReadOptions, require_at_least
-from tfr_arrow._core.decoder import Columns, RawDecoder
-from tfr_arrow._scan.opening.sources import open_source
-from tfr_arrow._core.passes import look_at_each
 from tfr_arrow._scan.decoding import KindConflict, SampleMisled
 from tfr_arrow._scan.exact import with_exact_plan
-from tfr_arrow._scan.plan import ScanPlan
-from tfr_arrow._core.source import Source
-from tfr_arrow._api.reading import as_columns
-from tfr_arrow._storage.files import DataFile
-from tfr_arrow._formats.tfrecord.identify import HEAD_BYTES, compression_of
-
-__all__ = ["Feature", "Report", "inspect"]
+from tfr_arrow._scan.opening.sources import open_source
+from tfr_arrow._scan.plan import ScanPlan, as_columns
 
 
-def inspect(source: Any, *, columns: Sequence[str] | None = None, n_rows: int | None = None, **options: Any) -> Report:
+@public
+def inspect(
+    source: Any, *, columns: Sequence[str] | None = None, n_rows: int | None = None, **options: Unpack[ReadKeywords]
+) -> Report:
     """Describe a source and each of its features, in bounded memory. Print the report, or read its fields.
 
     Every row is read, or with `n_rows` only the first. `options` are the fields of `ReadOptions`.
     """
     require_at_least(0, "n_rows", n_rows)
-    given = ReadOptions(**options)
-    skipped = 0
-
-    def note(problem: TFRecordError) -> None:
-        nonlocal skipped
-        skipped += 1
-        given.on_problem(problem)
-
-    wanted = as_columns(columns)
-    opened = open_source(source, replace(given, on_problem=note))
+    wanted, read = as_columns(columns), ReadOptions(**options)
+    run = Run(read)
+    opened = open_source(source, read).within(run)
     payload, rows, features, conflicts = with_exact_plan(opened, wanted, None, partial(_tallied, wanted, n_rows))
     complete = rows != n_rows
     all_bytes = max(sum(feature.bytes for feature in features), 1)
-    header = _mindrecord_header(opened)
     return Report(
-        container="mindrecord" if header else "tfrecord",
+        container=opened.format.name,
         payload=payload,
-        compression={"none": len(opened.files)} if header else _compressions(opened),
+        compression=_compressions(opened),
         files=len(opened.files),
         stored_bytes=sum(file.size for file in opened.files),
         records=None if not complete else rows if opened.decoder.one_row_per_record else _count_records(opened),
         rows=rows,
         complete=complete,
-        skipped=skipped,
+        skipped=run.problem_count,
         features=[replace(feature, share=feature.bytes / all_bytes) for feature in features],
-        mindrecord=header,
         passed_over=list(opened.passed_over),
         conflicts=conflicts,
+        **opened.format.describe(opened),
     )
 
 
@@ -87,22 +78,10 @@ def _tallied(columns: Columns, n_rows: int | None, plan: ScanPlan) -> tuple[str,
     return plan.source.decoder.payload, rows, features, conflicts
 
 
-def _mindrecord_header(source: Source) -> dict[str, Any] | None:
-    if source.decoder.payload != "mindrecord":
-        return None
-    from tfr_arrow._formats.mindrecord.details import header_details
-
-    return header_details(source.container)
-
-
 def _compressions(source: Source) -> dict[str, int]:
-    def compression(file: DataFile) -> str:
-        return compression_of(file.read(0, HEAD_BYTES), source.options.compression)
-
-    return dict(Counter(look_at_each(compression, source.files, source.options)).most_common())
+    look = partial(source.format.compression_of, options=source.options)
+    return dict(Counter(look_at_each(look, source.files, source.options)).most_common())
 
 
 def _count_records(source: Source) -> int:
-    # The problems have been reported once already.
-    options = replace(source.options, on_problem=lambda problem: None)
-    return ScanPlan(replace(source, decoder=RawDecoder(), options=options), exact=False).count()
+    return ScanPlan(replace(source.quietly(), decoder=RawDecoder())).count()

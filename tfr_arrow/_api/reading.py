@@ -6,36 +6,36 @@ binary file object) and, as keywords, the fields of `ReadOptions`.
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import pyarrow as pa
 
+from tfr_arrow._core.keywords import public
+from tfr_arrow._core.options import ReadKeywords, ReadOptions, require_at_least
 from tfr_arrow._engines.foreign_threads import guarded
-from tfr_arrow.errors import SchemaError
-from tfr_arrow._core.options import ReadOptions, require_at_least
-from tfr_arrow._scan.dividing.sharding import Shard, Sharding
+from tfr_arrow._scan.decoding import refuse_conflicts
 from tfr_arrow._scan.dividing.selections import plan_of
+from tfr_arrow._scan.dividing.sharding import Shard, Sharding
+from tfr_arrow._scan.exact import read_whole, with_exact_plan
+from tfr_arrow._scan.filters.conditions import Filter
+from tfr_arrow._scan.inference import infer
 from tfr_arrow._scan.opening.pipes import read_head
 from tfr_arrow._scan.opening.sources import open_source
-from tfr_arrow._scan.decoding import refuse_conflicts
-from tfr_arrow._scan.eager import read_whole
-from tfr_arrow._scan.exact import with_exact_plan
-from tfr_arrow._scan.filters.arrow import bound_filter
-from tfr_arrow._scan.inference import Inference
-from tfr_arrow._scan.plan import ScanPlan
-from tfr_arrow._scan.plan import as_columns as as_columns
+from tfr_arrow._scan.plan import ScanPlan, as_columns
+from tfr_arrow.errors import SchemaError
 
 if TYPE_CHECKING:
     import polars as pl
 
 
+@public
 def read_table(
     source: Any,
     *,
     columns: Sequence[str] | None = None,
-    filter: Any = None,
+    filter: "Filter | None" = None,
     n_rows: int | None = None,
-    **options: Any,
+    **options: Unpack[ReadKeywords],
 ) -> pa.Table:
     """Read a source into a table whose schema fits every row read.
 
@@ -43,12 +43,13 @@ def read_table(
     `n_rows` stops after that many rows have passed it.
     """
     require_at_least(0, "n_rows", n_rows)
-    read = partial(read_whole, columns=as_columns(columns), expression=filter, n_rows=n_rows)
+    read = partial(read_whole, columns=as_columns(columns), condition=filter, n_rows=n_rows)
     return read_head(source, ReadOptions(**options), n_rows, read)
 
 
+@public
 def read_tfrecord(
-    source: Any, *, columns: Sequence[str] | None = None, n_rows: int | None = None, **options: Any
+    source: Any, *, columns: Sequence[str] | None = None, n_rows: int | None = None, **options: Unpack[ReadKeywords]
 ) -> "pl.DataFrame":
     """Read a source into a Polars DataFrame, with a schema that fits every row. See `read_table`."""
     from tfr_arrow._core.polars_frames import to_frame  # Polars is slow to import.
@@ -56,15 +57,16 @@ def read_tfrecord(
     return to_frame(read_table(source, columns=columns, n_rows=n_rows, **options))
 
 
+@public
 def read_batches(
     source: Any,
     *,
     columns: Sequence[str] | None = None,
-    filter: Any = None,
+    filter: "Filter | None" = None,
     n_rows: int | None = None,
     batch_size: int | None = None,
     shard: tuple[int, int] | None = None,
-    **options: Any,
+    **options: Unpack[ReadKeywords],
 ) -> pa.RecordBatchReader:
     """Stream a source in bounded memory. The arguments are those of `read_table`.
 
@@ -78,7 +80,7 @@ def read_batches(
     require_at_least(1, "batch_size", batch_size)
     wanted, part = as_columns(columns), Shard.of(shard)
     plan = ScanPlan.sampled(open_source(source, ReadOptions(**options)), wanted if filter is None else None)
-    row_filter = None if filter is None else bound_filter(filter, plan.schema)
+    row_filter = plan.bound(filter)
     if part.total > 1:
         # Files that the filter rules out would make some parts short. Row numbers count them all the same.
         splits = plan.pruned(plan.splits, row_filter if plan.source.options.row_index_name is None else None)
@@ -89,19 +91,21 @@ def read_batches(
     )
 
 
-def infer_schema(source: Any, **options: Any) -> pa.Schema:
+@public
+def infer_schema(source: Any, **options: Unpack[ReadKeywords]) -> pa.Schema:
     """The schema that fits every record of a source, which is read in full."""
-    plan = ScanPlan.of(Inference(open_source(source, ReadOptions(**options)), None).read_all())
+    plan = ScanPlan.of(infer(open_source(source, ReadOptions(**options)), None, quiet=False))
     refuse_conflicts(plan.source.decoder, None)
     return plan.schema
 
 
-def count(source: Any, *, filter: Any = None, **options: Any) -> int:
+@public
+def count(source: Any, *, filter: "Filter | None" = None, **options: Unpack[ReadKeywords]) -> int:
     """The number of rows in a source, or of those that pass `filter`. Every CRC is checked."""
     opened = open_source(source, ReadOptions(**options))
     if filter is None:
         return ScanPlan(opened, exact=False).count()
-    return with_exact_plan(opened, (), filter, lambda plan: plan.count(bound_filter(filter, plan.schema)))
+    return with_exact_plan(opened, (), filter, lambda plan: plan.count(plan.bound(filter)))
 
 
 def rebatched(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:

@@ -3,22 +3,23 @@
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from itertools import islice
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
+from tfr_arrow._core.keywords import public
+from tfr_arrow._core.options import ReadKeywords, ReadOptions, require_at_least
 from tfr_arrow._engines.numpy.batches import Arranger, Batch
 from tfr_arrow._engines.numpy.choices import PadTo, chosen_leaves
 from tfr_arrow._engines.numpy.epochs import Epochs
-from tfr_arrow.errors import SchemaError
-from tfr_arrow._core.options import ReadOptions, require_at_least
 from tfr_arrow._scan.dividing.sharding import Shard, Sharding
 from tfr_arrow._scan.opening.sources import open_source
+from tfr_arrow._scan.plan import ScanPlan, as_columns
 from tfr_arrow._threads.read_pool import prefetched
-from tfr_arrow._scan.plan import ScanPlan
-from tfr_arrow._api.reading import as_columns
+from tfr_arrow.errors import SchemaError
 
 
+@public
 def training_batches(
     source: Any,
     batch_size: int,
@@ -33,7 +34,7 @@ def training_batches(
     defaults: Mapping[str, Any] | None = None,
     pad_to: PadTo = None,
     masked: bool = False,
-    **options: Any,
+    **options: Unpack[ReadKeywords],
 ) -> Generator[Batch, None, None]:
     """Dicts of NumPy arrays of `batch_size` rows. Only the very last may be short, unless `drop_last` drops it.
 

@@ -9,10 +9,10 @@ import typer
 
 from tfr_arrow._cli.options import AsJson, Overwrite, Sources, reads, source_of
 from tfr_arrow._cli.output import json_line, print_text
-from tfr_arrow.errors import printable
 from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._inspect.grids import counted
 from tfr_arrow._storage.locating import store_for
+from tfr_arrow.errors import printable
 
 STEP = re.compile(r"[./]")
 
@@ -55,10 +55,10 @@ def get(
 
 
 def _value(source: Any, row: int, name: str | None, options: ReadOptions) -> Any:
+    from tfr_arrow._inspect.display import plain
     from tfr_arrow._scan.opening.sources import open_source
     from tfr_arrow._scan.picking import pick_row
     from tfr_arrow._scan.plan import ScanPlan
-    from tfr_arrow._inspect.display import plain
 
     # A column's own name may hold dots and slashes, so each start of the name is looked for, longest first.
     starts = None if name is None else (name, *reversed([name[: found.start()] for found in STEP.finditer(name)]))

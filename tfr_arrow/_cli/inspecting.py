@@ -6,7 +6,7 @@ import typer
 
 import tfr_arrow as tfr
 from tfr_arrow._cli.get import get
-from tfr_arrow._cli.options import AsJson, ColumnNames, Condition, Sources, filter_of, names_in, reads, source_of
+from tfr_arrow._cli.options import AsJson, ColumnNames, Condition, Sources, names_in, reads, source_of
 from tfr_arrow._cli.output import print_grid, print_json, print_table, print_text
 
 
@@ -38,9 +38,7 @@ def head(
     """Show the first rows. With --json, one object a line: bytes as base64, NaN and infinities as strings."""
     if where is None:
         options["progress"] = False
-    table = tfr.read_table(
-        source_of(sources), columns=names_in(columns), filter=filter_of(where), n_rows=rows, **options
-    )
+    table = tfr.read_table(source_of(sources), columns=names_in(columns), filter=where, n_rows=rows, **options)
     print_table(table, as_json)
 
 
@@ -65,7 +63,7 @@ def schema(
 @reads()
 def count(sources: Sources, where: Condition = None, as_json: AsJson = False, **options: Any) -> None:
     """Count the rows, checking every CRC."""
-    rows = tfr.count(source_of(sources), filter=filter_of(where), **options)
+    rows = tfr.count(source_of(sources), filter=where, **options)
     print_json({"rows": rows} if as_json else rows)
 
 

@@ -7,7 +7,9 @@ import warnings
 
 import typer
 
-from tfr_arrow._cli import checking as care, convert, inspecting as look, sql
+from tfr_arrow._cli import checking as care
+from tfr_arrow._cli import convert, sql
+from tfr_arrow._cli import inspecting as look
 from tfr_arrow._cli.interrupts import insisting_on_ctrl_c
 from tfr_arrow.errors import TFRecordError, printable
 

@@ -1,7 +1,7 @@
-"""Arguments that several commands share. The reading options come from the fields of `ReadOptions`."""
+"""Arguments that several commands share. The flags for options are made from their declarations."""
 
-import dataclasses
 import inspect
+import json
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tfr_arrow._core.options import ReadOptions
+from tfr_arrow._core.options import ReadKeywords, WriteKeywords, declared_in
 
 Sources = Annotated[
     list[str],
@@ -28,8 +28,7 @@ Condition = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an existing output.")]
-PANEL = "Reading options"
-PYTHON_ONLY = ("on_problem", "filesystem")
+READING, WRITING = "Reading options", "Writing options"
 
 
 def source_of(sources: list[str]) -> Any:
@@ -40,14 +39,6 @@ def source_of(sources: list[str]) -> Any:
 def messages_beside(dest: str | None) -> AbstractContextManager[Any]:
     """When the data has gone to standard output, what the command prints goes to standard error."""
     return redirect_stdout(sys.stderr) if dest == "-" else nullcontext()
-
-
-def filter_of(where: str | None) -> Any:
-    if where is None:
-        return None
-    from tfr_arrow._scan.filters.where import Where  # It loads pyarrow.compute, which is slow.
-
-    return Where(where)
 
 
 def names_in(lists: list[str] | None) -> list[str] | None:
@@ -79,51 +70,62 @@ def _described_message(descriptor: Path | None, message: str | None, payload: st
     return DescribedMessage(message, descriptor.read_bytes())
 
 
-def _keyword(name: str, kind: Any, default: Any, help: str, metavar: str | None) -> inspect.Parameter:
-    option = typer.Option(help=help, metavar=metavar, rich_help_panel=PANEL)
+def _fills(pairs: list[str] | None) -> dict[str, str] | None:
+    if bad := [pair for pair in pairs or () if "=" not in pair]:
+        raise ValueError(f"expected NAME=VALUE, not {bad[0]!r}")
+    return dict(pair.split("=", 1) for pair in pairs) if pairs else None
+
+
+def _flag(name: str, kind: Any, default: Any, help: str, metavar: str | None, panel: str) -> inspect.Parameter:
+    option = typer.Option(help=help, metavar=metavar, rich_help_panel=panel)
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])
 
 
-_MESSAGE_PARAMETERS = [
-    _keyword("descriptor", Path | None, None, "From protoc --include_imports --descriptor_set_out.", "SET.pb"),
-    _keyword("message", str | None, None, "The records' message type, which --descriptor describes.", "pkg.Name"),
+_MESSAGE_FLAGS = [
+    _flag("descriptor", Path | None, None, "From protoc --include_imports --descriptor_set_out.", "SET.pb", READING),
+    _flag("message", str | None, None, "The records' message type, which --descriptor describes.", "pkg.Name", READING),
 ]
-# Options that are typed differently in a shell: their type there, what to show for a value, and how to read one.
-_TYPED: dict[str, tuple[Any, str | None, Callable[[Any], Any]]] = {
-    "payload": (str, "KIND", str),
-    "schema": (list[str] | None, "NAME=TYPE", _types),
-    "schema_overrides": (list[str] | None, "NAME=TYPE", _types),
-    "tensors": (list[str] | None, "NAME=uint8[28,28]", _types),
-    "infer_schema_bytes": (str, "BYTES|all", _sample_size),
-    "progress": (bool, None, lambda wanted: wanted and sys.stderr.isatty()),
+# Options that are typed differently in a shell: their type there, and how to read a value.
+_TYPED: dict[str, tuple[Any, Callable[[Any], Any]]] = {
+    **dict.fromkeys(["schema", "schema_overrides", "tensors"], (list[str] | None, _types)),
+    **dict.fromkeys(["partition_by", "feature_lists", "index_fields"], (list[str] | None, names_in)),
+    "payload": (str, str),
+    "infer_schema_bytes": (str, _sample_size),
+    "progress": (bool, lambda wanted: wanted and sys.stderr.isatty()),
+    "statistics": (str | None, lambda text: None if text is None else json.loads(text)),
+    "fill_null": (list[str] | None, _fills),
 }
 
 
-def reads(compression_name: str = "compression") -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command every reading option, which it takes as `**options`."""
-    fields = {
-        compression_name if field.name == "compression" else field.name: field
-        for field in dataclasses.fields(ReadOptions)
-        if field.name not in PYTHON_ONLY
-    }
+def _flags(keywords: type, panel: str) -> dict[str, inspect.Parameter]:
+    flags = {}
+    for name, option in declared_in(keywords).items():
+        if option.help:
+            kind = _TYPED[name][0] if name in _TYPED else keywords.__annotations__[name].__origin__
+            default = True if name == "progress" else None if option.default == () else option.default
+            flags[name] = _flag(name, kind, default, option.help, option.metavar, panel)
+    return flags
+
+
+def reads(*, and_writes: bool = False) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command a flag for each reading option, and perhaps each writing option. It takes them as `**options`."""
+    flags = _flags(ReadKeywords, READING)
+    if and_writes:
+        flags["source_compression"] = flags.pop("compression").replace(name="source_compression")
+        flags = _flags(WriteKeywords, WRITING) | flags
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @wraps(command)
         def run(descriptor: Path | None, message: str | None, **given: Any) -> None:
-            given = {name: _TYPED[name][2](value) if name in _TYPED else value for name, value in given.items()}
+            given = {name: _TYPED[name][1](value) if name in _TYPED else value for name, value in given.items()}
             if descriptor or message:
                 given["payload"] = _described_message(descriptor, message, given["payload"])
             command(**given)
 
         *own, _ = inspect.signature(command).parameters.values()
-        parameters = [*own, *(_parameter(name, field) for name, field in fields.items()), *_MESSAGE_PARAMETERS]
+        parameters = [*own, *flags.values(), *_MESSAGE_FLAGS]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run
 
     return decorate
-
-
-def _parameter(name: str, field: dataclasses.Field) -> inspect.Parameter:
-    kind, metavar, _ = _TYPED.get(name, (field.type, None, None))
-    return _keyword(name, kind, True if name == "progress" else field.default, field.metadata["help"], metavar)

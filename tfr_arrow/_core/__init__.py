@@ -1,0 +1,1 @@
+"""The options, and the types that every format and every scan share."""

@@ -73,3 +73,9 @@ class BatchBlock:
 
     def finish(self, schema: pa.Schema) -> pa.RecordBatch:
         return pa.ipc.read_record_batch(self._buffer, schema)
+
+
+def bounds_of(sizes: np.ndarray) -> np.ndarray:
+    bounds = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=bounds[1:])
+    return bounds

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow.errors import SchemaError, TFRecordError
 from tfr_arrow._core.arrays import array_of_numbers, array_of_spans, batch_of
 from tfr_arrow._core.records import Records, Rows
+from tfr_arrow.errors import SchemaError, TFRecordError
 
 Columns = tuple[str, ...] | None
 # Keys of field metadata that tell a writer where a field came from. Parquet and Arrow IPC files store them.

@@ -1,95 +1,172 @@
-"""The options that every reading function and command takes, declared once."""
+"""Every option, declared once: its type, default and help, in the group of formats that it applies to.
 
-import math
-import os
+A group is a `TypedDict`, so a function that takes `**options: Unpack[Group]` shows its keywords to editors and to mypy.
+The option objects and the command's flags are made from the same groups, and each format names those that it takes.
+"""
+
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cache
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, TypedDict, TypeVar, Unpack
 
+from tfr_arrow._threads.cores import usable_cores
 from tfr_arrow.errors import TFRecordError
 
 PAYLOADS = ("auto", "raw", "example", "sequence_example", "event")
+WRITE_PAYLOADS = ("auto", "example", "sequence_example", "raw")
 COMPRESSIONS = ("auto", "none", "gzip", "zlib", "zstd", "snappy", "deflate")
-# These are read, and never written.
+# The last two are read, and never written.
 READ_COMPRESSIONS = (*COMPRESSIONS, "bzip2", "hadoop_snappy")
+MAX_RECORD_BYTES = 1 << 30
 # A batch's offsets are 32-bit, and it holds the largest record beside a chunk of others.
 LARGEST_RECORD_LIMIT = 2**31 - 2**26
 
-
-def compression_named(name: str, known: Sequence[str] = COMPRESSIONS) -> str:
-    """The canonical spelling of a compression's name."""
-    canonical = name.lower() or "none"
-    if canonical not in known:
-        raise ValueError(f"compression must be one of {', '.join(known)}, not {name!r}")
-    return canonical
+Names = str | Sequence[str] | None
 
 
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return math.ceil(min(cores, cpu_quota()))
+class Option(NamedTuple):
+    """An option with no `help` is not a flag of the command. One that `changes_rows` must stay the same on a resume."""
 
-
-@cache
-def cpu_quota(root: Path = Path("/")) -> float:
-    """How many cores' worth of time Linux grants this process: the least that its cgroup, or any above it, allows."""
-    quotas, lines = [math.inf], []
-    with suppress(OSError):
-        lines = (root / "proc/self/cgroup").read_text(errors="replace").splitlines()
-    for line in lines:
-        _, controllers, group = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        # Version 1 has a tree for each set of controllers. Version 2 has one tree, and names no controllers.
-        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-        parts = Path(group).parts[1:]
-        # A container often sees its own group as the top of the tree, whatever path it is told.
-        for depth in range(len(parts) + 1):
-            folder = root.joinpath("sys/fs/cgroup", controllers, *parts[:depth])
-            with suppress(OSError, ValueError):  # No limit is written as "max", or as -1.
-                quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
-                quotas += [quota / period] if quota > 0 else []
-    return min(quotas)
+    default: Any
+    help: str = ""
+    metavar: str | None = None
+    changes_rows: bool = True
 
 
 def warn_of_problem(problem: TFRecordError) -> None:
     warnings.warn(f"skipped {problem}", stacklevel=2)
 
 
-def _option(default: Any, help: str) -> Any:
-    return field(default=default, metadata={"help": help})
+class MachineKeywords(TypedDict, total=False):
+    """For reading and for writing."""
+
+    filesystem: Annotated[Any, Option(None, changes_rows=False)]
+    threads: Annotated[int | None, Option(None, "How many threads to use. By default, one a usable core.", None, False)]
 
 
-@dataclass(frozen=True, kw_only=True)
-class ReadOptions:
-    """How to read a source. Each field is a keyword of every reading function; its help is the command's too."""
+class TableKeywords(MachineKeywords, total=False):
+    """For reading any format."""
 
-    payload: Any = _option("auto", "What the records hold: auto, raw, example, sequence_example or event.")
-    compression: str = _option("auto", "The input's: auto, none, gzip, zlib, zstd, bzip2, snappy or deflate.")
-    schema: Any = _option(None, "All the columns that are wanted, with their types.")
-    schema_overrides: Any = _option(None, "Other types for some columns.")
-    scalars: bool = _option(True, "Give single values as scalars and text as strings, not as lists of the wire type.")
-    infer_schema_bytes: int | None = _option(64 << 20, "How many bytes of records a lazy reader samples.")
-    include_file_paths: str | None = _option(None, "Name of an extra column with each row's file.")
-    row_index_name: str | None = _option(None, "Name of an extra column with each row's number.")
-    offset_name: str | None = _option(None, "Name of an extra column with each record's byte offset.")
-    tensors: Mapping[str, Any] | None = _option(None, "Tensor types for bytes features that hold arrays.")
-    split: str | None = _option(None, "The split of a TFDS folder to read.")
-    on_error: str = _option("raise", "raise, or skip to pass over damaged and undecodable records.")
-    max_errors: int | None = _option(None, "Stop after skipping this many problems.")
-    on_problem: Callable[[TFRecordError], object] = _option(warn_of_problem, "Called with each problem skipped.")
-    max_record_bytes: int = _option(1 << 30, "Refuse a longer record.")
-    max_columns: int = _option(20_000, "Refuse a source with more features.")
-    max_depth: int = _option(100, "Refuse a message that is nested deeper.")
-    filesystem: Any = _option(None, "A pyarrow or fsspec file system that holds the paths.")
-    threads: int | None = _option(None, "How many threads to use. By default, one for each usable core.")
-    progress: bool | Callable[[int, int], object] = _option(False, "Show a progress bar.")
+    payload: Annotated[Any, Option("auto", "What records hold: auto, raw, example, sequence_example or event.", "KIND")]
+    schema: Annotated[Any, Option(None, "All the columns that are wanted, with their types.", "NAME=TYPE")]
+    schema_overrides: Annotated[Any, Option(None, "Other types for some columns.", "NAME=TYPE")]
+    infer_schema_bytes: Annotated[int | None, Option(64 << 20, "How much a lazy reader samples.", "BYTES|all", False)]
+    include_file_paths: Annotated[str | None, Option(None, "Name of an extra column with each row's file.")]
+    row_index_name: Annotated[str | None, Option(None, "Name of an extra column with each row's number.")]
+    tensors: Annotated[Mapping[str, Any] | None, Option(None, "Types for bytes that hold arrays.", "NAME=uint8[28,28]")]
+    on_error: Annotated[str, Option("raise", "raise, or skip to pass over damaged and undecodable records.")]
+    max_errors: Annotated[int | None, Option(None, "Stop after skipping this many problems.", changes_rows=False)]
+    on_problem: Annotated[Callable[[TFRecordError], object], Option(warn_of_problem, changes_rows=False)]
+    progress: Annotated[bool | Callable[[int, int], object], Option(False, "Show a progress bar.", changes_rows=False)]
+
+
+class ReadKeywords(TableKeywords, total=False):
+    """All the reading options. Those declared here are for formats that store rows one after another."""
+
+    compression: Annotated[
+        str | None, Option("auto", "The input's: auto, none, gzip, zlib, zstd, bzip2, snappy or deflate.")
+    ]
+    scalars: Annotated[bool, Option(True, "Give single values as scalars and text as strings, not as lists.")]
+    offset_name: Annotated[str | None, Option(None, "Name of an extra column with each record's byte offset.")]
+    split: Annotated[str | None, Option(None, "The split of a TFDS folder to read.")]
+    max_record_bytes: Annotated[int, Option(MAX_RECORD_BYTES, "Refuse a longer record.")]
+    max_columns: Annotated[int, Option(20_000, "Refuse a source with more features.", changes_rows=False)]
+    max_depth: Annotated[int, Option(100, "Refuse a message that is nested deeper.")]
+
+
+class OutputKeywords(MachineKeywords, total=False):
+    """For writing any format."""
+
+    shards: Annotated[int | None, Option(None, "Write this many files, of even length.")]
+    shuffle: Annotated[int | None, Option(None, "Shuffle all rows, through the disk.", "SEED")]
+    partition_by: Annotated[Names, Option((), "Write key=value folders for these columns.", "A,B")]
+    overwrite: Annotated[bool | Literal["partitions"], Option(False, changes_rows=False)]
+
+
+class FileKeywords(OutputKeywords, total=False):
+    """For writing formats whose files are compressed, and need not know how many others there are."""
+
+    compression: Annotated[str | None, Option(None, "The output's. For TFRecord, by default from DEST's name.")]
+    compression_level: Annotated[int | None, Option(None, "Its level.")]
+    max_rows_per_file: Annotated[int | None, Option(None, "Start a new file after this many rows.")]
+    max_bytes_per_file: Annotated[int | None, Option(None, "The same, in bytes before compression.")]
+
+
+class RecordKeywords(FileKeywords, total=False):
+    """For writing formats that hold serialized records."""
+
+    payload: Annotated[Any, Option("auto")]
+    feature_lists: Annotated[Names, Option((), "Store these lists a value a step.", "A,B")]
+    plain: Annotated[bool, Option(False, "Write no annex: types are not kept, and float64 is rounded.")]
+
+
+class MindRecordKeywords(OutputKeywords, total=False):
+    """For writing MindRecord."""
+
+    index_fields: Annotated[Names, Option(None, "MindRecord: the fields to index.", "A,B")]
+    page_size: Annotated[int | None, Option(None, "MindRecord: the size of a page.", "BYTES")]
+    header_size: Annotated[int | None, Option(None, "MindRecord: the room for the header.", "BYTES")]
+    description: Annotated[str | None, Option(None, "MindRecord: the schema's description.")]
+    statistics: Annotated[Sequence[Mapping[str, Any]] | None, Option(None, "MindRecord: header statistics.", "JSON")]
+    fill_null: Annotated[Mapping[str, Any] | None, Option(None, "MindRecord: a value for nulls.", "NAME=VALUE")]
+    append: Annotated[bool, Option(False, "MindRecord: add to an existing set.")]
+
+
+class WriteKeywords(RecordKeywords, MindRecordKeywords, total=False):
+    """All the writing options."""
+
+
+def declared_in(keywords: type) -> dict[str, Option]:
+    return {name: hint.__metadata__[0] for name, hint in keywords.__annotations__.items()}
+
+
+class _Options:
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def changed(self, **changes: Any) -> Self:
+        options: Any = self
+        return replace(options, **changes)
+
+    def refuse_all_but(self, keywords: type, doing: str) -> None:
+        """An option that a format does not take is an error, so that none is ever ignored in silence."""
+        for name, value in vars(self).items():
+            if name not in keywords.__annotations__ and value != getattr(type(self), name):
+                raise ValueError(f"{name} does not apply to {doing}")
+
+    @property
+    def workers(self) -> int:
+        return self.threads or usable_cores()
+
+
+Options = TypeVar("Options", bound=type[_Options])
+
+
+def _with_fields_of(keywords: type) -> Callable[[Options], Options]:
+    """Make a class a frozen dataclass with a field for each option of a group."""
+
+    def decorate(cls: Options) -> Options:
+        cls.__annotations__ = {name: hint.__origin__ for name, hint in keywords.__annotations__.items()}
+        for name, option in declared_in(keywords).items():
+            setattr(cls, name, option.default)
+        dataclass(frozen=True, kw_only=True)(cls)
+        return cls
+
+    return decorate
+
+
+@_with_fields_of(ReadKeywords)
+class ReadOptions(_Options):
+    """How to read a source. Each field is a keyword of every reading function."""
+
+    if TYPE_CHECKING:
+
+        def __init__(self, **options: Unpack[ReadKeywords]) -> None: ...
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "compression", compression_named(self.compression, READ_COMPRESSIONS))
+        named = "auto" if self.compression is None else self.compression
+        vars(self)["compression"] = compression_named(named, READ_COMPRESSIONS)
         if self.payload not in PAYLOADS and not hasattr(self.payload, "DESCRIPTOR"):
             raise ValueError(f"payload must be {', '.join(PAYLOADS)} or a protobuf message class, not {self.payload!r}")
         if self.on_error not in ("raise", "skip"):
@@ -100,9 +177,46 @@ class ReadOptions:
         if self.max_record_bytes > LARGEST_RECORD_LIMIT:
             raise ValueError(f"max_record_bytes can be at most {LARGEST_RECORD_LIMIT}")
 
+
+@_with_fields_of(WriteKeywords)
+class WriteOptions(_Options):
+    """How to write an output. `partition_by` and `feature_lists` hold tuples of names."""
+
+    if TYPE_CHECKING:
+
+        def __init__(self, **options: Unpack[WriteKeywords]) -> None: ...
+
+    def __post_init__(self) -> None:
+        values = vars(self)
+        for name in ("partition_by", "feature_lists"):
+            values[name] = (
+                (values[name],) if isinstance(values[name], str) else tuple(dict.fromkeys(values[name] or ()))
+            )
+        if self.compression is not None:
+            named = self.compression.lower() or "none"
+            values["compression"] = None if named == "auto" else named
+        for name in ("shards", "max_rows_per_file", "max_bytes_per_file", "shuffle", "threads"):
+            value = values[name]
+            if value is not None and (isinstance(value, bool) or not hasattr(value, "__index__")):
+                raise TypeError(f"{name} must be an integer{', the seed' * (name == 'shuffle')}, not {value!r}")
+            # The limits on shards are each format's own.
+            require_at_least(0 if name == "shuffle" else 1, name, None if name == "shards" else value)
+        if self.shards and self.limits_files:
+            raise ValueError("shards cannot be combined with max_rows_per_file or max_bytes_per_file")
+        if self.payload not in WRITE_PAYLOADS:
+            raise ValueError(f"payload must be one of {', '.join(WRITE_PAYLOADS)}, not {self.payload!r}")
+
     @property
-    def workers(self) -> int:
-        return self.threads or usable_cores()
+    def limits_files(self) -> bool:
+        return bool(self.max_rows_per_file or self.max_bytes_per_file)
+
+
+def compression_named(name: str, known: Sequence[str] = COMPRESSIONS) -> str:
+    """The canonical spelling of a compression's name."""
+    canonical = name.lower() or "none"
+    if canonical not in known:
+        raise ValueError(f"compression must be one of {', '.join(known)}, not {name!r}")
+    return canonical
 
 
 def require_at_least(least: int, name: str, value: int | None) -> None:

@@ -12,14 +12,15 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
-from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
+from tfr_arrow._core.decoder import Columns
+from tfr_arrow._core.formats import Source
 from tfr_arrow._core.options import ReadOptions
-from tfr_arrow._formats.tfrecord.lost_types import with_lost_types
-from tfr_arrow._threads.read_pool import ordered_map
-from tfr_arrow._core.run import reporting
-from tfr_arrow._core.source import Source
+from tfr_arrow._core.records import Chunk, Read, Rows, Split
+from tfr_arrow._core.run import Run
+from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._storage.files import DataFile
-from tfr_arrow._core.records import CHUNK_BYTES, Chunk, Read, Rows, Split
+from tfr_arrow._threads.read_pool import ordered_map
+from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
 
 LOOKAHEAD_BYTES_A_THREAD = 48 << 20
 # Requests to object storage mostly wait, so more of them are worth having in flight than there are cores.
@@ -52,7 +53,7 @@ Work = Callable[[Rows], Outcome]
 class Pass:
     """`splits` is by default the whole source. `limit` stops after that many good records, and looks at no others.
 
-    A `quiet` pass is a rehearsal or a repeat, and reports no progress and no skipped problems. Unless the consumer
+    Only `columns` will be decoded. Problems and progress go to the source's run. Unless the consumer
     `keeps_all`, the pass reads only a bounded way ahead. `counts` has the records passed, by file number.
 
     A chunk of more than `most_rows` records is worked on in slices, as the consumer asks for them.
@@ -63,23 +64,25 @@ class Pass:
     limit: int | None = None
     chunk_bytes: int = CHUNK_BYTES
     threads: int | None = None
-    quiet: bool = False
+    columns: Columns = None
     keeps_all: bool = False
     most_rows: float = math.inf
-    tally: "Tally | None" = None
-    problems: int = field(default=0, init=False)
+    claim_check: "ClaimCheck | None" = None
     counts: Counter[int] = field(default_factory=Counter, init=False)
+
+    def __post_init__(self) -> None:
+        self._run = self.source.run or Run(self.source.options)
 
     def run(self, work: Work) -> Generator[Outcome, None, None]:
         splits = self.source.splits if self.splits is None else self.splits
-        total, done = sum(split.stop - split.start for split in splits), 0
         counts = self.counts = Counter()
         wanted = math.inf if self.limit is None else self.limit
         end, first_record = 0, None
         if not wanted:
             return
-        results = self._results(work, self.source.container.streams(splits, self.chunk_bytes), splits)
-        with closing(results), reporting(not self.quiet and self.source.options.progress) as report:
+        chunk_bytes = min(self.chunk_bytes, self.source.most_chunk_bytes)
+        results = self._results(work, self.source.container.streams(splits, chunk_bytes, self.columns), splits)
+        with closing(results), self._run.showing_progress(sum(split.stop - split.start for split in splits)):
             for chunk, outcome in results:
                 if chunk.opens_split:
                     first_record = 0 if chunk.start == 0 else None
@@ -93,16 +96,15 @@ class Pass:
                     wanted -= part.rows
                 if not wanted:
                     return
-                self.raise_or_report(chunk.skipped, first_record)
+                self._report(chunk.skipped, first_record)
                 if chunk.error:
                     raise chunk.error.counted_from(first_record)
                 counts.update({file.number: count for file, count in chunk.counts})
                 end, first_record = chunk.end, None if first_record is None else first_record + count
-                done += chunk.stored_bytes
-                report(done, total)
-        self.check_claims(splits, counts)
-        if self.tally:
-            self.tally.add(splits, counts)
+                self._run.advance(chunk.stored_bytes)
+        check_claims(self.source.within(self._run) if self.source.claims else self.source, splits, counts)
+        if self.claim_check:
+            self.claim_check.add(splits, counts)
 
     def sample(self, work: Work, streams: Iterable[Iterator[Read]]) -> Generator[Outcome, None, None]:
         """Work on reads that need not join up. Damage is left for a real pass to find."""
@@ -158,32 +160,28 @@ class Pass:
 
     def _delivered(self, outcome: Outcome, chunk: Chunk, first_record: int | None) -> Iterator[Outcome]:
         outcome.first_record, outcome.stream_bytes = first_record, chunk.end - chunk.start
-        self.raise_or_report(outcome.problems, first_record)
+        self._report(outcome.problems, first_record)
         if outcome.value is not None or not outcome.error:
             yield outcome
         if outcome.error:
             raise outcome.error.counted_from(first_record)
 
-    def raise_or_report(self, problems: Iterable[TFRecordError], first_record: int | None) -> None:
-        options = self.source.options
+    def _report(self, problems: Iterable[TFRecordError], first_record: int | None) -> None:
         for problem in problems:
-            self.problems += 1
-            if options.on_error == "raise":
-                raise problem.counted_from(first_record)
-            refuse_past_max_errors(problem.counted_from(first_record), self.problems, options)
-            if not self.quiet:
-                options.on_problem(with_lost_types(problem.counted_from(first_record), self.source))
-
-    def check_claims(self, splits: Sequence[Split], counts: Counter[int]) -> None:
-        read_whole = {split.file.number for split in splits if split.is_whole} if self.source.claims else set()
-        for claimant, files, records in self.source.claims:
-            found = sum(counts[file.number] for file in files)
-            if found != records and all(file.number in read_whole for file in files):
-                reason = f"it counts {records:,} records, but its files hold {found:,}"
-                self.raise_or_report([CorruptRecordError(reason, claimant)], None)
+            self._run.report(self.source.container.explained(problem.counted_from(first_record), self.source.files))
 
 
-class Tally:
+def check_claims(source: Source, splits: Sequence[Split], counts: Counter[int]) -> None:
+    """Compare the counts that manifests claim with those found, for the files that were read whole."""
+    read_whole = {split.file.number for split in splits if split.is_whole} if source.claims else set()
+    for claimant, files, records in source.claims:
+        found = sum(counts[file.number] for file in files)
+        if found != records and all(file.number in read_whole for file in files):
+            reason = f"it counts {records:,} records, but its files hold {found:,}"
+            (source.run or Run(source.options)).report(CorruptRecordError(reason, claimant))
+
+
+class ClaimCheck:
     """Checks claimed counts for a source that several passes read in parts, once they have read it all between them."""
 
     def __init__(self, source: Source) -> None:
@@ -202,10 +200,10 @@ class Tally:
                     self._counts[file.number] += counts[file.number]
                     self._unread -= stop - start
             if not self._unread:
-                Pass(self.source).check_claims(self.source.splits, self._counts)
+                check_claims(self.source, self.source.splits, self._counts)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A part that goes to another process leaves the tally behind."""
+        """A part that goes to another process leaves this behind."""
         return type(None), ()
 
 
@@ -213,12 +211,6 @@ def look_at_each(look: Callable[[DataFile], Any], files: Sequence[DataFile], opt
     """A small read of each file: side by side, where those mostly wait."""
     threads = 1 if all(file.is_local for file in files) else options.threads or REMOTE_THREADS
     return list(ordered_map(look, ([file] for file in files), threads))
-
-
-def refuse_past_max_errors(problem: TFRecordError, count: int, options: ReadOptions) -> None:
-    if options.max_errors is not None and count > options.max_errors:
-        problem.reason += f" (more problems than max_errors={options.max_errors})"
-        raise problem.counted_from(0)
 
 
 def _attempted(work: Work, rows: Rows) -> Outcome:

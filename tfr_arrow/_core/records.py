@@ -1,16 +1,14 @@
 """Raw records as they travel from a container to a decoder."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from tfr_arrow.errors import Place, TFRecordError
 from tfr_arrow._kernels.frame_layout import OVERHEAD
 from tfr_arrow._storage.files import DataFile
-
-CHUNK_BYTES = 4 << 20
+from tfr_arrow.errors import Place, TFRecordError
 
 
 class Split(NamedTuple):
@@ -114,3 +112,27 @@ Read = Callable[[], Chunk]
 def as_read(chunk: Chunk) -> Read:
     """The read of a chunk that is at hand."""
     return lambda: chunk
+
+
+Item = TypeVar("Item")
+
+MOST_IN_A_GROUP = 512
+
+# An item is small if this many fit in a chunk.
+SMALL_SHARE = 8
+
+
+def group_small(items: Iterable[Item], size_of: Callable[[Item], int | None], chunk_bytes: int) -> Iterator[list[Item]]:
+    """Small neighbours in runs of about a chunk. An item that is large, or whose size is None, stands alone."""
+    run: list[Item] = []
+    room = chunk_bytes
+    for item in items:
+        size = size_of(item)
+        is_small = size is not None and size <= chunk_bytes // SMALL_SHARE
+        if run and (not is_small or room <= 0 or len(run) == MOST_IN_A_GROUP):
+            yield run
+            run, room = [], chunk_bytes
+        run.append(item)
+        room = room - (size or 0) if is_small else 0
+    if run:
+        yield run

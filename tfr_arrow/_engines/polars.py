@@ -1,23 +1,28 @@
 """Polars LazyFrames over scans. The only module that uses Polars' unstable plugin hook."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import polars as pl
 import pyarrow as pa
 from polars.io.plugins import register_io_source
 
+from tfr_arrow._core.keywords import public
+from tfr_arrow._core.options import ReadKeywords, ReadOptions
+from tfr_arrow._core.polars_frames import to_frame
 from tfr_arrow._engines.coalescing import coalesced
 from tfr_arrow._engines.foreign_threads import guarded
-from tfr_arrow._core.polars_frames import PolarsFilter, to_frame
 from tfr_arrow._engines.scanned_files import scan_label
-from tfr_arrow.errors import TFRecordError
-from tfr_arrow._core.options import ReadOptions
+from tfr_arrow._formats.mindrecord.format import require_mindrecord
+from tfr_arrow._scan.filters.polars import PolarsFilter
 from tfr_arrow._scan.opening.sources import open_source
 from tfr_arrow._scan.plan import ScanPlan, as_columns
 
 
-def scan_tfrecord(source: Any, *, columns: Sequence[str] | None = None, **options: Any) -> pl.LazyFrame:
+@public
+def scan_tfrecord(
+    source: Any, *, columns: Sequence[str] | None = None, **options: Unpack[ReadKeywords]
+) -> pl.LazyFrame:
     """A Polars LazyFrame over a source. Only the columns and rows that a query needs are decoded.
 
     The schema comes from a sample of `infer_schema_bytes`; a later record that does not fit it is a `SchemaError`.
@@ -26,11 +31,12 @@ def scan_tfrecord(source: Any, *, columns: Sequence[str] | None = None, **option
     return lazy_frame(ScanPlan.for_engine(open_source(source, ReadOptions(**options)), as_columns(columns)))
 
 
-def scan_mindrecord(source: Any, *, columns: Sequence[str] | None = None, **options: Any) -> pl.LazyFrame:
+@public
+def scan_mindrecord(
+    source: Any, *, columns: Sequence[str] | None = None, **options: Unpack[ReadKeywords]
+) -> pl.LazyFrame:
     """A Polars LazyFrame over MindRecord files. See `scan_tfrecord`."""
-    opened = open_source(source, ReadOptions(**options))
-    if opened.decoder.payload != "mindrecord":
-        raise TFRecordError("this is not a MindRecord file; scan_tfrecord reads TFRecord", opened.files[0].path)
+    opened = require_mindrecord(open_source(source, ReadOptions(**options)))
     return lazy_frame(ScanPlan.for_engine(opened, as_columns(columns)))
 
 

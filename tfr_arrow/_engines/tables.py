@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow._engines.scanned_files import scanned_plans
-from tfr_arrow.errors import SchemaError
-from tfr_arrow._payloads.categories import with_shared_categories
 from tfr_arrow._core.decoder import TFDS_LAYOUT_MARK
-from tfr_arrow._scan.plan import ScanPlan
+from tfr_arrow._engines.scanned_files import scanned_plans
+from tfr_arrow._payloads.categories import with_shared_categories
 from tfr_arrow._payloads.origins import tfds_layouts
+from tfr_arrow._scan.plan import ScanPlan
+from tfr_arrow.errors import SchemaError
 
 # Polars copies text on its way to Arrow, so a frame goes a slice at a time. Each slice costs for each column.
 SLICE_BYTES, SLICE_BYTES_A_COLUMN, LARGEST_SLICE_BYTES = 16 << 20, 64 << 10, 256 << 20

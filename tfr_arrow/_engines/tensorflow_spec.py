@@ -2,31 +2,45 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfr_arrow.errors import SchemaError, printable
-from tfr_arrow._kernels.example.tape import CONTEXT, EMPTY, FEATURE_LIST, HAS_BYTES, HAS_FLOAT, HAS_INT, MANY, MISSING, SEEN, STEPS, VALUES
-from tfr_arrow._core.options import ReadOptions
+from tfr_arrow._core.formats import Source
+from tfr_arrow._core.keywords import public
+from tfr_arrow._core.options import ReadKeywords, ReadOptions
+from tfr_arrow._core.partitions import Partitions
+from tfr_arrow._kernels.example.tape import (
+    CONTEXT,
+    EMPTY,
+    FEATURE_LIST,
+    HAS_BYTES,
+    HAS_FLOAT,
+    HAS_INT,
+    MANY,
+    MISSING,
+    SEEN,
+    STEPS,
+    VALUES,
+)
 from tfr_arrow._payloads.declared import Declared
 from tfr_arrow._payloads.example.columns import ANY_KIND, Naming
 from tfr_arrow._payloads.example.decoder import ExampleDecoder
 from tfr_arrow._payloads.example.hints import NO_HINTS
 from tfr_arrow._payloads.example.leaves import Key, Leaf
 from tfr_arrow._payloads.example.survey import Survey
+from tfr_arrow._scan.inference import infer
 from tfr_arrow._scan.opening.sources import open_source
-from tfr_arrow._core.partitions import Partitions
-from tfr_arrow._scan.inference import Inference
 from tfr_arrow._scan.plan import ScanPlan
-from tfr_arrow._core.source import Source
+from tfr_arrow.errors import SchemaError, printable
 
 # For each kind: its dtype, and what stands for a missing value.
 DTYPES = {HAS_BYTES: ("tf.string", 'b""'), HAS_FLOAT: ("tf.float32", 'float("nan")'), HAS_INT: ("tf.int64", "0")}
 
 
-def feature_spec(source: Any, **options: Any) -> str:
+@public
+def feature_spec(source: Any, **options: Unpack[ReadKeywords]) -> str:
     """A Python expression, in terms of `tf`, for the spec that parses every record. The source is read in full.
 
     For Examples it is the dict that `tf.io.parse_example` takes. For SequenceExamples it is a pair of dicts, the
@@ -38,7 +52,7 @@ def feature_spec(source: Any, **options: Any) -> str:
         raise SchemaError(reason, opened.files[0].path)
     read = opened.options
     decoder = ExampleDecoder(Declared({}, False), True, read.payload != "example", read.max_columns)
-    opened = Inference(replace(opened, decoder=decoder, partitions=Partitions.of([])), None).read_all().source
+    opened = infer(replace(opened, decoder=decoder, partitions=Partitions.of([])), None, quiet=False).source
     survey: Survey = opened.decoder.findings
     naming = Naming.of(survey, decoder.feature_lists)
     lengths = _constant_lengths(opened, survey, [key for key in naming.features.values() if _is_listed(survey, key)])
@@ -103,7 +117,7 @@ def _constant_lengths(source: Source, survey: Survey, keys: list[Key]) -> dict[K
     decoder = replace(source.decoder, scalars=False, survey=replace(survey, hints=NO_HINTS))
     names = {name: key for name, key in Naming.of(decoder.survey, True).features.items() if key in keys}
     found: dict[Key, set[int]] = {key: set() for key in keys}
-    source = replace(source, decoder=decoder, options=replace(source.options, on_problem=lambda problem: None))
+    source = replace(source, decoder=decoder).quietly()
     for batch in ScanPlan(source, exact=True).batches(tuple(names)) if names else ():
         for name, key in names.items():
             lists = batch.column(name).flatten() if key[0] == STEPS else batch.column(name)

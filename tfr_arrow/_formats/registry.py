@@ -1,32 +1,61 @@
-"""Ask every format whether a file is its own, whole or damaged."""
+"""The formats, and the questions that are put to all of them. To add a format, add its line."""
 
-from tfr_arrow._formats.mindrecord.identify import resembles_mindrecord
+import importlib
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+
+from tfr_arrow._core.formats import Format
+from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._storage.files import DataFile
-from tfr_arrow._formats.tfrecord.identify import LOOK_BYTES, is_tf_agents_spec, resembles_tfrecord
+from tfr_arrow._storage.listing import Listing
 
-TAIL_BYTES = 32
+# They are asked in this order, and each is imported only when its turn comes.
+FORMATS = {
+    "tfrecord": "tfrecord.format:TFRecord",
+    "mindrecord": "mindrecord.format:MindRecord",
+    "parquet": "columnar.format:Parquet",
+    "ipc": "columnar.format:Ipc",
+}
+# Compressed TFRecord has no mark of its own, and its reader is the best at saying what is wrong with a stray file.
+FALLBACK, FOR_FOLDERS = "tfrecord", "parquet"
+HEAD_BYTES, LOOK_BYTES = 64, 64 << 10
 
 
-def format_of(file: DataFile) -> str | None:
-    """The format that recognises a file, or None if it is not data."""
+@cache
+def format_named(name: str) -> Format:
+    module, _, attribute = FORMATS[name].partition(":")
+    return getattr(importlib.import_module(f"{__package__}.{module}"), attribute)()
+
+
+def _formats() -> Iterator[Format]:
+    return map(format_named, FORMATS)
+
+
+def format_of_file(file: DataFile) -> Format | None:
+    """The format that recognises a file, whole or damaged, or None if it is not data."""
     head = file.read(0, LOOK_BYTES)
-    if resembles_tfrecord(file, head):
-        return None if is_tf_agents_spec(file, head) else "tfrecord"
-    if 0 not in head:  # Text may well hold the letters of a magic number.
-        return None
-    tail = head if len(head) == file.size else file.read(file.size - TAIL_BYTES, TAIL_BYTES)
-    others = {"mindrecord": resembles_mindrecord, "parquet": resembles_parquet, "ipc": resembles_ipc}
-    return next((name for name, resembles in others.items() if resembles(head, tail)), None)
+    return next((each for each in _formats() if each.resembles(file, head)), None)
 
 
-def resembles_parquet(head: bytes, tail: bytes) -> bool:
-    """The magic number is at both ends, so either will do. An encrypted file has its own."""
-    magic = b"PAR1", b"PARE"
-    return head.startswith(magic) or tail.endswith(magic)
+def format_of_source(listing: Listing, options: ReadOptions) -> Format:
+    """The format of the first file that is not empty."""
+    # This is only a look, and the file may be a log that is still being written.
+    first = next((replace(file, may_grow=True) for file in listing.files if file.size), None)
+    head = first.read(0, HEAD_BYTES) if first else b""
+    found = next((each for each in _formats() if each.opens(first, head, options)), None) if first else None
+    found = found or format_named(FALLBACK)
+    options.refuse_all_but(found.read_keywords, f"reading {found.title}")
+    return found
 
 
-def resembles_ipc(head: bytes, tail: bytes) -> bool:
-    """A file has a magic number at both ends. A stream starts with a marked length, and ends with a marked zero."""
-    marker, length = b"\xff" * 4, int.from_bytes(head[4:8], "little")
-    starts_stream = head.startswith(marker) and 0 < length < 1 << 28 and length % 8 == 0
-    return starts_stream or head.startswith(b"ARROW1") or tail.endswith((b"ARROW1", marker + bytes(4)))
+def format_to_write(to: str | None, path: str) -> Format:
+    """The format that `to` names or, without it, the one that the path's name implies."""
+    if to is None:
+        # The other formats' extensions must end the name, so they say more than the fallback's does.
+        implied = [each.name for each in _formats() if re.search(each.extension, path, re.IGNORECASE)]
+        to = implied[-1] if implied else FOR_FOLDERS if path.endswith("/") else ""
+    if to.lower() not in FORMATS:
+        raise ValueError(f"cannot tell what to write to {path!r}: pass to= (--to), one of {', '.join(FORMATS)}")
+    return format_named(to.lower())

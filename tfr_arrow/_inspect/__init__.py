@@ -1,0 +1,1 @@
+"""What `inspect` finds, and how values are shown to people."""

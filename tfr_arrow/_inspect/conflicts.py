@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from tfr_arrow._core.passes import Outcome, Pass
+from tfr_arrow._core.records import Records, Rows
 from tfr_arrow._kernels.example.tape import CONTEXT, NO_KIND, STEPS
 from tfr_arrow._payloads.example.columns import ANY_KIND, KIND_NAMES, Naming
 from tfr_arrow._payloads.example.layout import kinds_by_row
 from tfr_arrow._payloads.example.survey import Survey
 from tfr_arrow._payloads.example.tape import Locator
-from tfr_arrow._core.passes import Outcome, Pass
 from tfr_arrow._scan.plan import ScanPlan
-from tfr_arrow._core.records import Records, Rows
 
 # By column, and then by kind: the files' paths.
 Conflicts = dict[str, dict[str, list[str]]]
@@ -37,7 +37,7 @@ def find_conflicts(plan: ScanPlan, names: tuple[str, ...], n_rows: int | None) -
         return Outcome(len(rows), seen)
 
     seen = Counter[tuple[str, int, int]]()
-    for outcome in Pass(replace(plan.source, claims=()), limit=n_rows, quiet=True).run(look):
+    for outcome in Pass(replace(plan.source, claims=()).quietly(), limit=n_rows).run(look):
         seen += outcome.value
     paths = {file.number: file.path for file in plan.source.files}
     conflicts: Conflicts = {name: defaultdict(list) for name in keys}

@@ -6,10 +6,11 @@ import posixpath
 from dataclasses import dataclass, field
 from typing import Any
 
-from tfr_arrow.errors import printable
-from tfr_arrow._inspect.media_types import TEXT, UNKNOWN
-from tfr_arrow._inspect.grids import clipped, counted, grid, screen_width, size_text
+from tfr_arrow._formats.registry import format_named
 from tfr_arrow._inspect.display import jsonable
+from tfr_arrow._inspect.grids import clipped, counted, grid, screen_width, size_text
+from tfr_arrow._inspect.media_types import TEXT, UNKNOWN
+from tfr_arrow.errors import printable
 
 BAR_CELLS = 10
 SHARDS_SHOWN = FILES_NAMED = 20
@@ -96,7 +97,9 @@ class Report:
 
     def _summary(self) -> list[tuple[str, str]]:
         kinds = [kind if len(self.compression) == 1 else f"{kind} ({n:,})" for kind, n in self.compression.items()]
-        lines = [("format", f"TFRecord, {PAYLOAD_NAMES.get(self.payload, self.payload)}")]
+        lines = [
+            ("format", ", ".join(filter(None, [format_named(self.container).title, PAYLOAD_NAMES.get(self.payload)])))
+        ]
         if self.mindrecord:
             lines = _header_lines(self.mindrecord)
         lines += [("compression", ", ".join(kinds)), ("files", f"{self.files:,} ({size_text(self.stored_bytes)})")]

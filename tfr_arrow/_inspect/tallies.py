@@ -8,11 +8,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfr_arrow._core.types import LISTS, is_bytes, is_time, ticks_type, type_name
+from tfr_arrow._inspect.display import time_text
+from tfr_arrow._inspect.media_types import DOUBTFUL, JSON, TEXT, UNKNOWN, content_of
 from tfr_arrow._inspect.report import Feature
 from tfr_arrow._payloads.layouts import plain_layout
-from tfr_arrow._core.types import LISTS, is_bytes, is_time, ticks_type, type_name
-from tfr_arrow._inspect.media_types import DOUBTFUL, JSON, TEXT, UNKNOWN, content_of
-from tfr_arrow._inspect.display import time_text
 
 SAMPLES = 3
 SAMPLE_CHARACTERS = 40

@@ -5,7 +5,23 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from tfr_arrow._kernels.intrinsics import I8, I32, I64, address_in, call_external, copy, copy16, leading_zeros, load8, low_bits, operation, shift_right, store1, store2, store8
+from tfr_arrow._kernels.intrinsics import (
+    I8,
+    I32,
+    I64,
+    address_in,
+    call_external,
+    copy,
+    copy16,
+    leading_zeros,
+    load8,
+    low_bits,
+    operation,
+    shift_right,
+    store1,
+    store2,
+    store8,
+)
 from tfr_arrow._kernels.jit import Bytes, MutableBytes, array_of, inlined
 from tfr_arrow._kernels.numba_internals import byte_array, cgutils
 from tfr_arrow._kernels.wire import CONTINUED

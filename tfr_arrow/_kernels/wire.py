@@ -3,7 +3,21 @@
 See https://protobuf.dev/programming-guides/encoding/.
 """
 
-from tfr_arrow._kernels.intrinsics import copy, copy32, count_ones, leading_zeros, load1, load8, low_bits, shift_right, store8, top_bits, trailing_zeros, widen8, wrapping_add
+from tfr_arrow._kernels.intrinsics import (
+    copy,
+    copy32,
+    count_ones,
+    leading_zeros,
+    load1,
+    load8,
+    low_bits,
+    shift_right,
+    store8,
+    top_bits,
+    trailing_zeros,
+    widen8,
+    wrapping_add,
+)
 from tfr_arrow._kernels.jit import Bytes, MutableBytes, helper, inlined
 
 VARINT, FIXED64, DELIMITED, GROUP_START, GROUP_END, FIXED32 = range(6)

@@ -8,12 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from tfr_arrow._core.arrays import array_of_numbers, numbers_of, validity_of
+from tfr_arrow._core.arrays import array_of_numbers, bounds_of, numbers_of, validity_of
+from tfr_arrow._core.types import innermost, is_bytes, is_list, is_text, is_time, ticks_type, type_name, unwrapped
 from tfr_arrow._payloads.categories import categories_of
 from tfr_arrow._payloads.layouts import decoded, plain_layout
 from tfr_arrow._payloads.misfit import Misfit
-from tfr_arrow._core.types import innermost, is_bytes, is_list, is_text, is_time, ticks_type, type_name, unwrapped
-from tfr_arrow._payloads.framed import bounds_of
 
 POLARS_ENUM = b"_PL_ENUM_VALUES2"
 

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tfr_arrow._kernels.example.tape import ANNEX, SEEN
-from tfr_arrow._core.options import ReadOptions
-from tfr_arrow._payloads.declared import Declared
 from tfr_arrow._core.decoder import Decoder, Located, RawDecoder
-from tfr_arrow._payloads.example.decoder import ExampleDecoder
+from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.records import Records
+from tfr_arrow._kernels.example.tape import ANNEX, SEEN
+from tfr_arrow._payloads.declared import Declared
+from tfr_arrow._payloads.example.decoder import ExampleDecoder
 
 # No bytes, or an Example or SequenceExample with no features: such a record says nothing of the rest.
 EMPTY_PAYLOADS = (b"", b"\x0a\x00", b"\x12\x00", b"\x0a\x00\x12\x00")

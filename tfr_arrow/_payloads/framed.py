@@ -4,27 +4,22 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 
+from tfr_arrow._core.arrays import bounds_of
+from tfr_arrow._core.framing import frame_parts
 from tfr_arrow._kernels.frame_layout import FOOTER, HEADER, OVERHEAD
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._kernels.sealing import copy_spans
 from tfr_arrow._storage.memory import allocate
-from tfr_arrow._formats.tfrecord.identify import frame_parts
-
-
-def bounds_of(sizes: np.ndarray) -> np.ndarray:
-    bounds = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=bounds[1:])
-    return bounds
 
 
 @dataclass(slots=True)
 class Framed:
-    """Record `i` is `data[bounds[i]:bounds[i + 1]]`. `groups` numbers each record's folder, when partitioning."""
+    """Record `i` is `data[bounds[i]:bounds[i + 1]]`."""
 
     data: np.ndarray
     bounds: np.ndarray
-    groups: np.ndarray | None = None
 
     @classmethod
     def of_spans(cls, data: np.ndarray, starts: np.ndarray, ends: np.ndarray, *, frame: bool) -> Self:
@@ -34,6 +29,17 @@ class Framed:
         copy_spans(out, data, starts, ends, frame)
         return cls(out, bounds)
 
+    @classmethod
+    def of_payload(cls, payload: Any, suffix: bytes = b"") -> Self:
+        content = b"".join(frame_parts(payload, suffix))
+        return cls(np.frombuffer(content, np.uint8), np.array([0, len(content)]))
+
+    @classmethod
+    def of_batch(cls, batch: pa.RecordBatch) -> Self:
+        column = batch.column(0)
+        _, offsets, data = column.buffers()
+        return cls(np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int64, len(column) + 1, 8 * column.offset))
+
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
@@ -42,15 +48,13 @@ class Framed:
         return self.data.data[self.bounds[0] : self.bounds[-1]]
 
     def slice(self, start: int, stop: int) -> "Framed":
-        return Framed(
-            self.data, self.bounds[start : stop + 1], None if self.groups is None else self.groups[start:stop]
-        )
+        return Framed(self.data, self.bounds[start : stop + 1])
 
-    def take(self, rows: np.ndarray) -> "Framed":
-        taken = Framed.of_spans(self.data, self.bounds[:-1][rows], self.bounds[1:][rows], frame=False)
-        taken.groups = None if self.groups is None else self.groups[rows]
-        return taken
+    def first_with(self, suffix: bytes) -> "Framed":
+        """The first record alone, with more bytes at the end of its payload."""
+        return Framed.of_payload(self.data.data[self.bounds[0] + HEADER : self.bounds[1] - FOOTER], suffix)
 
-    def first_with(self, suffix: bytes) -> list[Any]:
-        """The parts of the first record, with more bytes at the end of its payload."""
-        return frame_parts(self.data.data[self.bounds[0] + HEADER : self.bounds[1] - FOOTER], suffix)
+    def to_batch(self) -> pa.RecordBatch:
+        """The same memory as a batch of one binary column, which the write plan can move like any other."""
+        buffers = [None, pa.py_buffer(self.bounds), pa.py_buffer(self.data)]
+        return pa.RecordBatch.from_arrays([pa.Array.from_buffers(pa.large_binary(), len(self), buffers)], ["record"])

@@ -1,16 +1,71 @@
-"""Views and dictionaries as the plain arrays that Arrow's kernels take."""
+"""Views, runs and dictionaries as the plain arrays that Arrow's kernels take."""
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import types
+
+from tfr_arrow._core.arrays import array_of_numbers, batch_of
 
 
 def plain_layout(array: pa.Array) -> pa.Array:
     """Most of Arrow's kernels refuse view types."""
-    if types.is_string_view(array.type) or types.is_binary_view(array.type):
-        return array.cast(pa.large_string() if types.is_string_view(array.type) else pa.large_binary())
-    return array
+    is_view = types.is_string_view(array.type) or types.is_binary_view(array.type)
+    return array.cast(_without_views(array.type)) if is_view else array
 
 
 def decoded(array: pa.Array) -> pa.Array:
     """A dictionary array's values."""
     return plain_layout(array.dictionary).take(array.indices)
+
+
+def take_rows(batch: pa.RecordBatch, rows: np.ndarray) -> pa.RecordBatch:
+    """Some of a batch's rows, whatever its types. The row numbers rise."""
+    if len(rows) == len(batch) or not batch.num_columns or not len(rows) or rows[-1] - rows[0] == len(rows) - 1:
+        return batch.slice(int(rows[0]) if len(rows) and batch.num_columns else 0, len(rows))
+    return restored(movable(batch).take(array_of_numbers(rows)), batch.schema)
+
+
+def movable(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """A batch whose rows Arrow can reorder, which it cannot do for views of bytes or for runs. See `restored`."""
+    for index, field in enumerate(batch.schema):
+        if (kind := _without_views(field.type)) != field.type:
+            column = batch.column(index)
+            if types.is_run_end_encoded(field.type):
+                import pyarrow.compute as pc
+
+                column = pc.run_end_decode(column)
+            batch = batch.set_column(index, field.with_type(kind), column.cast(kind))
+    return batch
+
+
+def restored(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    if batch.schema == schema:
+        return batch
+    import pyarrow.compute as pc
+
+    columns = [
+        pc.run_end_encode(column, kind.run_end_type) if types.is_run_end_encoded(kind) else column.cast(kind)
+        for column, kind in zip(batch.columns, schema.types, strict=True)
+    ]
+    return batch_of(columns, schema, len(batch))
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    def child(field: pa.Field) -> pa.Field:
+        return field.with_type(_without_views(field.type))
+
+    if isinstance(kind, pa.BaseExtensionType):
+        return kind if (plain := _without_views(kind.storage_type)) == kind.storage_type else plain
+    if types.is_run_end_encoded(kind):
+        return _without_views(kind.value_type)
+    if types.is_struct(kind):
+        return pa.struct(map(child, kind))
+    if types.is_map(kind):
+        return pa.map_(child(kind.key_field), child(kind.item_field), kind.keys_sorted)
+    if types.is_list(kind) or types.is_fixed_size_list(kind):
+        return pa.list_(child(kind.value_field), getattr(kind, "list_size", -1))
+    if types.is_large_list(kind):
+        return pa.large_list(child(kind.value_field))
+    return (
+        pa.large_string() if types.is_string_view(kind) else pa.large_binary() if types.is_binary_view(kind) else kind
+    )

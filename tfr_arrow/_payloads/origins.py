@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from tfr_arrow.errors import SchemaError
 from tfr_arrow._core.decoder import RAW_MARK, RAW_SCHEMA, TFDS_LAYOUT_MARK
+from tfr_arrow._core.options import WriteOptions
+from tfr_arrow._core.types import storage_of
 from tfr_arrow._payloads.example.leaves import unstorable
 from tfr_arrow._payloads.raw_encoder import RECORD_TYPES
-from tfr_arrow._core.types import storage_of
-from tfr_arrow._core.options_w import WriteOptions
+from tfr_arrow.errors import SchemaError
 
 RAW_CHOICE = "pass payload='raw' (--payload raw) to write each value of 'record' as a record, unchanged"
 EXAMPLE_CHOICE = "payload='example' (--payload example) to write Examples with a feature for each column"

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow.errors import unknown_column
 from tfr_arrow._payloads.example.leaves import unstorable
 from tfr_arrow._payloads.framed import Framed
+from tfr_arrow.errors import unknown_column
 
 RECORD_TYPES = pa.binary(), pa.large_binary(), pa.binary_view()
 

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from tfr_arrow.errors import Place, SchemaError
 from tfr_arrow._core.arrays import batch_of
+from tfr_arrow._core.decoder import Columns, Decoder, Located, narrowed
+from tfr_arrow._core.records import Rows
 from tfr_arrow._payloads.conform import conform_field
 from tfr_arrow._payloads.declared import Declared
-from tfr_arrow._core.decoder import Columns, Decoder, Located, narrowed
 from tfr_arrow._payloads.misfit import checked
-from tfr_arrow._core.records import Rows
+from tfr_arrow.errors import Place, SchemaError
 
 
 class Conversion(NamedTuple):

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow._core.arrays import array_of_numbers, numbers_of
+from tfr_arrow._core.arrays import array_of_numbers, bounds_of, numbers_of
 from tfr_arrow._payloads.message.parser import Parser
 from tfr_arrow._payloads.message.tables import Unfolding
 from tfr_arrow._payloads.message.types import Field, Types
 from tfr_arrow._payloads.misfit import Misfit
 from tfr_arrow._payloads.nested import bytes_parts, lengths_of, list_parts, picked
-from tfr_arrow._payloads.framed import bounds_of
 
 # The field numbers are those of tensorflow/core/framework/tensor.proto and tensor_shape.proto.
 _VALUE_FIELDS = {5: "float", 6: "double", 7: "int32", 8: "bytes", 10: "int64", 11: "bool", 16: "uint32", 17: "uint64"}

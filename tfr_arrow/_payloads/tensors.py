@@ -10,16 +10,15 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow.errors import SchemaError, unknown_column
-from tfr_arrow._core.arrays import array_of_numbers, validity_of
-from tfr_arrow._payloads.conform import conform
+from tfr_arrow._core.arrays import array_of_numbers, bounds_of, validity_of
 from tfr_arrow._core.decoder import Columns
+from tfr_arrow._core.types import is_bytes, is_list
+from tfr_arrow._payloads.conform import conform
 from tfr_arrow._payloads.misfit import Misfit
 from tfr_arrow._payloads.nested import bytes_parts, list_parts, lists_of, picked, spread, tensors_of
 from tfr_arrow._payloads.retyped import Conversion, Converting, Output
 from tfr_arrow._payloads.tensor_protos import DTYPES, STRING, TensorProtos, raw_values
-from tfr_arrow._core.types import is_bytes, is_list
-from tfr_arrow._payloads.framed import bounds_of
+from tfr_arrow.errors import SchemaError, unknown_column
 
 CODES = {pa.type_for_alias(dtype.name): code for code, dtype in DTYPES.items() if dtype.name != "bfloat16"}
 CODES[pa.binary()] = STRING

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow.errors import CorruptRecordError, DecodeError, SchemaError, TFRecordError
-from tfr_arrow._core.arrays import array_of_numbers
 from tfr_arrow._core.decoder import Columns, Decoder, Located
+from tfr_arrow._core.formats import Source
 from tfr_arrow._core.passes import Outcome, Pass
-from tfr_arrow._scan.extras import Extras, renumbered
-from tfr_arrow._scan.filters.arrow import RowFilter
-from tfr_arrow._core.source import Source
-from tfr_arrow._storage.files import DataFile
 from tfr_arrow._core.records import Rows, Split
+from tfr_arrow._payloads.layouts import take_rows
+from tfr_arrow._scan.extras import Extras, renumbered
+from tfr_arrow._scan.filters.conditions import RowFilter
+from tfr_arrow._storage.files import DataFile
+from tfr_arrow.errors import CorruptRecordError, DecodeError, SchemaError, TFRecordError
 
 PUT_OFF_BYTES = 32 << 20
 # A source can have a new feature name in every record, so the warnings about them stop somewhere.
@@ -128,7 +128,7 @@ class Decoding:
         """A file's first record may carry the types of all its rows, so a reader of only later rows needs it too."""
         if self.decoder.infers:
             for file in files:
-                first = Pass(self.source, [Split.whole(file)], limit=1, chunk_bytes=16 << 10, threads=1, quiet=True)
+                first = Pass(self.source.quietly(), [Split.whole(file)], limit=1, chunk_bytes=16 << 10, threads=1)
                 with suppress(CorruptRecordError, DecodeError):  # That is for whoever reads the first record to report.
                     deque(self.checked(first), 0)
 
@@ -197,9 +197,9 @@ class Decoding:
         tested = self._built(fitted, located, self.filter.columns)
         passing = self.filter.passing(tested)
         if self.columns is not None and set(self.columns) <= set(self.filter.columns):
-            return rows_of(tested.select(self.columns), passing)
+            return take_rows(tested.select(self.columns), passing)
         if not filter_first:
-            return rows_of(self._built(fitted, located, self.columns), passing)
+            return take_rows(self._built(fitted, located, self.columns), passing)
         if len(passing) < len(located.rows) or not self.widen:
             survivors = located.rows.take(passing)
             located, fitted = self._located(fitted, survivors, self.columns, outcome)
@@ -241,9 +241,3 @@ class Decoding:
 def refuse_conflicts(decoder: Decoder, columns: Columns) -> None:
     for error in decoder.conflicts(columns).values():
         raise KindConflict(error.reason, error.path, error.record, error.offset)
-
-
-def rows_of(batch: pa.RecordBatch, indices: np.ndarray) -> pa.RecordBatch:
-    if len(indices) == len(batch) or not batch.num_columns:
-        return batch.slice(0, len(indices))
-    return batch.take(array_of_numbers(indices))

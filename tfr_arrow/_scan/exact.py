@@ -1,60 +1,104 @@
-"""Stream a source into something that can start again, with a schema that fits every row."""
+"""Read with a schema that fits every row, though only the first records are looked at beforehand.
 
+A writer can start again, so `with_exact_plan` tries the first records' schema and, if a later one proves that too
+narrow, infers from them all. A table in memory can do better: `read_whole` widens the schema as it goes, and then reads
+again only the chunks up to the last one that came out too narrow.
+"""
+
+import math
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
-from typing import Any, TypeVar
+from itertools import islice
+from typing import TypeVar
 
 import pyarrow as pa
 
-from tfr_arrow.errors import SchemaError, TFRecordError
 from tfr_arrow._core.decoder import Columns
-from tfr_arrow._scan.decoding import SampleMisled
-from tfr_arrow._scan.filters.arrow import bound_filter
-from tfr_arrow._scan.inference import Inference
-from tfr_arrow._scan.plan import ScanPlan
-from tfr_arrow._core.source import Source
+from tfr_arrow._core.formats import Source
+from tfr_arrow._core.run import Run
+from tfr_arrow._scan.decoding import Decoding, SampleMisled
+from tfr_arrow._scan.filters.conditions import Filter, RowFilter
+from tfr_arrow._scan.inference import infer
+from tfr_arrow._scan.plan import ScanPlan, first_rows
+from tfr_arrow.errors import SchemaError
 
 Result = TypeVar("Result")
-FIRST_GUESS_BYTES = 4 << 20
+FIRST_GUESS_BYTES, FILTER_SAMPLE_BYTES = 4 << 20, 256 << 10
 # Rows that swell more are sparse, so a guess is likely to fail, and full inference costs little beside decoding them.
 MOST_SWELLING = 16
+# The first records may lack a column that a request names. If no record has it, the exact plan raises the error.
+MAY_COME_LATER = SchemaError, pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError
 
 
-def with_exact_plan(source: Source, columns: Columns, expression: Any, consume: Callable[[ScanPlan], Result]) -> Result:
-    """Call `consume` with a plan from the first records. If that proves too narrow, infer in full and call again."""
-    source = replace(source, options=replace(source.options, on_problem=_once_each(source.options.on_problem)))
-    inference = Inference(source, columns if expression is None else None).head(FIRST_GUESS_BYTES)
-    if not inference.exact and inference.swelling < MOST_SWELLING and (guess := _guess(inference, columns, expression)):
-        with suppress(SampleMisled):
-            return consume(guess)
-    return consume(_plan_of(inference.sample(None)))
+def with_exact_plan(
+    source: Source, columns: Columns, condition: "Filter | None", consume: Callable[[ScanPlan], Result]
+) -> Result:
+    """Call `consume` with a plan from the first records. If that proves too narrow, infer in full and call it again."""
+    run = source.run or Run(source.options)
+    inference = infer(source.within(run), columns if condition is None else None, first=FIRST_GUESS_BYTES)
+    if not inference.exact:
+        # A writer holds much of its own, and is the slower side, so large chunks would cost memory and gain nothing.
+        guess = ScanPlan.of(inference).in_small_chunks()
+        if inference.swelling < MOST_SWELLING and _suits(guess, inference.columns, columns, condition):
+            with suppress(SampleMisled):
+                return consume(guess)
+        run.start_again()
+        inference = infer(inference.source, inference.columns)
+    return consume(ScanPlan.of(inference).in_small_chunks())
 
 
-def _plan_of(inference: Inference) -> ScanPlan:
-    """A writer holds much of its own, and is the slower side, so large chunks would cost memory and gain nothing."""
-    return ScanPlan.of(inference).in_small_chunks()
-
-
-def _guess(inference: Inference, columns: Columns, expression: Any) -> ScanPlan | None:
-    """None if the request names what may come later. If it names nothing at all, the exact plan says so."""
-    try:
-        plan = _plan_of(inference)
-        plan.check_overrides(inference.columns)
-        if expression is not None:
-            bound_filter(expression, plan.schema)
+def _suits(plan: ScanPlan, inferred: Columns, columns: Columns, condition: "Filter | None") -> bool:
+    with suppress(*MAY_COME_LATER):
+        plan.check_overrides(inferred)
+        plan.bound(condition)
         plan.schema_of(columns)
-    except (SchemaError, pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
-        return None
-    return plan
+        return True
+    return False
 
 
-def _once_each(on_problem: Callable[[TFRecordError], object]) -> Callable[[TFRecordError], None]:
-    reported = set()
+def read_whole(source: Source, columns: Columns, condition: "Filter | None", n_rows: int | None) -> pa.Table:
+    if condition is None:
+        return _read_widening(ScanPlan(source), columns, None, n_rows)
+    plan = ScanPlan.of(infer(source, None, first=FILTER_SAMPLE_BYTES))
+    if not plan.exact:
+        with suppress(*MAY_COME_LATER[1:]):
+            row_filter = plan.bound(condition)
+            if row_filter and source.options.row_index_name not in row_filter.columns:
+                return _read_widening(ScanPlan(plan.source), columns, row_filter, n_rows)
+        plan = ScanPlan.of(infer(plan.source, None))
+    return pa.Table.from_batches(plan.batches(columns, plan.bound(condition), n_rows), plan.schema_of(columns))
 
-    def report(problem: TFRecordError) -> None:
-        if (problem.path, problem.offset) not in reported:
-            reported.add((problem.path, problem.offset))
-            on_problem(problem)
 
-    return report
+def _read_widening(plan: ScanPlan, columns: Columns, row_filter: RowFilter | None, n_rows: int | None) -> pa.Table:
+    scan_pass = plan.scan_pass(columns, row_filter, n_rows)
+    if n_rows is None:
+        scan_pass = replace(scan_pass, keeps_all=True, most_rows=math.inf, chunk_bytes=plan.source.largest_chunk)
+    decoding = Decoding(plan.source, columns, row_filter, widen=True, puts_off=n_rows is None)
+    batches: list[pa.RecordBatch] = []
+    rows = stale = 0
+    basis = decoding.basis
+    with closing(decoding.run(scan_pass)) as results:
+        for decoded in results:
+            if decoding.basis != basis:
+                stale, batches = stale + len(batches), []
+            basis = decoding.basis
+            if decoded.batch is not None and decoded.basis == basis:
+                batches.append(decoded.batch)
+            else:
+                stale, batches = stale + len(batches) + 1, []
+            rows += len(decoded.batch or ())
+            if n_rows is not None and rows >= n_rows:
+                break
+    final = ScanPlan(replace(plan.source, decoder=decoding.decoder), exact=n_rows is None and row_filter is None)
+    schema = final.schema_of(columns)
+    if final.exact:
+        final.check_overrides(columns)
+    if stale:
+        again = Decoding(final.source, columns, row_filter, widen=False)
+        with closing(again.run(replace(scan_pass, source=plan.source.quietly(), keeps_all=False))) as results:
+            fresh = list(islice(results, stale))
+        if len(fresh) < stale:
+            raise SchemaError("the source changed while it was being read")
+        batches[:0] = [decoded.batch for decoded in fresh]
+    return pa.Table.from_batches(first_rows(batches, n_rows), schema)

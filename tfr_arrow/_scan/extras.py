@@ -7,12 +7,12 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow.errors import SchemaError
 from tfr_arrow._core.arrays import array_of_numbers, batch_of
 from tfr_arrow._core.decoder import Columns
+from tfr_arrow._core.formats import Source
 from tfr_arrow._core.partitions import parsed
-from tfr_arrow._core.source import Source
 from tfr_arrow._core.records import Rows
+from tfr_arrow.errors import SchemaError
 
 MOST_RUNS_JOINED = 32
 

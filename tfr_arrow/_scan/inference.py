@@ -1,18 +1,19 @@
 """Infer a source's schema: from all of it, or from a sample."""
 
 import math
+from collections import Counter
 from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any
 
-from tfr_arrow.errors import CorruptRecordError, DecodeError
 from tfr_arrow._core.decoder import Columns, Decoder
+from tfr_arrow._core.formats import Source
 from tfr_arrow._core.passes import Outcome, Pass
-from tfr_arrow._core.source import Source
+from tfr_arrow._core.records import Rows, Split
+from tfr_arrow._core.sizes import BATCH_BYTES, CHUNK_BYTES, WIDE_BATCH_BYTES
 from tfr_arrow._storage.files import DataFile
-from tfr_arrow._core.records import CHUNK_BYTES, Rows
+from tfr_arrow.errors import CorruptRecordError, DecodeError
 
 # Schemas drift from file to file, so a sample takes in the start of every file, up to these numbers of them.
 MOST_LOCAL_FILES, MOST_REMOTE_FILES = 5000, 1024
@@ -21,19 +22,47 @@ START_BYTES = 32 << 10
 # Some of the files are sampled throughout.
 MOST_FILES_SAMPLED_THROUGHOUT = 64
 MOST_GUESSES_CHECKED = 8
-# What a streamed batch should come to; more when there are so many columns that each would get only a sliver.
-BATCH_BYTES, BATCH_BYTES_A_COLUMN, LARGEST_BATCH_BYTES = 12 << 20, 8 << 10, 48 << 20
+# Python works once a column for each batch, so a batch of many columns is larger.
+BATCH_BYTES_A_COLUMN = 8 << 10
 
 
+def infer(
+    source: Source,
+    columns: Columns,
+    *,
+    first: int | None = None,
+    sample: int | None = None,
+    splits: Sequence[Split] | None = None,
+    quiet: bool = True,
+) -> "Inference":
+    """Widen a source's decoder to fit its records: all of them, the `first` bytes, or a `sample` of so many bytes.
+
+    With `splits`, just those are read, and their records are counted even if the schema is known without them.
+    """
+    inference = Inference(source, columns, exact=not source.decoder.infers and splits is None)
+    if inference.exact:
+        return inference
+    if first is not None:
+        inference.read_first(first)
+    elif sample is not None:
+        inference.read_sample(sample)
+    else:
+        inference.read(Pass(source.quietly() if quiet else source, splits, chunk_bytes=source.largest_chunk))
+    return inference
+
+
+@dataclass
 class Inference:
-    """Widens a source's decoder to fit what it is shown. `exact` says whether that was everything."""
+    """A source whose decoder fits the records read so far, and their sizes. `exact` says that those were all."""
 
-    def __init__(self, source: Source, columns: Columns) -> None:
-        self.source = source
-        self.columns = columns
-        self.exact = not source.decoder.infers
-        self.records = self.stream_bytes = self.batch_bytes = 0
-        self._checks_left = MOST_GUESSES_CHECKED
+    source: Source
+    columns: Columns
+    exact: bool
+    records: int = 0
+    stream_bytes: int = 0
+    batch_bytes: int = 0
+    counts: Counter[int] = field(default_factory=Counter)
+    _checks_left: int = MOST_GUESSES_CHECKED
 
     @property
     def swelling(self) -> float:
@@ -46,47 +75,35 @@ class Inference:
     def chunk_bytes(self) -> int:
         """How much to read at a time."""
         columns = len(self.source.decoder.schema(self.columns))
-        batch = min(max(BATCH_BYTES, BATCH_BYTES_A_COLUMN * columns), LARGEST_BATCH_BYTES)
+        batch = min(max(BATCH_BYTES, BATCH_BYTES_A_COLUMN * columns), WIDE_BATCH_BYTES)
         fitting = int(batch / self.swelling) if self.swelling else CHUNK_BYTES
         return min(max(fitting, 4096), self.source.largest_chunk)
 
-    def read_all(self, scan_pass: Pass | None = None) -> "Inference":
-        if not self.exact:
-            scan_pass = scan_pass or Pass(self.source, keeps_all=True, chunk_bytes=self.source.largest_chunk)
-            self.exact = self._learn(scan_pass.run(self._locate)) and scan_pass.limit is None
-        return self
+    def read(self, scan_pass: Pass, most_bytes: float = math.inf) -> None:
+        scan_pass = replace(scan_pass, keeps_all=True, columns=self.columns)
+        self.exact = self._learn(scan_pass.run(self._locate), most_bytes)
+        self.counts = scan_pass.counts
 
-    def head(self, size: int) -> "Inference":
-        """Read from the start, until past `size` bytes of records."""
-        if not self.exact:
-            scan_pass = Pass(self.source, quiet=True, keeps_all=True, chunk_bytes=min(CHUNK_BYTES, size // 2 + 1))
-            with suppress(CorruptRecordError, DecodeError):  # The read itself will raise it, if it gets that far.
-                self.exact = self._learn(scan_pass.run(self._locate), size)
-        return self
+    def read_first(self, size: int) -> None:
+        with suppress(CorruptRecordError, DecodeError):  # The read itself will raise it, if it gets that far.
+            self.read(Pass(self.source.quietly(), chunk_bytes=min(CHUNK_BYTES, size // 2 + 1)), size)
 
-    def sample(self, size: int | None) -> "Inference":
+    def read_sample(self, size: int) -> None:
         """Read everything if that is at most `size` bytes of records, and otherwise about that much, spread out."""
         files = self.source.files
-        scan_pass = Pass(self.source, quiet=True, keeps_all=True)
-        if self.exact or size is None:
-            return self.read_all(scan_pass)
         most_files = MOST_LOCAL_FILES if all(file.is_local for file in files) else MOST_REMOTE_FILES
         if len(files) <= most_files and sum(file.size for file in files) <= size:
-            self.head(size)
+            self.read_first(size)
             if self.exact or (len(files) == 1 and self.stream_bytes > size):
-                return self
+                return
         throughout = _spread(files, MOST_FILES_SAMPLED_THROUGHOUT)
         if self.source.decoder.describes_itself:  # Each file's first record has its schema.
             size = min(size, len(throughout) << 16)
-        each = max(size // len(throughout), 1)
-        container: Any = self.source.container
+        each, samples = max(size // len(throughout), 1), self.source.container.samples
         chosen = {file.number for file in throughout}
         others = [file for file in _spread(files, most_files) if file.number not in chosen]
-        streams = chain(
-            container.samples(throughout, each, CHUNK_BYTES), container.starts(others, min(each, START_BYTES))
-        )
-        self._learn(scan_pass.sample(self._locate, streams))
-        return self
+        streams = chain(samples(throughout, each, spread=True), samples(others, min(each, START_BYTES), spread=False))
+        self._learn(Pass(self.source.quietly(), keeps_all=True).sample(self._locate, streams))
 
     def _locate(self, rows: Rows) -> Outcome:
         located = self.source.decoder.locate(rows, self.columns)

@@ -9,24 +9,25 @@ from typing import Any
 
 import pyarrow as pa
 
-from tfr_arrow.errors import unknown_column
-from tfr_arrow._core.arrays import array_of_numbers
-from tfr_arrow._payloads.declared import Declared
 from tfr_arrow._core.decoder import Columns
-from tfr_arrow._core.types import null_bytes
+from tfr_arrow._core.formats import Source
 from tfr_arrow._core.partitions import parsed
-from tfr_arrow._core.passes import Outcome, Pass, Tally
+from tfr_arrow._core.passes import ClaimCheck, Outcome, Pass
+from tfr_arrow._core.records import Rows, Split
+from tfr_arrow._core.run import Run
+from tfr_arrow._core.sizes import CHUNK_BYTES, LARGEST_BATCH_BYTES
+from tfr_arrow._core.types import null_bytes
+from tfr_arrow._payloads.declared import Declared
+from tfr_arrow._payloads.layouts import take_rows
 from tfr_arrow._scan.decoding import Decoding
 from tfr_arrow._scan.extras import Extras
-from tfr_arrow._scan.filters.arrow import RowFilter
-from tfr_arrow._scan.inference import Inference
-from tfr_arrow._core.source import Source
+from tfr_arrow._scan.filters.conditions import Filter, RowFilter, bound_filter
+from tfr_arrow._scan.inference import Inference, infer
 from tfr_arrow._storage.files import DataFile
-from tfr_arrow._core.records import CHUNK_BYTES, Rows, Split
+from tfr_arrow.errors import unknown_column
 
 # Enough to tell how much a chunk grows as it is decoded.
 DECLARED_SAMPLE_BYTES = 64 << 10
-LARGEST_BATCH_BYTES = 112 << 20
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,13 @@ class ScanPlan:
     """
 
     source: Source
-    exact: bool
+    exact: bool = False
     chunk_bytes: int = CHUNK_BYTES
     only: Sequence[Split] | None = None
     first_row: int = 0
     columns: Columns = None
     watches: bool = False
-    tally: Tally | None = None
+    claim_check: ClaimCheck | None = None
 
     @classmethod
     def for_engine(cls, source: Source, columns: Columns) -> "ScanPlan":
@@ -57,8 +58,8 @@ class ScanPlan:
     def sampled(cls, source: Source, columns: Columns = None) -> "ScanPlan":
         """The plan of a lazy reader. With `columns`, it knows of those only."""
         if source.options.schema is not None:
-            return cls.of(Inference(source, columns).head(DECLARED_SAMPLE_BYTES))
-        return cls.of(Inference(source, columns).sample(source.options.infer_schema_bytes))
+            return cls.of(infer(source, columns, first=DECLARED_SAMPLE_BYTES))
+        return cls.of(infer(source, columns, sample=source.options.infer_schema_bytes))
 
     @classmethod
     def of(cls, inference: Inference) -> "ScanPlan":
@@ -91,8 +92,20 @@ class ScanPlan:
         return replace(self, chunk_bytes=min(self.chunk_bytes, CHUNK_BYTES))
 
     def with_options(self, **changes: Any) -> "ScanPlan":
-        """Only for the options that a pass reads: `threads`, `progress`, `on_problem` and `max_errors`."""
-        return replace(self, source=replace(self.source, options=replace(self.source.options, **changes)))
+        """Only for the options that are read after the source is open, such as `threads`."""
+        return replace(self, source=replace(self.source, options=self.source.options.changed(**changes)))
+
+    def within(self, run: Run | None) -> "ScanPlan":
+        return replace(self, source=self.source.within(run))
+
+    def bound(self, condition: "Filter | None") -> RowFilter | None:
+        return None if condition is None else bound_filter(condition, self.schema)
+
+    @property
+    def known_rows(self) -> int | None:
+        """The number of rows, if the files say."""
+        counts = [self.source.known_counts.get(split.file.number) if split.is_whole else None for split in self.splits]
+        return None if None in counts or not self.source.decoder.one_row_per_record else sum(filter(None, counts))
 
     @cached_property
     def folder_types(self) -> Mapping[str, pa.DataType]:
@@ -129,7 +142,7 @@ class ScanPlan:
         # A read of some columns has not looked for the others. The first records usually have them.
         for size in () if looked_for is None else (CHUNK_BYTES, None):
             if not all(map(source.decoder.has_seen, names)):
-                source = Inference(source, None).sample(size).source
+                source = infer(source, None, sample=size).source
         has_seen = source.decoder.has_seen
         unseen = [name for name in names if not has_seen(name)]
         if unseen and (known := list(filter(has_seen, replace(self, source=source, columns=None).schema.names))):
@@ -173,7 +186,8 @@ class ScanPlan:
             located = source.decoder.locate(rows, None)  # To agree with the readers on what is skipped.
             return Outcome(len(located.rows), problems=located.problems)
 
-        scan_pass = Pass(source, unknown, keeps_all=True, tally=self.tally)
+        checked = () if source.options.on_error == "raise" else None
+        scan_pass = Pass(source, unknown, columns=checked, keeps_all=True, claim_check=self.claim_check)
         return known + sum(outcome.rows for outcome in scan_pass.run(count_good))
 
     def scan_pass(
@@ -187,7 +201,8 @@ class ScanPlan:
         scan_pass = Pass(source, splits if numbered else self.pruned(splits, row_filter), chunk_bytes=self.chunk_bytes)
         # A short record still takes a cell in every column, so a chunk of them can make a vast batch.
         row_bytes = sum(map(null_bytes, source.decoder.schema(columns).types))
-        scan_pass.most_rows, scan_pass.tally = LARGEST_BATCH_BYTES / max(row_bytes, 1), self.tally
+        scan_pass.most_rows, scan_pass.claim_check = LARGEST_BATCH_BYTES / max(row_bytes, 1), self.claim_check
+        scan_pass.columns = None if columns is None else (*columns, *(row_filter.columns if row_filter else ()))
         if row_filter is None and source.decoder.one_row_per_record:
             scan_pass.limit = n_rows
         return scan_pass
@@ -219,11 +234,11 @@ class ScanPlan:
         """A row's number is known only once the rows before it are counted."""
         both = None if columns is None else tuple(dict.fromkeys([*columns, *row_filter.columns]))
         for batch in self.batches(both, splits=splits):
-            kept = batch.take(array_of_numbers(row_filter.passing(batch.select(row_filter.columns))))
+            kept = take_rows(batch, row_filter.passing(batch.select(row_filter.columns)))
             yield kept if columns is None else kept.select(columns)
 
     def _known_names(self) -> list[str]:
-        source = Inference(self.source, None).sample(CHUNK_BYTES).source
+        source = infer(self.source, None, sample=CHUNK_BYTES).source
         return replace(self, source=source, columns=None).schema.names
 
 

@@ -10,12 +10,14 @@ import pyarrow as pa
 
 from tfr_arrow._core.arrays import array_of_numbers
 from tfr_arrow._core.decoder import Columns
-from tfr_arrow._core.passes import Pass, Tally
-from tfr_arrow._scan.decoding import Decoding, rows_of
-from tfr_arrow._scan.filters.arrow import RowFilter
-from tfr_arrow._scan.plan import ScanPlan
+from tfr_arrow._core.passes import ClaimCheck, Pass
+from tfr_arrow._core.records import Rows, Split
+from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._formats.tfrecord.index import RecordIndex
-from tfr_arrow._core.records import CHUNK_BYTES, Rows, Split
+from tfr_arrow._payloads.layouts import take_rows
+from tfr_arrow._scan.decoding import Decoding
+from tfr_arrow._scan.filters.conditions import RowFilter
+from tfr_arrow._scan.plan import ScanPlan
 
 # Some records, and the number in its file that theirs count from.
 Found = tuple[Rows, int | None]
@@ -29,7 +31,7 @@ class Taking:
         self.plan = plan
         self.wanted = wanted
         self.passed = self.taken = 0
-        self._tally = plan.tally or Tally(plan.source)
+        self._claim_check = plan.claim_check or ClaimCheck(plan.source)
 
     def batches(self, columns: Columns, row_filter: RowFilter | None) -> Iterator[pa.RecordBatch]:
         source = self.plan.source
@@ -40,7 +42,7 @@ class Taking:
     def picked_from(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """For when only decoding tells which row is which."""
         while not self._done and (batch := next(batches, None)) is not None:
-            yield rows_of(batch, self._pass_over(len(batch)))
+            yield take_rows(batch, self._pass_over(len(batch)))
         self._require_done()
 
     def _require_done(self) -> None:
@@ -85,12 +87,12 @@ class Taking:
                 count = source.known_counts.get(file.number) if is_whole else None
                 if count is not None and not len(self._among_next(count)):
                     self._pass_over(count)
-                    self._tally.add(splits, Counter({file.number: count}))
+                    self._claim_check.add(splits, Counter({file.number: count}))
                     continue
                 index = RecordIndex.beside(file, source.options) if is_whole and count is None else None
                 if index is not None and (found := self._indexed(index)) is not None:
                     decoding.check_starts([file] if found else [])
-                    self._tally.add(splits, Counter({file.number: len(index)}))
+                    self._claim_check.add(splits, Counter({file.number: len(index)}))
                     yield from found
                 else:
                     yield from self._scanned(splits, decoding)
@@ -108,7 +110,9 @@ class Taking:
 
     def _scanned(self, splits: list[Split], decoding: Decoding) -> Iterator[Found]:
         decoding.check_starts(split.file for split in splits if split.start)
-        with closing(decoding.checked(Pass(self.plan.source, splits, tally=self._tally))) as outcomes:
+        with closing(
+            decoding.checked(Pass(self.plan.source, splits, columns=decoding.in_use, claim_check=self._claim_check))
+        ) as outcomes:
             for outcome in outcomes:
                 # Asking for one more lets a pass that has reached its end check the claimed counts.
                 if self._done:

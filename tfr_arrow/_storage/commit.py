@@ -19,9 +19,9 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from tfr_arrow.errors import TFRecordError
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.stores import Entry, LocalStore, Store, join
+from tfr_arrow.errors import TFRecordError
 
 MARKERS = ".tfr_arrow-swaps"
 HIDDEN = ".tfr_arrow-"

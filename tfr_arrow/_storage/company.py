@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.stores import Store
@@ -28,10 +29,10 @@ ZEROED = str.maketrans("123456789", "0" * 9)
 _DATA, _COMPANY = "/data", "/company/"
 
 
-def data_among(store: Store, files: Sequence[DataFile], format_of: Callable[[DataFile], str | None]) -> list[bool]:
+def data_among(store: Store, files: Sequence[DataFile], format_of: Callable[[DataFile], Any]) -> list[bool]:
     """Whether each file is to be read. `format_of` judges one by its content, and gives None if it is not data."""
 
-    def look(index: int) -> str | None:
+    def look(index: int) -> Any:
         # A log or a note beside the data may be written to at any time.
         return format_of(replace(files[index], may_grow=True)) if files[index].size else None
 
@@ -51,9 +52,9 @@ def data_among(store: Store, files: Sequence[DataFile], format_of: Callable[[Dat
     empty = [at for at, kind in enumerate(kinds) if not (verdicts[at] or files[at].size or kind.startswith(_COMPANY))]
     # An empty file is a TFRecord file with no records, but beside another format it is a marker such as DONE.
     first = next((index for index, file in enumerate(files) if verdicts[index] and file.size), None)
-    is_tfrecord = bool(empty) and (first is None or look(first) == "tfrecord")
+    may_be_empty = bool(empty) and (first is None or getattr(look(first), "allows_empty_files", False))
     for index in empty:
-        verdicts[index] = is_tfrecord or _is_broken_link(files[index])
+        verdicts[index] = may_be_empty or _is_broken_link(files[index])
     return verdicts
 
 

@@ -11,8 +11,8 @@ from typing import Any
 import pyarrow as pa
 from isal import igzip_lib
 
-from tfr_arrow.errors import CorruptRecordError, TruncatedFileError
 from tfr_arrow._storage.varints import varint_at
+from tfr_arrow.errors import CorruptRecordError, TruncatedFileError
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -8,7 +8,6 @@ import sys
 import tempfile
 from typing import Any, BinaryIO, NamedTuple
 
-from tfr_arrow._storage.compress import compression_by_name
 from tfr_arrow._storage.locating import store_for
 from tfr_arrow._storage.scratch import naming
 from tfr_arrow._storage.stores import LocalStore, Store
@@ -85,13 +84,3 @@ class Destination(NamedTuple):
 
 def destination(dest: str | os.PathLike[str], filesystem: Any = None) -> Destination:
     return Destination.of(*destination_store(dest, filesystem))
-
-
-def stem_and_suffix(name: str, stem: str, *, is_tfrecord: bool) -> tuple[str, str]:
-    """Cut a name where a shard's number goes.
-
-    That is where an `@N` stood inside the name, or else before the compression's suffix, or Parquet's or Arrow's own.
-    """
-    if stem and stem != name:
-        return stem, name.removeprefix(stem)
-    return (name, "") if is_tfrecord and compression_by_name(name) == "none" else posixpath.splitext(name)

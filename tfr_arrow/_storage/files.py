@@ -139,6 +139,10 @@ class DataFile:
         store, entry = self.origin
         return store.read(entry, offset, size, may_grow=self.may_grow)
 
+    def tail(self, head: bytes) -> bytes:
+        """The file's last few bytes. `head` is its start, which may already hold them."""
+        return head[-32:] if len(head) == self.size else self.read(self.size - 32, 32)
+
     def fetched(self, most_bytes: int) -> "DataFile":
         """A remote file of at most `most_bytes` as a copy in memory, got with one request. Any other file as it is."""
         if self.is_local or self.size > most_bytes:

@@ -13,9 +13,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from tfr_arrow.errors import TFRecordError
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.stores import Entry, Store, join
+from tfr_arrow.errors import TFRecordError
 
 VERSION = 1
 # Notes wait for at most this share of the time so far, so that a long job has few pages and a kill loses little.

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from itertools import compress, groupby
 from typing import Any, NamedTuple, Self
 
-from tfr_arrow.errors import TFRecordError
+from tfr_arrow._storage.commit import MARKERS, refuse_half_swapped
 from tfr_arrow._storage.company import ZEROED, data_among
 from tfr_arrow._storage.files import Borrowed, DataFile, Neighbours
 from tfr_arrow._storage.globs import SHARD_SET, WILDCARD, glob, is_visible, shard_set
@@ -20,7 +20,7 @@ from tfr_arrow._storage.locating import Stores
 from tfr_arrow._storage.manifests import is_manifest, read_manifest
 from tfr_arrow._storage.shard_names import find_gaps
 from tfr_arrow._storage.stores import Entry, Store, join
-from tfr_arrow._storage.commit import MARKERS, refuse_half_swapped
+from tfr_arrow.errors import TFRecordError
 
 DIGITS = re.compile(r"[0-9]+")
 
@@ -78,7 +78,7 @@ def _by_value(number: re.Match[str]) -> str:
     return f"\x01{chr(len(digits))}{digits}"
 
 
-def list_source(source: Any, filesystem: Any, format_of: Callable[[DataFile], str | None]) -> Listing:
+def list_source(source: Any, filesystem: Any, format_of: Callable[[DataFile], object]) -> Listing:
     """`format_of` judges a file by its content. It is asked only about what a folder or a glob brought along."""
     is_list = isinstance(source, Iterable) and not isinstance(source, str | bytes) and not hasattr(source, "read")
     items = list(source) if is_list else [source]
@@ -144,7 +144,7 @@ class _Lister:
     """`named_by` says how a file that the source names itself was reached."""
 
     stores: Stores
-    format_of: Callable[[DataFile], str | None]
+    format_of: Callable[[DataFile], object]
     named_by: str
     listing: Listing = field(default_factory=Listing)
     _seen_unmarked: set[str] = field(default_factory=set)

@@ -6,10 +6,10 @@ import posixpath
 import re
 from typing import NamedTuple
 
-from tfr_arrow.errors import TFRecordError, printable
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.locating import Stores
 from tfr_arrow._storage.stores import URI, Entry, Store, join
+from tfr_arrow.errors import TFRecordError, printable
 
 COUNT = re.compile(r"[0-9]{1,20}")
 

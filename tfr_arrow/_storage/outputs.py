@@ -17,12 +17,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
+from tfr_arrow._storage.commit import HIDDEN, Swap, finish_swap, is_only_swap, swap_in, unfinished_swaps
 from tfr_arrow._storage.destinations import StandardOutput
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.locks import another_write, locked
 from tfr_arrow._storage.own_input import Inputs
 from tfr_arrow._storage.stores import Entry, LocalStore, Store, join
-from tfr_arrow._storage.commit import HIDDEN, Swap, finish_swap, is_only_swap, swap_in, unfinished_swaps
 
 Overwrite = bool | Literal["partitions"]
 MOST_NAMES_SHOWN = 40

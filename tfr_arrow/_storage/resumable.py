@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from tfr_arrow.errors import TFRecordError
 from tfr_arrow._storage.journal import Journal
 from tfr_arrow._storage.outputs import OutputSet, WriteResult
 from tfr_arrow._storage.stores import Entry, Store, join
+from tfr_arrow.errors import TFRecordError
 
 
 class FinishedPart(NamedTuple):

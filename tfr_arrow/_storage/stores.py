@@ -13,8 +13,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, BinaryIO, NamedTuple, Protocol, TypeVar
 
-from tfr_arrow.errors import TFRecordError
 from tfr_arrow._storage.scratch import NamingFile, naming
+from tfr_arrow.errors import TFRecordError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -94,6 +94,34 @@ def fill(file: Any, offset: int, buffer: Any, path: str) -> None:
         if not count:
             raise changed(path)
         rest = rest[count:]
+
+
+class PositionedInput(io.RawIOBase):
+    """A file object over positioned reads. `failure` keeps a read's error, which Arrow may reword."""
+
+    def __init__(self, read_into: ReadInto, size: int) -> None:
+        self._read_into, self._size, self._position = read_into, size, 0
+        self.failure: Exception | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        target = memoryview(buffer).cast("B")[: max(self._size - self._position, 0)]
+        try:
+            self._read_into(self._position, target)
+        except Exception as error:
+            self.failure = error
+            raise
+        self._position += len(target)
+        return len(target)
 
 
 class LocalStore:

@@ -1,0 +1,1 @@
+"""The two thread pools: one for reads and one for writes."""

@@ -2,18 +2,11 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, Future
 from functools import partial
-from typing import Any
-
-from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future
 from itertools import chain, islice
-from typing import TypeVar
-
-
+from typing import Any, TypeVar
 
 # Python waits for these threads at exit, so one that has been idle this long ends by itself.
 IDLE_SECONDS = 0.1
@@ -82,7 +75,6 @@ def _run(future: Future[Any], job: Callable[[], Any]) -> None:
         except BaseException as error:
             future.set_exception(error)
             del future, job  # The error's traceback holds this frame, and a cycle would pin the job's buffers.
-
 
 
 Item = TypeVar("Item")

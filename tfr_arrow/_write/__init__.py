@@ -1,1 +1,1 @@
-"""Batches or records to hidden files."""
+"""The write plan, which shuffles, partitions, shards and publishes for every format."""

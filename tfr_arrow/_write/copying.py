@@ -3,27 +3,27 @@
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from tfr_arrow.errors import SchemaError
 from tfr_arrow._core.decoder import Columns
+from tfr_arrow._core.formats import Source
+from tfr_arrow._core.options import WriteOptions
+from tfr_arrow._core.outputs import Output
+from tfr_arrow._core.passes import Outcome, Pass
+from tfr_arrow._core.records import Records, Rows
 from tfr_arrow._payloads.example.decoder import stored_hints, stored_schemas
 from tfr_arrow._payloads.example.hints import NO_HINTS, Hints, schema_field
 from tfr_arrow._payloads.example.survey import Keys, Survey
 from tfr_arrow._payloads.example.tape import Locator
-from tfr_arrow._core.passes import Outcome, Pass
+from tfr_arrow._payloads.framed import Framed
 from tfr_arrow._scan.decoding import SampleMisled
 from tfr_arrow._scan.extras import Extras
-from tfr_arrow._scan.filters.arrow import bound_filter
+from tfr_arrow._scan.filters.conditions import RowFilter
 from tfr_arrow._scan.plan import ScanPlan
-from tfr_arrow._core.source import Source
-from tfr_arrow._write.arranging import Feed
+from tfr_arrow._write.arranging import Block
 from tfr_arrow._write.folders import check_keys, folders_of
-from tfr_arrow._core.options_w import WriteOptions
-from tfr_arrow._payloads.framed import Framed
-from tfr_arrow._core.records import Records, Rows
+from tfr_arrow.errors import SchemaError
 
 EXAMPLES = ("example", "sequence_example")
 
@@ -35,10 +35,10 @@ def changes_columns(source: Source, columns: Columns, options: WriteOptions) -> 
     return any(change is not None for change in changes) or bool(options.feature_lists)
 
 
-def keeps_records(source: Source, columns: Columns, options: WriteOptions) -> bool:
+def keeps_records(source: Source, columns: Columns, output: Output) -> bool:
     """Whether the output's columns are the records' own."""
-    read, decoder = source.options, source.decoder
-    if changes_columns(source, columns, options) or decoder.payload == "mindrecord":
+    read, decoder, options = source.options, source.decoder, output.options
+    if changes_columns(source, columns, options) or not (source.format.holds_records and output.holds_records):
         return False
     if not decoder.one_row_per_record:  # An event's run is not in its record.
         return False
@@ -47,10 +47,14 @@ def keeps_records(source: Source, columns: Columns, options: WriteOptions) -> bo
     return not (decoder.payload in EXAMPLES and alters_examples)
 
 
-def copied(plan: ScanPlan, expression: Any, keys: tuple[str, ...]) -> Feed:
-    """Raises `SampleMisled`, as the records are drawn, if the plan's schema or annex proves incomplete."""
+def copied(
+    plan: ScanPlan, row_filter: RowFilter | None, keys: tuple[str, ...]
+) -> tuple[Generator[Block, None, None], bytes]:
+    """The records, and the schema for each new file.
+
+    Raises `SampleMisled`, as the records are drawn, if the plan's schema or annex proves incomplete.
+    """
     source, decoder = plan.source, plan.source.decoder
-    row_filter = None if expression is None else bound_filter(expression, plan.schema)
     needed = tuple(dict.fromkeys([*keys, *(row_filter.columns if row_filter else ())]))
     check_keys(plan.schema_of(needed), keys)
     if source.options.payload != "raw" and (lost := [key for key in source.partitions.types if key not in keys]):
@@ -80,16 +84,17 @@ def copied(plan: ScanPlan, expression: Any, keys: tuple[str, ...]) -> Feed:
             if keys and len(rows):
                 folders, groups = folders_of(batch.select(keys).take(passing) if row_filter else batch, keys)
         records = Framed.of_spans(rows.data, rows.starts, rows.ends, frame=True)
-        records.groups = groups
-        return replace(outcome, rows=len(rows), value=(records, folders), size=len(records.data))
+        return replace(
+            outcome, rows=len(rows), value=Block(records.to_batch(), folders, groups), size=len(records.data)
+        )
 
-    def chunks() -> Generator[tuple[Framed, list[str]], None, None]:
+    def chunks() -> Generator[Block, None, None]:
         with closing(
             replace(plan.scan_pass(needed, row_filter, None), chunk_bytes=Pass.chunk_bytes).run(work)
         ) as outcomes:
             yield from (outcome.value for outcome in outcomes)
 
-    return Feed(chunks(), schema_field(hints.stored()) if hints.columns else b"")
+    return chunks(), schema_field(hints.stored()) if hints.columns else b""
 
 
 def _only(rows: Records, kept: Rows) -> Records:

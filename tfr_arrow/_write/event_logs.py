@@ -9,26 +9,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from tfr_arrow.errors import SchemaError
+from tfr_arrow._core.outputs import Output, Part, Sink
+from tfr_arrow._core.passes import Outcome, Pass
+from tfr_arrow._core.records import Rows, Split
 from tfr_arrow._payloads.events.decoder import RUN, Events
 from tfr_arrow._payloads.events.editing import metadata_in, with_only
-from tfr_arrow._payloads.nested import filled_rows
-from tfr_arrow._scan.opening.event_logs import FIRST_EVENT
-from tfr_arrow._core.passes import Outcome, Pass
-from tfr_arrow._scan.extras import Extras
-from tfr_arrow._scan.filters.arrow import RowFilter
-from tfr_arrow._scan.plan import ScanPlan
-from tfr_arrow._write.arranging import Feed, Part, Sink, write_records
-from tfr_arrow._core.options_w import WriteOptions
 from tfr_arrow._payloads.framed import Framed
-from tfr_arrow._formats.tfrecord.identify import frame_parts
-from tfr_arrow._core.records import Rows, Split
+from tfr_arrow._payloads.nested import filled_rows
+from tfr_arrow._scan.extras import Extras
+from tfr_arrow._scan.filters.conditions import RowFilter
+from tfr_arrow._scan.opening.event_logs import FIRST_EVENT
+from tfr_arrow._scan.plan import ScanPlan
+from tfr_arrow._write.arranging import Block, write_blocks
+from tfr_arrow.errors import SchemaError
 
 VERSION_EVENT = b"\x1a\x0dbrain.Event:2"
 AS_EXAMPLES = "or name the columns (--columns) to write its rows as Examples"
 
 
-def write_log(plan: ScanPlan, row_filter: RowFilter | None, options: WriteOptions, sink: Sink) -> list[Part]:
+def write_log(plan: ScanPlan, row_filter: RowFilter | None, output: Output, sink: Sink) -> list[Part]:
+    options = output.options
     is_rearranged = options.shuffle is not None or options.partition_by or options.shards or options.max_rows_per_file
     if is_rearranged or plan.only is not None:
         raise _not_one_file()
@@ -43,14 +43,14 @@ def write_log(plan: ScanPlan, row_filter: RowFilter | None, options: WriteOption
         passing = row_filter.passing(batch) if row_filter else np.arange(len(batch))
         return Outcome(len(passing), (located.work, passing), problems=located.problems)
 
-    def chunks() -> Generator[tuple[Framed, list[str]], None, None]:
+    def chunks() -> Generator[Block, None, None]:
         with closing(scan_pass.run(judge)) as outcomes:
             for outcome in outcomes:
-                yield from ((records, []) for records in log.records(*outcome.value))
+                yield from (Block(records.to_batch()) for records in log.records(*outcome.value))
         if not log.has_begun:
-            yield _framed(VERSION_EVENT), []
+            yield Block(Framed.of_payload(VERSION_EVENT).to_batch())
 
-    first, *others = write_records(Feed(chunks(), b""), options, sink)
+    first, *others = write_blocks(chunks(), output.copier(b"", sink), output, sink)
     if others:
         raise _not_one_file()
     return [replace(first, rows=log.rows)]
@@ -104,7 +104,7 @@ class _FilteredLog:
         if len(written) and not self.has_begun:
             self.has_begun = True
             if not FIRST_EVENT.match(records.payload(written[0])):
-                yield _framed(VERSION_EVENT)
+                yield Framed.of_payload(VERSION_EVENT)
         self.rows += len(passing)
         copies = Framed.of_spans(records.data, records.starts[written], records.ends[written], frame=True)
         done = 0
@@ -113,7 +113,7 @@ class _FilteredLog:
             rows = passing[kept_starts[event] : kept_starts[event + 1]].tolist()
             kept = {row - int(starts[event]): added.get(row, b"") for row in rows}
             yield copies.slice(done, position)
-            yield _framed(with_only(records.payload(event), kept))
+            yield Framed.of_payload(with_only(records.payload(event), kept))
             done = position + 1
         yield copies.slice(done, len(copies))
 
@@ -127,8 +127,3 @@ class _FilteredLog:
         self._written_tags.update(firsts)
         unnamed = ((tag, row) for tag, row in firsts.items() if not events.plugins[row].as_py())
         return {row: self._metadata_left_out[tag] for tag, row in unnamed if tag in self._metadata_left_out}
-
-
-def _framed(payload: bytes) -> Framed:
-    content = b"".join(frame_parts(payload))
-    return Framed(np.frombuffer(content, np.uint8), np.array([0, len(content)]))

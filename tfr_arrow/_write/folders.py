@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from tfr_arrow.errors import SchemaError, unknown_column
 from tfr_arrow._core.arrays import numbers_of
-from tfr_arrow._payloads.layouts import decoded, plain_layout
-from tfr_arrow._core.types import is_binary
 from tfr_arrow._core.partitions import NULL_FOLDER
+from tfr_arrow._core.types import is_binary
+from tfr_arrow._payloads.layouts import decoded, plain_layout
 from tfr_arrow._storage.outputs import LONGEST_NAME
+from tfr_arrow.errors import SchemaError, unknown_column
 
 
 def check_keys(schema: pa.Schema, keys: Sequence[str]) -> None:

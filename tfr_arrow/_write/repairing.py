@@ -1,62 +1,62 @@
 """Copy the records that a pass lets through to new files, byte for byte."""
 
 import posixpath
+from collections import Counter
 from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 
-from tfr_arrow.errors import TFRecordError
+from tfr_arrow._core.formats import Source
+from tfr_arrow._core.options import ReadOptions, WriteOptions
+from tfr_arrow._core.outputs import Output, Part, Sink
+from tfr_arrow._core.passes import Outcome, Pass, check_claims
+from tfr_arrow._core.records import Records, Rows, Split
 from tfr_arrow._kernels.frame_layout import FOOTER, HEADER
-from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._payloads.example.hints import schema_field
 from tfr_arrow._payloads.example.survey import Survey
-from tfr_arrow._scan.opening.sources import open_listed, raw_source
-from tfr_arrow._core.passes import Outcome, Pass
-from tfr_arrow._write.arranging import Feed, Part, Sink, write_records
-from tfr_arrow._core.options_w import WriteOptions
+from tfr_arrow._payloads.framed import Framed
+from tfr_arrow._scan.opening.sources import open_listed
 from tfr_arrow._storage.compress import SUFFIXES, compression_by_name
-from tfr_arrow._storage.destinations import Destination, stem_and_suffix
+from tfr_arrow._storage.destinations import Destination
 from tfr_arrow._storage.files import Borrowed, DataFile
 from tfr_arrow._storage.listing import Found, Listing
 from tfr_arrow._storage.named_outputs import named_outputs
 from tfr_arrow._storage.outputs import WriteResult
 from tfr_arrow._storage.shard_names import SHARD, shard_name
-from tfr_arrow._storage.stores import LocalStore, Store
-from tfr_arrow._payloads.framed import Framed
-from tfr_arrow._formats.tfrecord.identify import HEAD_BYTES, compression_of
-from tfr_arrow._core.records import Records, Rows, Split
+from tfr_arrow._storage.stores import LocalStore
+from tfr_arrow._write.arranging import Block, write_blocks
+from tfr_arrow.errors import TFRecordError
 
 
-def copy_intact(listing: Listing, options: ReadOptions, store: Store, path: str, overwrite: bool) -> WriteResult:
-    place, files = Destination.of(store, path), listing.files
+def copy_intact(source: Source, place: Destination, overwrite: bool) -> WriteResult:
+    store, files, options = place.store, source.files, source.options
     folder, name = posixpath.split(place.path)
+    output = source.format.output_class()(store, folder, name, place.stem, WriteOptions())
     if name and not place.shards:
         copies = {name: files}
     else:
-        names = _shard_names(place, len(files)) if name else _names(files)
+        names = _shard_names(output, place.shards, len(files)) if name else _names(files)
         copies = {below: [file] for below, file in zip(names, files, strict=True)}
-    # One pass object, so that max_errors and the claimed counts hold for the whole source.
-    scan_pass = Pass(replace(raw_source(listing, options), claims=()))
-    counts = scan_pass.counts.copy()
+    counts = Counter[int]()
     with named_outputs(store, folder, list(copies), files, overwrite) as outputs:
         outputs.keep_out_of(files, list(copies))
         sink, parts = Sink(store, outputs.temporary, options.workers), {}
         for below, originals in copies.items():
-            compression = compression_by_name(name) if name else _compression_like(originals[0], options)
-            scan_pass.splits = [Split.whole(file) for file in originals]
-            parts[below] = _copy(scan_pass, files, compression, sink)
+            compression = compression_by_name(name) if name else source.format.compression_of(originals[0], options)
+            written_as = WriteOptions(compression=compression if compression in SUFFIXES else "none")
+            scan_pass = Pass(replace(source, claims=()), [Split.whole(file) for file in originals])
+            parts[below] = _copy(scan_pass, replace(output, options=written_as), sink)
             counts.update(scan_pass.counts)
-        scan_pass.source = replace(scan_pass.source, claims=listing.claims)
-        scan_pass.check_claims(scan_pass.source.splits, counts)
+        check_claims(source, source.splits, counts)
         paths = outputs.publish({below: part.path for below, part in parts.items()})
     return WriteResult(paths, sum(part.rows for part in parts.values()))
 
 
-def _shard_names(place: Destination, count: int) -> list[str]:
-    if place.shards != count:
-        reason = f"repair copies each file to one shard, and the source has {count}, not {place.shards}"
+def _shard_names(output: Output, shards: int | None, count: int) -> list[str]:
+    if shards != count:
+        reason = f"repair copies each file to one shard, and the source has {count}, not {shards}"
         raise ValueError(f"{reason}; to cut it anew, use convert with on_error='skip'")
-    stem, suffix = stem_and_suffix(posixpath.basename(place.path), place.stem, is_tfrecord=True)
+    stem, suffix = output.stem_and_suffix
     return [shard_name(stem, index, count, suffix) for index in range(count)]
 
 
@@ -72,27 +72,22 @@ def _names(files: Sequence[DataFile]) -> list[str]:
     return [path.lstrip("/")[len(top) :].lstrip("/") for path in paths]
 
 
-def _compression_like(file: DataFile, options: ReadOptions) -> str:
-    compression = compression_of(file.read(0, HEAD_BYTES), options.compression)
-    return compression if compression in SUFFIXES else "none"
-
-
-def _copy(scan_pass: Pass, siblings: Sequence[DataFile], compression: str, sink: Sink) -> Part:
+def _copy(scan_pass: Pass, output: Output, sink: Sink) -> Part:
     def work(rows: Rows) -> Outcome:
         assert isinstance(rows, Records)
         records = Framed.of_spans(rows.data, rows.starts - HEADER, rows.ends + FOOTER, frame=False)
         first = (rows.files[int(rows.file_numbers[0])], int(rows.offsets[0])) if len(rows) else None
-        return Outcome(len(rows), (records, first), len(records.data))
+        return Outcome(len(rows), (Block(records.to_batch()), first), len(records.data))
 
-    def chunks() -> Generator[tuple[Framed, list[str]], None, None]:
-        yield from [(first.value[0], [])] if first else []
-        yield from ((outcome.value[0], []) for outcome in outcomes)
+    def chunks() -> Generator[Block, None, None]:
+        yield from [first.value[0]] if first else []
+        yield from (outcome.value[0] for outcome in outcomes)
 
     with closing(scan_pass.run(work)) as outcomes:
         first = next((outcome for outcome in outcomes if outcome.rows), None)
         file, offset = first.value[1] if first else (None, 0)
-        opening = _schema_of_set(file, siblings, scan_pass.source.options) if file and offset else b""
-        [part] = write_records(Feed(chunks(), opening), WriteOptions(compression=compression), sink)
+        opening = _schema_of_set(file, scan_pass.source.files, scan_pass.source.options) if file and offset else b""
+        [part] = write_blocks(chunks(), output.copier(opening, sink), output, sink)
     return part
 
 

@@ -2,26 +2,32 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, Unpack
 
 import pyarrow.dataset as ds
 
+from tfr_arrow._core.keywords import public
+from tfr_arrow._core.options import ReadKeywords, ReadOptions, require_at_least
+from tfr_arrow._core.records import Split
 from tfr_arrow._engines.dataset.fragments import RecordFragment
 from tfr_arrow._engines.dataset.native import native_dataset
 from tfr_arrow._engines.dataset.scanner import RecordScanner, both
-from tfr_arrow._core.options import ReadOptions, require_at_least
-from tfr_arrow._scan.dividing.parts import PART_BYTES, Parts
-from tfr_arrow._scan.opening.sources import open_source
+from tfr_arrow._scan.dividing.parts import Parts
 from tfr_arrow._scan.filters.arrow import ArrowFilter
+from tfr_arrow._scan.opening.sources import open_source
 from tfr_arrow._scan.plan import ScanPlan, as_columns
-from tfr_arrow._core.records import Split
 
 # Each fragment costs a search for its two ends, and a slow start.
-FRAGMENT_BYTES = 128 << 20
+FRAGMENT_BYTES, NATIVE_FRAGMENT_BYTES = 128 << 20, 64 << 20
 
 
+@public
 def dataset(
-    source: Any, *, columns: Sequence[str] | None = None, fragment_bytes: int = FRAGMENT_BYTES, **options: Any
+    source: Any,
+    *,
+    columns: Sequence[str] | None = None,
+    fragment_bytes: int = FRAGMENT_BYTES,
+    **options: Unpack[ReadKeywords],
 ) -> "RecordDataset":
     """A `pyarrow.dataset.Dataset` over a source, for pyarrow, DuckDB, Polars and DataFusion to query in place.
 
@@ -41,7 +47,7 @@ class RecordDataset(ds.UnionDataset):
 
     def __init__(self, parts: Parts) -> None:
         # The native view decodes a whole part before it gives a row, so its own are kept small.
-        super().__init__(parts.plan.schema, [native_dataset(Parts(parts.plan, min(parts.size, PART_BYTES)))])
+        super().__init__(parts.plan.schema, [native_dataset(Parts(parts.plan, min(parts.size, NATIVE_FRAGMENT_BYTES)))])
         self._parts = parts
 
     @property
@@ -69,6 +75,13 @@ class RecordDataset(ds.UnionDataset):
     def sort_by(self, sorting: Any, **options: Any) -> ds.InMemoryDataset:
         """As `Dataset.sort_by`."""
         return ds.InMemoryDataset(self.to_table()).sort_by(sorting, **options)
+
+    def join_asof(self, right_dataset: Any, *arguments: Any, **named: Any) -> ds.InMemoryDataset:
+        """As `Dataset.join_asof`. It needs rows in order, and Arrow's own scan gives each file's as they come."""
+        right = (
+            ds.InMemoryDataset(right_dataset.to_table()) if isinstance(right_dataset, RecordDataset) else right_dataset
+        )
+        return ds.InMemoryDataset(self.to_table()).join_asof(right, *arguments, **named)
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
         return self.scanner().__arrow_c_stream__(requested_schema)

@@ -9,11 +9,10 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 from pyarrow import fs
 
-from tfr_arrow._formats.columnar.parts import _with_one_dictionary
-from tfr_arrow._engines.foreign_threads import guarded, visit
-from tfr_arrow._core.types import has_dictionary
-from tfr_arrow._scan.dividing.parts import Parts
 from tfr_arrow._core.partitions import parsed, readable
+from tfr_arrow._engines.foreign_threads import guarded, visit
+from tfr_arrow._payloads.categories import with_one_dictionary
+from tfr_arrow._scan.dividing.parts import Parts
 from tfr_arrow._scan.filters.arrow import guarantee
 from tfr_arrow._scan.plan import ScanPlan
 from tfr_arrow._storage.files import DataFile
@@ -49,8 +48,7 @@ class _IpcView(fs.FileSystemHandler):
         with visit(), tempfile.TemporaryDirectory(prefix="tfr_arrow-", ignore_cleanup_errors=True) as folder:
             plan, spool = self.parts.at(self.index_of[path]), os.path.join(folder, "part.arrow")
             with closing(guarded(plan.batches())) as batches, pa.ipc.new_file(spool, plan.schema) as writer:
-                has_dictionaries = any(map(has_dictionary, plan.schema.types))
-                for batch in _with_one_dictionary(plan.schema, batches, folder) if has_dictionaries else batches:
+                for batch in with_one_dictionary(plan.schema, batches, folder):
                     writer.write_batch(batch)
             return pa.OSFile(spool)  # It stays readable once its name is gone.
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tfr_arrow._core.formats import Source
+from tfr_arrow._core.types import is_bytes, is_text
 from tfr_arrow._engines.numpy.forms import WOULD_BE_ZERO, Dense, Form, Numbers, Objects, Ragged, Replacing
 from tfr_arrow._engines.numpy.shapes import LISTS, Level, leaves, sampled_shapes
-from tfr_arrow.errors import SchemaError, unknown_column
 from tfr_arrow._payloads.conform import conform
 from tfr_arrow._payloads.misfit import Misfit
-from tfr_arrow._core.types import is_bytes, is_text
-from tfr_arrow._core.source import Source
+from tfr_arrow.errors import SchemaError, unknown_column
 
 PadTo = int | Mapping[str, int | Sequence[int | None]] | None
 

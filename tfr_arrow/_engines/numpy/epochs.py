@@ -12,23 +12,23 @@ from typing import TypeVar
 
 import numpy as np
 
-from tfr_arrow._engines.numpy.batches import Arranger, Piece, shuffled
-from tfr_arrow.errors import Place
 from tfr_arrow._core.decoder import Columns
-from tfr_arrow._engines.numpy.interleaving import Lanes, interleaved, lanes_of, with_one_allowance
-from tfr_arrow._scan.dividing.selections import Share
-from tfr_arrow._engines.numpy.shuffled_records import ShuffledRecords, raw_chunks
 from tfr_arrow._core.passes import Outcome, Pass
+from tfr_arrow._core.run import Run
+from tfr_arrow._engines.numpy.batches import Arranger, Piece, shuffled
+from tfr_arrow._engines.numpy.interleaving import Lanes, interleaved, lanes_of
+from tfr_arrow._engines.numpy.shuffled_records import ShuffledRecords, raw_chunks
 from tfr_arrow._scan.decoding import Decoded, Decoding
+from tfr_arrow._scan.dividing.selections import Share
 from tfr_arrow._scan.plan import ScanPlan
-from tfr_arrow._formats.tfrecord.container import TFRecordContainer
+from tfr_arrow.errors import Place
 
 Part = TypeVar("Part", Piece, Outcome)
 
 # Records that grow more than this as they are decoded are shuffled first.
 MOST_GROWTH = 2
 # The most that a shuffled chunk holds, and should decode to. Smaller ones cost more Python.
-CHUNK_BYTES, PIECE_BYTES = 8 << 20, 24 << 20
+MOST_STORED_BYTES, PIECE_BYTES = 8 << 20, 24 << 20
 
 
 @dataclass(frozen=True)
@@ -58,21 +58,21 @@ class Epochs:
                 return
 
     def _epoch(self, rows_before: int, is_stopped: Callable[[], bool]) -> Generator[Piece, None, None]:
-        plan = with_one_allowance(self.plan)
+        plan = self.plan.within(Run(self.plan.source.options))
         if not self.shuffle_buffer:
             yield from interleaved(plan, [self.shares], self._decoded)
             return
         lanes = lanes_of([self.shares[index] for index in self.random.permutation(len(self.shares))])
         # The chunks decide the order, so their size may not follow the number of threads, as the plan's does.
-        size = max(int(PIECE_BYTES / max(self.growth, PIECE_BYTES / CHUNK_BYTES)), 4096)
+        size = max(int(PIECE_BYTES / max(self.growth, PIECE_BYTES / MOST_STORED_BYTES)), 4096)
         plan = replace(plan, chunk_bytes=size)
         if self._shuffles_records:
             with closing(interleaved(plan, lanes, raw_chunks)) as chunks:
                 windows = self._windows(chunks, lanes, is_stopped)
                 records = ShuffledRecords(windows, self.random.permutation, size, self.batch_size, rows_before)
                 source = replace(plan.source, container=records, claims=(), known_counts={})
-                quiet = replace(plan, source=source).with_options(progress=False)
-                yield from self._decoded(quiet.scan_pass(None, None, None), 0)
+                mixed = replace(plan, source=source, only=[share.split for share in self.shares])
+                yield from self._decoded(mixed.scan_pass(None, None, None), 0)
         else:
             with closing(interleaved(plan, lanes, self._decoded)) as pieces:
                 for window in self._windows(pieces, lanes, is_stopped):
@@ -81,7 +81,7 @@ class Epochs:
     @property
     def _shuffles_records(self) -> bool:
         source = self.plan.source
-        rows_are_records = isinstance(source.container, TFRecordContainer) and source.decoder.one_row_per_record
+        rows_are_records = source.format.holds_records and source.decoder.one_row_per_record
         return rows_are_records and self.growth > MOST_GROWTH and source.options.row_index_name is None
 
     def _windows(self, parts: Iterable[Part], lanes: Lanes, is_stopped: Callable[[], bool]) -> Iterator[list[Part]]:

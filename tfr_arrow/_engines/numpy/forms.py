@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfr_arrow._core.arrays import numbers_of, validity_of
 from tfr_arrow._engines.numpy.shapes import flat_lists
 from tfr_arrow._engines.numpy.vocabulary import Vocabulary
-from tfr_arrow._core.arrays import numbers_of, validity_of
 from tfr_arrow._payloads.misfit import Misfit
 from tfr_arrow._storage.memory import allocate
 

@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfr_arrow._core.decoder import Columns, Decoder, Located
-from tfr_arrow._scan.extras import Extras
-from tfr_arrow._scan.inference import Inference
-from tfr_arrow._core.source import Source
+from tfr_arrow._core.formats import Source
 from tfr_arrow._core.records import Rows
+from tfr_arrow._scan.extras import Extras
+from tfr_arrow._scan.inference import infer
 
 LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType
 # Shapes take decoding, where a schema does not, so they come from this much less of a source that must be sampled.
@@ -77,13 +77,11 @@ def sampled_shapes(source: Source, columns: tuple[str, ...], other_columns: int)
     All shards see the same sample, and so agree.
     """
     size = source.options.infer_schema_bytes
-    inference = Inference(replace(source, decoder=_Measuring(source)), columns)
     if size is not None and sum(file.size for file in source.files) > size:
         size = -(-size // SAMPLE_DIVISOR)
-    if size is None or source.decoder.infers:
-        inference.sample(size)
-    else:  # Its container need not be able to spread a sample out.
-        inference.head(size)
+    # Only a source whose schema was sampled has been read from many places already.
+    extent = {"sample" if source.decoder.infers else "first": size}
+    inference = infer(replace(source, decoder=_Measuring(source)), columns, **extent)
     shapes, decoded_bytes = inference.source.decoder.findings
     return shapes, (decoded_bytes + 4 * other_columns * inference.records) / max(inference.stream_bytes, 1)
 

@@ -7,13 +7,14 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from tfr_arrow._core.decoder import Columns
+from tfr_arrow._core.formats import Container
+from tfr_arrow._core.passes import Outcome, Pass
+from tfr_arrow._core.records import Chunk, Read, Records, Rows, Split, as_read
 from tfr_arrow._kernels.frame_layout import HEADER
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._kernels.spans import scatter_spans
-from tfr_arrow._core.passes import Outcome, Pass
-from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.memory import allocate
-from tfr_arrow._core.records import Chunk, Read, Records, Rows, Split, as_read
 
 
 def raw_chunks(scan_pass: Pass, first_row: int) -> Generator[Outcome, None, None]:
@@ -28,7 +29,7 @@ def raw_chunks(scan_pass: Pass, first_row: int) -> Generator[Outcome, None, None
 
 
 @dataclass
-class ShuffledRecords:
+class ShuffledRecords(Container):
     """A container that gives the records of each window of `raw_chunks` in a random order, whatever splits it is asked.
 
     Its chunks hold about `chunk_bytes`, and end on multiples of `batch_size`, counting from `rows_given`.
@@ -40,16 +41,7 @@ class ShuffledRecords:
     batch_size: int
     rows_given: int
 
-    def can_split(self, file: DataFile) -> bool:
-        return False
-
-    def narrowed(self, files: Sequence[DataFile]) -> "ShuffledRecords":
-        return self
-
-    def samples(self, files: Sequence[DataFile], size: int, chunk_bytes: int) -> Iterator[Iterator[Read]]:
-        return iter(())
-
-    def streams(self, splits: Iterable[Split], chunk_bytes: int) -> Iterator[Iterator[Read]]:
+    def streams(self, splits: Iterable[Split], chunk_bytes: int, columns: Columns) -> Iterator[Iterator[Read]]:
         yield (read for window in self.windows for read in self._reads(window))
 
     def _reads(self, window: list[Outcome]) -> Iterator[Read]:

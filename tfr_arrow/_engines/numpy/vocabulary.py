@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow._kernels.repeats import SLOT_WORDS, number_strings
 from tfr_arrow._core.arrays import array_of_numbers
+from tfr_arrow._kernels.repeats import SLOT_WORDS, number_strings
 from tfr_arrow._storage.memory import allocate
 
 MOST_SLOTS = 1 << 18

@@ -8,14 +8,14 @@ import pyarrow as pa
 from ray.data import Datasink
 from ray.data.block import BlockAccessor
 
+from tfr_arrow._core.outputs import Output, Sink
 from tfr_arrow._engines.tables import with_nan_in_lists
-from tfr_arrow._write.plan import Target
-from tfr_arrow._write.task_outputs import finished
 from tfr_arrow._payloads.example.agreement import check_agreement
-from tfr_arrow._write.arranging import Sink
 from tfr_arrow._payloads.origins import writes_raw
 from tfr_arrow._storage.outputs import OutputSet
 from tfr_arrow._storage.resumable import FinishedPart
+from tfr_arrow._write.plan import write_batches
+from tfr_arrow._write.tasks import finished
 
 
 class _Written(NamedTuple):
@@ -27,8 +27,8 @@ class _Written(NamedTuple):
 class TFRecordDatasink(Datasink):
     """Once the write has ended, `parts` has those of each task's last attempt, in the tasks' order."""
 
-    def __init__(self, target: Target, outputs: OutputSet) -> None:
-        self.target = target
+    def __init__(self, output: Output, outputs: OutputSet) -> None:
+        self.output = output
         self.outputs = outputs
         self.parts: list[FinishedPart] = []
 
@@ -43,14 +43,14 @@ class TFRecordDatasink(Datasink):
 
     def on_write_complete(self, write_result: Any) -> None:
         tasks: list[_Written] = sorted(write_result.write_returns, key=lambda written: written.task)
-        schemas, options = [schema for written in tasks for schema in written.schemas], self.target.options
+        schemas, options = [schema for written in tasks for schema in written.schemas], self.output.options
         if not all(writes_raw(schema, options) for schema in schemas):
             check_agreement(schemas, options.feature_lists, options.plain)
         self.parts = [part for written in tasks for part in written.parts] or self._parts(pa.schema([]), [])
 
     def _parts(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> list[FinishedPart]:
         store = self.outputs.store
-        return finished(store, self.target.write(schema, batches, Sink(store, self.outputs.temporary, 1)))
+        return finished(store, write_batches(self.output, schema, batches, Sink(store, self.outputs.temporary, 1)))
 
 
 def _table_of(block: Any) -> pa.Table:

@@ -8,11 +8,11 @@ import pyarrow as pa
 from ray.data import Datasource, ReadTask
 from ray.data.block import BlockMetadata
 
-from tfr_arrow.errors import unknown_column
 from tfr_arrow._core.decoder import Columns
 from tfr_arrow._scan.dividing.tasks import Task
-from tfr_arrow._scan.filters.arrow import RowFilter, bound_filter
+from tfr_arrow._scan.filters.conditions import RowFilter
 from tfr_arrow._scan.plan import ScanPlan
+from tfr_arrow.errors import unknown_column
 
 # Ray loses the rows of a block with no columns, which count() asks for. Its own readers add this one, and it hides it.
 STUB = "__bsp_stub"
@@ -51,7 +51,7 @@ class TFRecordDatasource(Datasource):
         self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
     ) -> list[ReadTask]:
         plan, predicate = self._plan, self.get_current_predicate()
-        row_filter = None if predicate is None else bound_filter(predicate.to_pyarrow(), plan.schema)
+        row_filter = plan.bound(None if predicate is None else predicate.to_pyarrow())
         columns = None if self._projection_map is None else tuple(self._projection_map)
         schema = plan.schema_of(columns)
         kept = {split.file.number for split in plan.pruned(self._splits, row_filter)}

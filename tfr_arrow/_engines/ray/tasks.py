@@ -5,7 +5,8 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from tfr_arrow._scan.dividing.tasks import Cancel, Plan
+from tfr_arrow._scan.dividing.tasks import Cancel
+from tfr_arrow._scan.plan import ScanPlan
 
 try:
     import ray
@@ -17,7 +18,7 @@ TASKS_A_CORE, LEAST_TASKS = 2, 16
 
 
 @ray.remote
-def _tfr_arrow_task(work: Callable[[Plan], Any], plan: Plan) -> Any:
+def _tfr_arrow_task(work: Callable[[ScanPlan], Any], plan: ScanPlan) -> Any:
     return work(plan)
 
 
@@ -42,7 +43,7 @@ class RayRunner:
     def threads_each(self, tasks: int) -> int:
         return self.cores_each
 
-    def start(self, work: Callable[[Plan], Any], plan: Plan) -> tuple[Future[Any], Cancel]:
+    def start(self, work: Callable[[ScanPlan], Any], plan: ScanPlan) -> tuple[Future[Any], Cancel]:
         reference = self._task.remote(work, plan)
         result: Future[Any] = Future()
         reference.future().add_done_callback(partial(_unwrap, result))

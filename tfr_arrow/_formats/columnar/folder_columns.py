@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
-from tfr_arrow.errors import TFRecordError
 from tfr_arrow._storage.files import DataFile
+from tfr_arrow.errors import TFRecordError
 
 NOTE = b"tfr_arrow.folders.1"
 

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tfr_arrow._formats.columnar.parquet_joining import ParquetJoiner
-from tfr_arrow.errors import SchemaError
 from tfr_arrow._threads.write_pool import map_shared
+from tfr_arrow.errors import SchemaError
 
 PAGE_BYTES = 1 << 20
 SAMPLE_VALUES = 4096

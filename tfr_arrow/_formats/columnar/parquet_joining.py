@@ -12,8 +12,8 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tfr_arrow.errors import TFRecordError
 from tfr_arrow._storage.varints import varint, varint_at
+from tfr_arrow.errors import TFRecordError
 
 MAGIC = b"PAR1"
 TRUE, FALSE, BYTE, I16, I32, I64, DOUBLE, BINARY, LIST, STRUCT = *range(1, 10), 12

@@ -5,12 +5,12 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow._kernels.jit import PAD
-from tfr_arrow._kernels.mindrecord import blobs as kernels
+from tfr_arrow._core.arrays import array_of_spans
 from tfr_arrow._formats.mindrecord.columns import Values
 from tfr_arrow._formats.mindrecord.fields import NUMBERS, Field
 from tfr_arrow._formats.mindrecord.runs import Stretch
-from tfr_arrow._core.arrays import array_of_spans
+from tfr_arrow._kernels.jit import PAD
+from tfr_arrow._kernels.mindrecord import blobs as kernels
 from tfr_arrow._storage.memory import allocate
 
 

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from tfr_arrow.errors import SchemaError
-from tfr_arrow._formats.mindrecord.fields import NUMBERS, Field, is_shape
 from tfr_arrow._core.arrays import array_of_numbers
-from tfr_arrow._payloads.misfit import Misfit
 from tfr_arrow._core.types import has_wild_scale, is_bytes, is_text, is_time
+from tfr_arrow._formats.mindrecord.fields import NUMBERS, Field, is_shape
+from tfr_arrow._payloads.misfit import Misfit
+from tfr_arrow.errors import SchemaError
 
 VARIABLE_LISTS = pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType
 

@@ -12,14 +12,15 @@ from typing import Self
 
 import numpy as np
 
-from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
+from tfr_arrow._core.arrays import bounds_of
+from tfr_arrow._core.decoder import Columns
+from tfr_arrow._core.formats import Container
+from tfr_arrow._core.options import ReadOptions
+from tfr_arrow._core.records import Chunk, Read, Rows, Split, as_read, group_small
 from tfr_arrow._formats.mindrecord.header import Group, Header, Shard
 from tfr_arrow._formats.mindrecord.runs import Run, Stretch, read_together
-from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._storage.files import DataFile
-from tfr_arrow._formats.tfrecord.small_files import in_bundles
-from tfr_arrow._payloads.framed import bounds_of
-from tfr_arrow._core.records import Chunk, Read, Rows, Split, as_read
+from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
 
 # A row group's pieces are fetched one after another, so where each request is slow there are fewer of them.
 REMOTE_PIECE_FACTOR = 4
@@ -52,7 +53,7 @@ class PageRows(Rows):
 
 
 @dataclass(frozen=True)
-class MindRecordContainer:
+class MindRecordContainer(Container):
     """`shards` goes by each file's number.
 
     Where a row is stored says little, as it has two parts and pages have holes. So a split's range stands for the same
@@ -77,15 +78,11 @@ class MindRecordContainer:
         )
         return Split(file, start, stop)
 
-    def streams(self, splits: Iterable[Split], chunk_bytes: int) -> Iterator[Iterator[Read]]:
+    def streams(self, splits: Iterable[Split], chunk_bytes: int, columns: Columns) -> Iterator[Iterator[Read]]:
         # Shards of different versions lay their integers out differently.
         for _, alike in groupby(splits, lambda split: self._header(split.file).packs_integers):
-            for run in in_bundles(alike, self._whole_size, chunk_bytes):
+            for run in group_small(alike, self._whole_size, chunk_bytes):
                 yield from [self._whole_files(run, chunk_bytes)] if len(run) > 1 else self._streams(run[0], chunk_bytes)
-
-    def samples(self, files: Sequence[DataFile], size: int, chunk_bytes: int) -> Iterator[Iterator[Read]]:
-        """The header has the schema, so nothing needs sampling."""
-        return iter(())
 
     def chunks(self, file: DataFile, group: Group, rows: range, chunk_bytes: int) -> Iterator[Chunk]:
         """Some consecutive rows of a group. Damage to its raw records' lengths loses the rest of them."""
@@ -141,8 +138,10 @@ class MindRecordContainer:
         def size_of(group: Group) -> int | None:
             return group.size if may_join and len(within([group])) == group.rows else None
 
-        for run in in_bundles((group for group in header.groups if within([group])), size_of, chunk_bytes):
-            yield _reads(self._bundled(file, run, within(run), chunk_bytes), opens_split=within(run).start == first)
+        for run in group_small((group for group in header.groups if within([group])), size_of, chunk_bytes):
+            yield _reads(
+                self._read_together(file, run, within(run), chunk_bytes), opens_split=within(run).start == first
+            )
 
     def _whole_files(self, splits: Sequence[Split], chunk_bytes: int) -> Iterator[Read]:
         files = [split.file for split in splits]
@@ -156,7 +155,7 @@ class MindRecordContainer:
         rows = PageRows({file.number: file for file in files}, file_numbers, picks - firsts, offsets, piece, picks)
         yield as_read(Chunk(rows, list(zip(files, counts, strict=True)), 0, size, size, opens_split=True))
 
-    def _bundled(self, file: DataFile, run: Sequence[Group], rows: range, chunk_bytes: int) -> Iterator[Chunk]:
+    def _read_together(self, file: DataFile, run: Sequence[Group], rows: range, chunk_bytes: int) -> Iterator[Chunk]:
         if len(run) == 1:
             yield from self.chunks(file, run[0], rows, chunk_bytes)
         elif joined := self._joined([(file, group) for group in run]):

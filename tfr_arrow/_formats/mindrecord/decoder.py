@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow.errors import CorruptRecordError, DecodeError, TFRecordError
+from tfr_arrow._core.arrays import batch_of
+from tfr_arrow._core.decoder import Columns, Decoder, Located, narrowed
+from tfr_arrow._core.records import Rows
 from tfr_arrow._formats.mindrecord.blobs import Blobs
 from tfr_arrow._formats.mindrecord.columns import Column, Values, assembled
 from tfr_arrow._formats.mindrecord.container import PageRows, lost_rows
@@ -15,10 +17,8 @@ from tfr_arrow._formats.mindrecord.fields import Field
 from tfr_arrow._formats.mindrecord.layout import Layout
 from tfr_arrow._formats.mindrecord.runs import Stretch
 from tfr_arrow._formats.mindrecord.scalars import Scalars
-from tfr_arrow._core.arrays import batch_of
-from tfr_arrow._core.decoder import Columns, Decoder, Located, narrowed
 from tfr_arrow._payloads.misfit import checked
-from tfr_arrow._core.records import Rows
+from tfr_arrow.errors import CorruptRecordError, DecodeError, TFRecordError
 
 
 class _Parts(NamedTuple):

@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from tfr_arrow.errors import SchemaError
+from tfr_arrow._core.arrays import numbers_of
 from tfr_arrow._formats.mindrecord.columns import VARIABLE_LISTS, Column, Values
 from tfr_arrow._formats.mindrecord.fields import TYPES, Field
 from tfr_arrow._formats.mindrecord.leaf_types import stored
-from tfr_arrow._core.arrays import numbers_of
 from tfr_arrow._payloads.categories import categories_of, has_fixed_codes
 from tfr_arrow._payloads.layouts import decoded, plain_layout
+from tfr_arrow.errors import SchemaError
 
 
 def parsed_fill(value: Any) -> Any:

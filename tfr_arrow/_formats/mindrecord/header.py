@@ -8,12 +8,11 @@ from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from tfr_arrow.errors import CorruptRecordError, SchemaError, TFRecordError, TruncatedFileError
-from tfr_arrow._formats.mindrecord.fields import Field, in_stored_order
-from tfr_arrow._formats.mindrecord.identify import is_mindrecord, starts_with_header
 from tfr_arrow._core.options import LARGEST_RECORD_LIMIT
+from tfr_arrow._formats.mindrecord.fields import Field, in_stored_order
+from tfr_arrow._formats.mindrecord.identify import HEAD_BYTES, is_mindrecord, starts_with_header
 from tfr_arrow._storage.files import DataFile
-from tfr_arrow._formats.tfrecord.identify import HEAD_BYTES
+from tfr_arrow.errors import CorruptRecordError, SchemaError, TFRecordError, TruncatedFileError
 
 PREFIX_BYTES = 8
 
@@ -133,7 +132,7 @@ class Shard(NamedTuple):
     @classmethod
     def opened(cls, file: DataFile) -> "Shard":
         head = file.read(0, HEAD_BYTES)
-        if not starts_with_header(head) and not is_mindrecord(file):
+        if not starts_with_header(head) and not is_mindrecord(file, file.read(0, HEAD_BYTES)):
             reason = f"this is not a MindRecord file, as the rest of the source is{file.way_around()}"
             raise CorruptRecordError(reason, file.path)
         length = int.from_bytes(head[:PREFIX_BYTES], "little")

@@ -2,11 +2,12 @@
 
 import re
 
-from tfr_arrow.errors import CorruptRecordError, TFRecordError
+from tfr_arrow._core.framing import header_length
 from tfr_arrow._storage.decompress import compression_by_magic
 from tfr_arrow._storage.files import DataFile
-from tfr_arrow._formats.tfrecord.identify import HEAD_BYTES, header_length
+from tfr_arrow.errors import CorruptRecordError, TFRecordError
 
+HEAD_BYTES = 64
 SMALLEST_HEADER, LARGEST_HEADER = 16 << 10, 128 << 20
 HEADER_KEY = re.compile(rb'"(index_fields|page_type_id|shard_addresses)":|\0\{"(compression|header)_size":')
 ENCRYPTED_ENDING = re.compile(rb"\0{4}([A-Z0-9-]{7})ENCRYPT")
@@ -23,9 +24,8 @@ def resembles_mindrecord(head: bytes, tail: bytes) -> bool:
     return is_unfinished or bool(HEADER_KEY.search(head) or ENCRYPTED_ENDING.fullmatch(tail[-18:]))
 
 
-def is_mindrecord(file: DataFile, *, skips_damage: bool = False) -> bool:
-    """Raises for one that is encrypted or unfinished. A file that is neither costs one small read."""
-    head = file.read(0, HEAD_BYTES)
+def is_mindrecord(file: DataFile, head: bytes, *, skips_damage: bool = False) -> bool:
+    """Raises for one that is encrypted or unfinished."""
     if starts_with_header(head):
         return True
     if not head or header_length(head) is not None or compression_by_magic(head):

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from tfr_arrow._kernels.mindrecord.sqlite_pages import INTEGER, KEY, REAL, TEXT, ZERO
 from tfr_arrow._formats.mindrecord.fields import Field
 from tfr_arrow._formats.mindrecord.header import Group, Header, Shard
 from tfr_arrow._formats.mindrecord.patched_file import PatchedFile
 from tfr_arrow._formats.mindrecord.scalars import ScalarTable
 from tfr_arrow._formats.mindrecord.shard_sets import index_of, name_of
 from tfr_arrow._formats.mindrecord.sqlite_table import TableWriter, new_database
+from tfr_arrow._kernels.mindrecord.sqlite_pages import INTEGER, KEY, REAL, TEXT, ZERO
 from tfr_arrow._storage.files import Borrowed
 from tfr_arrow._storage.stores import LocalStore
 

@@ -3,14 +3,14 @@
 import posixpath
 import re
 
-from tfr_arrow.errors import TFRecordError
+from tfr_arrow._core.formats import Source
 from tfr_arrow._formats.mindrecord.container import MindRecordContainer
 from tfr_arrow._formats.mindrecord.index import IndexWriter, current_index
 from tfr_arrow._formats.mindrecord.patched_file import patched_file
 from tfr_arrow._formats.mindrecord.shard_writer import stored_rows
-from tfr_arrow._core.source import Source
 from tfr_arrow._storage.files import Borrowed
 from tfr_arrow._storage.outputs import OutputSet, WriteResult
+from tfr_arrow.errors import TFRecordError
 
 
 def rebuild_indexes(source: Source, overwrite: bool = False) -> WriteResult:

@@ -15,11 +15,11 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from tfr_arrow.errors import CorruptRecordError, SchemaError
+from tfr_arrow._core.arrays import batch_of
 from tfr_arrow._formats.mindrecord.columns import Column, leaves
 from tfr_arrow._formats.mindrecord.fields import TYPES, Field, in_stored_order
 from tfr_arrow._formats.mindrecord.header import Shard
-from tfr_arrow._core.arrays import batch_of
+from tfr_arrow.errors import CorruptRecordError, SchemaError
 
 VERSION = 1
 NOTE = re.compile(r"\ntfr_arrow:(?P<version>[0-9]{1,9}):(?P<checked>[^\n]*)\Z")

@@ -5,7 +5,11 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from tfr_arrow.errors import SchemaError, TFRecordError
+from tfr_arrow._core.decoder import Decoder
+from tfr_arrow._core.formats import Format, Source
+from tfr_arrow._core.options import ReadOptions
+from tfr_arrow._core.partitions import Partitions
+from tfr_arrow._core.passes import look_at_each
 from tfr_arrow._formats.mindrecord.columns import Column
 from tfr_arrow._formats.mindrecord.container import MindRecordContainer
 from tfr_arrow._formats.mindrecord.decoder import MindRecordDecoder
@@ -14,16 +18,12 @@ from tfr_arrow._formats.mindrecord.header import Shard
 from tfr_arrow._formats.mindrecord.layout import WAY_OUT, Layout
 from tfr_arrow._formats.mindrecord.scalars import WIDER
 from tfr_arrow._formats.mindrecord.shard_sets import refuse_gaps, whole_set
-from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._payloads.declared import Declared
-from tfr_arrow._core.decoder import Decoder
-from tfr_arrow._core.partitions import Partitions
-from tfr_arrow._core.passes import look_at_each
-from tfr_arrow._core.source import Source
 from tfr_arrow._storage.listing import Listing
+from tfr_arrow.errors import SchemaError, TFRecordError
 
 
-def open_shards(listing: Listing, options: ReadOptions) -> Source:
+def open_shards(format: Format, listing: Listing, options: ReadOptions) -> Source:
     if options.payload != "auto":
         reason = "this is a MindRecord file, whose rows are fields and not serialized records; leave payload out"
         raise TFRecordError(reason, listing.files[0].path)
@@ -39,7 +39,8 @@ def open_shards(listing: Listing, options: ReadOptions) -> Source:
         file.number: header.rows for file, header in shards if header.end <= file.size and options.on_error == "raise"
     }
     container = MindRecordContainer(dict(enumerate(shards)), options)
-    return Source(files, container, _decoder(shards, options), options, Partitions.of(files), listing.claims, counts)
+    source = format.source(listing, container, _decoder(shards, options), options)
+    return replace(source, files=files, partitions=Partitions.of(files), known_counts=counts)
 
 
 def _decoder(shards: Sequence[Shard], options: ReadOptions) -> Decoder:

@@ -1,121 +1,122 @@
-"""`write_mindrecord`: a new set of shards, or more rows for one that exists."""
+"""Name a set of MindRecord shards, find the one that is there already, and publish a new set or an append."""
 
-import os
 import posixpath
 import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain
-from typing import Any
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, Self
 
 import pyarrow as pa
 
-from tfr_arrow._engines.scanned_files import scanned_files
-from tfr_arrow._engines.tables import as_reader, known_rows
-from tfr_arrow.errors import SchemaError, TFRecordError, unknown_column
+from tfr_arrow._core.outputs import Output, Sink, Writer
 from tfr_arrow._formats.mindrecord.flattening import parsed_fill
 from tfr_arrow._formats.mindrecord.header import Shard
-from tfr_arrow._formats.mindrecord.identify import starts_with_header
+from tfr_arrow._formats.mindrecord.identify import HEAD_BYTES, starts_with_header
 from tfr_arrow._formats.mindrecord.layout import Layout, description_in
+from tfr_arrow._formats.mindrecord.opening import noted_layout
 from tfr_arrow._formats.mindrecord.settings import Settings, fields_by_leaf
 from tfr_arrow._formats.mindrecord.shard_sets import name_of, shard_names, whole_set
-from tfr_arrow._core.options import require_at_least, usable_cores
-from tfr_arrow._formats.mindrecord.opening import noted_layout
-from tfr_arrow._formats.mindrecord.writer import MindRecordWrite
-from tfr_arrow._storage.destinations import destination
+from tfr_arrow._formats.mindrecord.writer import MindRecordWriter
+from tfr_arrow._storage.destinations import Destination
 from tfr_arrow._storage.files import DataFile
-from tfr_arrow._storage.outputs import OutputSet, WriteResult
+from tfr_arrow._storage.outputs import OutputSet
 from tfr_arrow._storage.stores import LocalStore, Store, join
-from tfr_arrow._formats.tfrecord.identify import HEAD_BYTES
+from tfr_arrow.errors import SchemaError, TFRecordError, unknown_column
 
 NAME_IN_A_FOLDER = "part.mindrecord"
 
 
-def write_mindrecord(
-    data: Any,
-    dest: str | os.PathLike[str],
-    *,
-    shards: int | None = None,
-    index_fields: Sequence[str] | None = None,
-    page_size: int | None = None,
-    header_size: int | None = None,
-    description: str | None = None,
-    statistics: Sequence[Mapping[str, Any]] | None = None,
-    fill_null: Mapping[str, Any] | None = None,
-    append: bool = False,
-    overwrite: bool = False,
-    filesystem: Any = None,
-    threads: int | None = None,
-) -> WriteResult:
-    """Write an Arrow, Polars or pandas table or stream as MindRecord, with the `.db` index that MindSpore needs.
+class MindRecordOutput(Output):
+    """Each shard's header names all the shards of its set, so their number must be known from the start."""
 
-    With `shards`, each holds consecutive rows and has its number added to `dest`. `index_fields` are by default the
-    integer columns. MindRecord has no nulls: `fill_null` gives, by column, the value to write in their place.
-    `append` adds the rows after those of the set at `dest`, if there is one. The result lists the shards written.
-    """
-    reader = as_reader(data)
-    return write_mindrecord_batches(
-        reader.schema,
-        reader,
-        dest,
-        scanned_files(data),
-        rows=known_rows(data),
-        shards=shards,
-        index_fields=index_fields,
-        page_size=page_size,
-        header_size=header_size,
-        description=description,
-        statistics=statistics,
-        fill_null=fill_null,
-        append=append,
-        overwrite=overwrite,
-        filesystem=filesystem,
-        threads=threads,
-    )
+    can_be_written_in_tasks = False
 
+    def checked(self, dest: Destination) -> Self:
+        options = self.options
+        dest.refuse_standard_output("MindRecord, with its index,")
+        if options.append and (options.overwrite or options.partition_by):
+            raise ValueError(f"pass append or {'overwrite' if options.overwrite else 'partition_by'}, not both")
+        for name in set(options.partition_by) & set(options.fill_null or ()):
+            raise ValueError(f"column {name!r} names folders, which would contradict its fill_null; fill it beforehand")
+        return self if options.partition_by else replace(self, name=self.name or NAME_IN_A_FOLDER)
 
-def write_mindrecord_batches(
-    schema: pa.Schema,
-    batches: Iterable[pa.RecordBatch],
-    dest: str | os.PathLike[str],
-    inputs: Sequence[DataFile],
-    *,
-    rows: int | None = None,
-    fill_null: Mapping[str, Any] | None = None,
-    append: bool = False,
-    overwrite: bool = False,
-    filesystem: Any = None,
-    threads: int | None = None,
-    **chosen: Any,
-) -> WriteResult:
-    """The batches come from the files `inputs`, and hold `rows`, if that is known. `chosen` is for `Settings`."""
-    if append and overwrite:
-        raise ValueError("pass append or overwrite, not both")
-    require_at_least(1, "threads", threads)
-    place = destination(dest, filesystem)
-    place.refuse_standard_output("MindRecord, with its index,")
-    chosen["shards"] = place.agreed_shards(chosen.get("shards"))
-    settings, fills, threads = Settings(**chosen), fill_null or {}, threads or usable_cores()
-    store, folder, name = place.store, posixpath.dirname(place.path), posixpath.basename(place.path) or NAME_IN_A_FOLDER
-    # Which numbered files are this set's only their headers can tell, so it has no members until those are read.
-    known_as = rf"{re.escape(name)}[0-9]*(\.db)?"
-    with OutputSet(store, folder, name, "", overwrite=overwrite, known_as=known_as) as outputs:
-        existing = _existing_shards(store, folder, name)
-        if append and existing:
-            outputs.keep_out_of(inputs)
-            outputs.refuse_own_input([name_of(file) for file in existing])
-            return _append(outputs, existing, schema, batches, settings, fills, threads)
+    def shard_sizes(self, rows: int, shards: int) -> list[int]:
+        return [stop - start for start, stop in pairwise(rows * number // shards for number in range(shards + 1))]
+
+    def file_name(self, number: int, count: int) -> str:
+        return shard_names(self.name or NAME_IN_A_FOLDER, self.options.shards or 1)[number]
+
+    @property
+    def members(self) -> str:
+        return rf"{re.escape(self.name or NAME_IN_A_FOLDER)}[0-9]*(\.db)?"
+
+    def output_set(self) -> OutputSet:
+        outputs = super().output_set()
+        if self.name:  # Only their headers can tell which numbered files are this set's, so it has none until then.
+            outputs.members = re.compile("")
+        return outputs
+
+    def claimed(self, outputs: OutputSet) -> "MindRecordOutput":
+        if not self.name:
+            return self
+        existing = _existing_shards(self.store, self.folder, self.name)
+        if self.options.append and existing:
+            shards = whole_set(Shard.opened(existing[0]))
+            options = self.options.changed(shards=None)
+            return _Append(
+                self.store, self.folder, name_of(shards[-1].file), "", options, shards, Settings(self.options)
+            )
+        outputs.claim(_with_indexes({*Settings(self.options).shard_names(self.name), *map(name_of, existing)}))
+        return self
+
+    def writer(self, schema: pa.Schema, first: pa.RecordBatch | None, sink: Sink) -> Writer:
+        settings, fills = Settings(self.options), self.options.fill_null or {}
         layout = _checked_fills(Layout.of(_typed_by_fills(schema, fills)), fills)
-        header = settings.new_header(name, layout)
-        outputs.claim(_with_indexes({*header.addresses, *map(name_of, existing)}))
-        outputs.keep_out_of(inputs, header.addresses[:1])
-        batches = filter(len, batches)
-        if (first := next(batches, None)) is not None:
-            header, batches = settings.with_room_for_categories(header, first), chain([first], batches)
-        write = MindRecordWrite(outputs, header, layout, header.desc, fills, threads)
-        write.write_set(batches, rows)
-        return WriteResult(outputs.publish(write.files)[::2], write.rows)
+        header = settings.new_header(self.name or NAME_IN_A_FOLDER, layout)
+        header = header if first is None else settings.with_room_for_categories(header, first)
+        return MindRecordWriter(sink, header, layout, header.desc, fills)
+
+    def publish(self, outputs: OutputSet, files: dict[str, str]) -> list[str]:
+        """The result lists the shards, each of which is followed by its index."""
+        return outputs.publish(files)[::2]
+
+
+@dataclass(frozen=True)
+class _Append(MindRecordOutput):
+    """The last shard is written anew with the rows added, so the order holds and one rename commits them all."""
+
+    shards: Sequence[Shard]
+    settings: Settings
+
+    def writer(self, schema: pa.Schema, first: pa.RecordBatch | None, sink: Sink) -> Writer:
+        file, header = last = self.shards[-1]
+        if file.size > header.end + 1 and file.read(file.size - 4, 4) == b"HASH":
+            raise TFRecordError("this MindRecord file ends in a hash, which an append would make wrong", file.path)
+        noted, fills = noted_layout(self.shards), self.options.fill_null or {}
+        layout = _checked_fills(noted or Layout.as_stored(header.fields), fills)
+        self.settings.check_append(header, layout)
+        if sorted(schema.names) != sorted(layout.schema.names):
+            reason = f"the rows to append have the columns {schema.names}, but the set has {layout.schema.names}"
+            raise SchemaError(reason, file.path)
+        return MindRecordWriter(sink, header, layout, description_in(header.desc) if noted else None, fills, last)
+
+    def publish(self, outputs: OutputSet, files: dict[str, str]) -> list[str]:
+        file, store = self.shards[-1].file, self.store
+        outputs.refuse_own_input([name_of(shard.file) for shard in self.shards])
+        if f"{self.name}.db" not in files:  # There were no rows, so nothing was written.
+            return []
+        for temporary in files.values():
+            store.sync(temporary)
+            if isinstance(store, LocalStore):
+                shutil.copymode(store.absolute(file.path), store.absolute(temporary))
+        file.read(0, 1)  # This raises if another writer has replaced it since.
+        # A commit marker would make readers refuse the old rows, and an index that lags can be rebuilt.
+        for name, temporary in files.items():
+            store.move(temporary, join(self.folder, name))
+        return [file.path]
 
 
 def _existing_shards(store: Store, folder: str, name: str) -> list[DataFile]:
@@ -153,37 +154,3 @@ def _checked_fills(layout: Layout, fills: Mapping[str, Any]) -> Layout:
         if name not in known:
             raise unknown_column(name, known)
     return layout
-
-
-def _append(
-    outputs: OutputSet,
-    existing: Sequence[DataFile],
-    schema: pa.Schema,
-    batches: Iterable[pa.RecordBatch],
-    settings: Settings,
-    fills: Mapping[str, Any],
-    threads: int,
-) -> WriteResult:
-    """The last shard is written anew with the rows added, so the order holds and one rename commits them all."""
-    shards = whole_set(Shard.opened(existing[0]))
-    file, header = last = shards[-1]
-    if file.size > header.end + 1 and file.read(file.size - 4, 4) == b"HASH":
-        raise TFRecordError("this MindRecord file ends in a hash, which an append would make wrong", file.path)
-    noted = noted_layout(shards)
-    layout = _checked_fills(noted or Layout.as_stored(header.fields), fills)
-    settings.check_append(header, layout)
-    if sorted(schema.names) != sorted(layout.schema.names):
-        reason = f"the rows to append have the columns {schema.names}, but the set has {layout.schema.names}"
-        raise SchemaError(reason, file.path)
-    store = outputs.store
-    write = MindRecordWrite(outputs, header, layout, description_in(header.desc) if noted else None, fills, threads)
-    write.write_extended(last, name_of(file), batches)
-    for temporary in write.files.values():
-        store.sync(temporary)
-        if isinstance(store, LocalStore):
-            shutil.copymode(store.absolute(file.path), store.absolute(temporary))
-    file.read(0, 1)  # Raises if another writer has replaced it since.
-    # No swap marker, which would make readers refuse the old rows: an index that lags can be rebuilt.
-    for name, temporary in write.files.items():
-        store.move(temporary, join(outputs.folder, name))
-    return WriteResult([file.path] if write.files else [], write.rows)

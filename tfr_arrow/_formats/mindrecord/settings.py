@@ -3,13 +3,13 @@
 import json
 import operator
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 
-from tfr_arrow.errors import SchemaError, unknown_column
+from tfr_arrow._core.options import WriteOptions
 from tfr_arrow._formats.mindrecord.columns import leaves
 from tfr_arrow._formats.mindrecord.fields import Field
 from tfr_arrow._formats.mindrecord.header import Header
@@ -18,6 +18,7 @@ from tfr_arrow._formats.mindrecord.index import why_not_indexable
 from tfr_arrow._formats.mindrecord.layout import Layout, description_in
 from tfr_arrow._formats.mindrecord.shard_sets import shard_names
 from tfr_arrow._payloads.categories import category_bytes
+from tfr_arrow.errors import SchemaError, unknown_column
 
 MOST_SHARDS = 1000
 # The least, the default and the most.
@@ -29,49 +30,49 @@ UNUSABLE_NAME = re.compile(r"""[\\:*?"<>|`&;'\ud800-\udfff]|^ | $""")
 class Settings:
     """None is the default for a new set, and whatever the set has for an append."""
 
-    shards: int | None = None
-    index_fields: Sequence[str] | None = None
-    page_size: int | None = None
-    header_size: int | None = None
-    description: str | None = None
-    statistics: Sequence[Mapping[str, Any]] | None = None
+    options: WriteOptions
 
-    def new_header(self, name: str, layout: Layout) -> Header:
-        """The first shard's header, with no rows. Its `desc` is only the description."""
-        shards = 1 if self.shards is None else operator.index(self.shards)
-        if not 1 <= shards <= MOST_SHARDS:
+    def shard_names(self, name: str) -> tuple[str, ...]:
+        if not 1 <= (shards := 1 if self.options.shards is None else self.options.shards) <= MOST_SHARDS:
             raise ValueError(f"shards must be from 1 to {MOST_SHARDS}, not {shards}")
         if unusable := UNUSABLE_NAME.search(name):
             raise ValueError(f"MindSpore cannot open a file named {name!r}, because of the {unusable[0]!r}")
+        return shard_names(name, shards)
+
+    def new_header(self, name: str, layout: Layout) -> Header:
+        """The first shard's header, with no rows. Its `desc` is only the description."""
         if not layout.columns:
             raise SchemaError("MindRecord cannot hold a table with no columns")
         return Header(
             "3.0",
             self._size("header_size"),
             self._size("page_size"),
-            self.description or "",
+            self.options.description or "",
             layout.fields,
             self._index_fields(layout),
             self._statistics(),
-            shard_names(name, shards),
+            self.shard_names(name),
             0,
         )
 
     def with_room_for_categories(self, header: Header, batch: pa.RecordBatch) -> Header:
         """Unless its size was chosen, the header grows by whole mebibytes to hold the batch's categories."""
-        if self.header_size is not None:
+        if self.options.header_size is not None:
             return header
         room = 2 * sum(map(category_bytes, batch.columns))  # They take more room in base64 than in Arrow.
         return replace(header, header_size=min(header.header_size + (room >> 20 << 20), LARGEST_HEADER))
 
     def check_append(self, header: Header, layout: Layout) -> None:
         given_and_kept = {
-            "shards": (self.shards, len(header.addresses)),
-            "index_fields": (self.index_fields and sorted(self._index_fields(layout)), sorted(header.index_fields)),
-            "page_size": (self.page_size, header.page_size),
-            "header_size": (self.header_size, header.header_size),
-            "description": (self.description, description_in(header.desc)),
-            "statistics": (self.statistics and self._statistics(), header.statistics),
+            "shards": (self.options.shards, len(header.addresses)),
+            "index_fields": (
+                self.options.index_fields and sorted(self._index_fields(layout)),
+                sorted(header.index_fields),
+            ),
+            "page_size": (self.options.page_size, header.page_size),
+            "header_size": (self.options.header_size, header.header_size),
+            "description": (self.options.description, description_in(header.desc)),
+            "statistics": (self.options.statistics and self._statistics(), header.statistics),
         }
         for option, (given, kept) in given_and_kept.items():
             if given is not None and given != kept and (given or kept):
@@ -79,7 +80,7 @@ class Settings:
 
     def _size(self, option: str) -> int:
         least, default, most = SIZES[option]
-        size = default if getattr(self, option) is None else operator.index(getattr(self, option))
+        size = default if getattr(self.options, option) is None else operator.index(getattr(self.options, option))
         if not least <= size <= most or size % 4:
             raise ValueError(f"{option} must be a multiple of 4 from {least} to {most}, not {size}")
         return size
@@ -87,13 +88,17 @@ class Settings:
     def _index_fields(self, layout: Layout) -> tuple[str, ...]:
         """By default the integers: MindSpore's index changes some floats, and doubles the size of text."""
         chosen: list[str] = []
-        if self.index_fields is None:
+        if self.options.index_fields is None:
             for field in layout.fields:
                 if field.type.startswith("int") and not why_not_indexable(field, chosen):
                     chosen.append(field.name)
             return tuple(chosen)
         known = fields_by_leaf(layout)
-        for name in [self.index_fields] if isinstance(self.index_fields, str) else dict.fromkeys(self.index_fields):
+        for name in (
+            [self.options.index_fields]
+            if isinstance(self.options.index_fields, str)
+            else dict.fromkeys(self.options.index_fields)
+        ):
             if name not in known:
                 raise unknown_column(name, known)
             if reason := why_not_indexable(known[name], chosen):
@@ -102,7 +107,11 @@ class Settings:
         return tuple(chosen)
 
     def _statistics(self) -> list[Any]:
-        given = [self.statistics] if isinstance(self.statistics, Mapping) else list(self.statistics or ())
+        given = (
+            [self.options.statistics]
+            if isinstance(self.options.statistics, Mapping)
+            else list(self.options.statistics or ())
+        )
         entries = json.loads(json.dumps(given, allow_nan=False))
         for entry in entries:
             match entry:

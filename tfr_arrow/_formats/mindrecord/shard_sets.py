@@ -5,12 +5,11 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterable
 
-from tfr_arrow.errors import TFRecordError
 from tfr_arrow._formats.mindrecord.header import Shard
-from tfr_arrow._formats.mindrecord.identify import starts_with_header
+from tfr_arrow._formats.mindrecord.identify import HEAD_BYTES, starts_with_header
 from tfr_arrow._storage.files import Borrowed, DataFile
 from tfr_arrow._storage.stores import join
-from tfr_arrow._formats.tfrecord.identify import HEAD_BYTES
+from tfr_arrow.errors import TFRecordError
 
 
 def shard_names(name: str, shards: int) -> tuple[str, ...]:

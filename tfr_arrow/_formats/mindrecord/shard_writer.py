@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from tfr_arrow.errors import CorruptRecordError, DecodeError, SchemaError
+from tfr_arrow._core.options import LARGEST_RECORD_LIMIT, ReadOptions
+from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._formats.mindrecord.container import MindRecordContainer, PageRows
 from tfr_arrow._formats.mindrecord.encoder import Encoded, Unjoined
 from tfr_arrow._formats.mindrecord.header import Extent, Group, Header, Shard
@@ -13,8 +14,7 @@ from tfr_arrow._formats.mindrecord.index import IndexWriter, places_of
 from tfr_arrow._formats.mindrecord.patched_file import PatchedFile
 from tfr_arrow._formats.mindrecord.runs import Stretch
 from tfr_arrow._formats.mindrecord.scalars import WIDER, Scalars
-from tfr_arrow._core.options import LARGEST_RECORD_LIMIT, ReadOptions
-from tfr_arrow._core.records import CHUNK_BYTES
+from tfr_arrow.errors import CorruptRecordError, DecodeError, SchemaError
 
 
 class ShardWriter:

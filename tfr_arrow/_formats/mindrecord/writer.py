@@ -1,15 +1,15 @@
-"""The write plan for MindRecord: batches are encoded on all cores, and written to their shards in order."""
+"""Write MindRecord shards: batches are encoded on all cores, and go to their shards in order."""
 
-from bisect import bisect_right
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import chain, groupby
+from itertools import chain
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from tfr_arrow.errors import Place
+from tfr_arrow._core.outputs import Files, Part, Sink, Writer, map_files
+from tfr_arrow._core.types import has_dictionary
 from tfr_arrow._formats.mindrecord.encoder import Encoded, encoded
 from tfr_arrow._formats.mindrecord.flattening import Flattened
 from tfr_arrow._formats.mindrecord.header import Header, Shard
@@ -17,14 +17,12 @@ from tfr_arrow._formats.mindrecord.index import IndexWriter
 from tfr_arrow._formats.mindrecord.layout import Layout
 from tfr_arrow._formats.mindrecord.leaf_types import united
 from tfr_arrow._formats.mindrecord.patched_file import patched_file
+from tfr_arrow._formats.mindrecord.shard_sets import name_of
 from tfr_arrow._formats.mindrecord.shard_writer import ShardWriter, stored_rows
 from tfr_arrow._payloads.conform import conform
 from tfr_arrow._payloads.misfit import checked
-from tfr_arrow._core.types import has_dictionary
-from tfr_arrow._threads.write_pool import map_shared
-from tfr_arrow._formats.record_writer import sized_runs
-from tfr_arrow._storage.outputs import OutputSet
-from tfr_arrow._storage.scratch import scratch_file
+from tfr_arrow._payloads.pieces import sized_pieces
+from tfr_arrow.errors import Place
 
 # About what a value costs beyond its own bytes: its name, and its place in the index.
 BYTES_A_CELL = 32
@@ -42,68 +40,55 @@ class _Done(NamedTuple):
 
 
 @dataclass
-class MindRecordWrite:
-    """With a `description` the layout is noted after it; without, the header's `desc` stays as it is.
+class MindRecordWriter(Writer):
+    """With a `description`, the layout is noted after it. Without, the header's `desc` stays as it is.
 
-    `files` has the temporary path of each name written, and `rows` counts the new rows.
+    In an append, `extended` is the shard whose rows come first.
     """
 
-    outputs: OutputSet
+    sink: Sink
     header: Header
     layout: Layout
     description: str | None
     fills: Mapping[str, Any]
-    threads: int
+    extended: Shard | None = None
+    _rows_seen: int = 0
 
-    def __post_init__(self) -> None:
-        self.files: dict[str, str] = {}
-        self.rows = 0
+    def write(self, files: Files[pa.RecordBatch]) -> None:
+        jobs = ((part, self._jobs(batches)) for part, batches in files)
+        with closing(map_files(self._encode, jobs, self.sink.threads)) as shards:
+            for part, results in shards:
+                if not self.extended:
+                    self._write(
+                        part, self.header.addresses[part.number], replace(self.header, shard=part.number), results
+                    )
+                elif first := next(results, None):
+                    self._write(part, name_of(self.extended.file), self.header, chain([first], results))
 
-    def write_set(self, batches: Iterable[pa.RecordBatch], rows: int | None) -> None:
-        """Write every shard, each with its share of consecutive rows."""
-        shards = len(self.header.addresses)
-        with _counted(batches, rows, needed=shards > 1) as (counted, total):
-            cuts = [total * number // shards for number in range(1, shards)]
-            with closing(self._encoded(counted, cuts)) as results:
-                done = next(results, None)
-                for number, name in enumerate(self.header.addresses):
-                    with self._writer(name, replace(self.header, shard=number)) as writer:
-                        while done and (number == len(cuts) or done.first_row < cuts[number]):
-                            self._add(writer, done)
-                            done = next(results, None)
-
-    def write_extended(self, shard: Shard, name: str, batches: Iterable[pa.RecordBatch]) -> None:
-        """Write a shard's rows, and then more."""
-        with closing(self._encoded(batches, [])) as results:
-            done = next(results, None)
-            if done is None:
-                return
-            with self._writer(name, shard.header) as writer:
-                for rows, _ in stored_rows(shard):
-                    writer.add(rows, 0)
-                self._add(writer, done)
-                for done in results:
-                    self._add(writer, done)
-
-    @contextmanager
-    def _writer(self, name: str, header: Header) -> Iterator[ShardWriter]:
-        paths = {name: self.outputs.temporary(), f"{name}.db": self.outputs.temporary()}
-        store = self.outputs.store
-        with patched_file(store, paths[name]) as file, patched_file(store, paths[f"{name}.db"]) as index:
+    def _write(self, part: Part, name: str, header: Header, results: Iterator[_Done]) -> None:
+        store, part.sidecars[".db"] = self.sink.store, self.sink.temporary()
+        with patched_file(store, part.path) as file, patched_file(store, part.sidecars[".db"]) as index:
             writer = ShardWriter(file, IndexWriter(index, name, header), header)
-            yield writer
+            for rows, _ in stored_rows(self.extended) if self.extended else ():
+                writer.add(rows, 0)
+            for done in results:
+                writer.add(done.rows, done.first_row)
+                known = self.layout.categories
+                if grown := {name: united(known.get(name), values) for name, values in done.categories.items()}:
+                    self.layout = replace(self.layout, categories={**known, **grown})
             writer.finish(header.desc if self.description is None else self.layout.desc(self.description))
-        self.files |= paths
 
-    def _add(self, writer: ShardWriter, done: _Done) -> None:
-        writer.add(done.rows, done.first_row)
-        self.rows += done.rows.raw.records
-        known = self.layout.categories
-        if grown := {name: united(known.get(name), values) for name, values in done.categories.items()}:
-            self.layout = replace(self.layout, categories={**known, **grown})
-
-    def _encoded(self, batches: Iterable[pa.RecordBatch], cuts: Sequence[int]) -> Generator[_Done, None, None]:
-        return map_shared(self._encode, _jobs(batches, cuts), self.threads)
+    def _jobs(self, batches: Iterator[pa.RecordBatch]) -> Iterator[_Job]:
+        """About a chunk of rows each, whatever the batches' sizes."""
+        if (first := next(batches, None)) is None:
+            return
+        columns, with_dictionaries = (
+            first.num_columns,
+            [each.name for each in first.schema if has_dictionary(each.type)],
+        )
+        for piece in sized_pieces(chain([first], batches), BYTES_A_CELL * columns, with_dictionaries, columns):
+            yield _Job(self._rows_seen, piece)
+            self._rows_seen += sum(map(len, piece))
 
     def _encode(self, job: _Job) -> _Done:
         batch = job.batches[0] if len(job.batches) == 1 else pa.concat_batches(job.batches)
@@ -119,45 +104,3 @@ def _as_type(array: pa.Array, field: pa.Field, first_row: int) -> pa.Array:
     return checked(
         field.name, lambda values: conform(values, field.type), [array], lambda row: Place(record=first_row + row)
     )
-
-
-def _jobs(batches: Iterable[pa.RecordBatch], cuts: Sequence[int]) -> Iterator[_Job]:
-    """About a chunk of rows each, whatever the batches' sizes, and never from both sides of a cut."""
-    row = 0
-    for _, pairs in groupby(_by_shard(batches, cuts), key=lambda pair: pair[0]):
-        parts = (batch for _, batch in pairs)
-        first = next(parts)
-        with_dictionaries = [field.name for field in first.schema if has_dictionary(field.type)]
-        columns = first.num_columns
-        for run in sized_runs(chain([first], parts), BYTES_A_CELL * columns, with_dictionaries, columns):
-            yield _Job(row, run)
-            row += sum(map(len, run))
-
-
-def _by_shard(batches: Iterable[pa.RecordBatch], cuts: Sequence[int]) -> Iterator[tuple[int, pa.RecordBatch]]:
-    row = 0
-    for batch in batches:
-        while len(batch):
-            shard = bisect_right(cuts, row)
-            part = batch.slice(0, cuts[shard] - row) if shard < len(cuts) else batch
-            yield shard, part
-            batch, row = batch.slice(len(part)), row + len(part)
-
-
-@contextmanager
-def _counted(
-    batches: Iterable[pa.RecordBatch], rows: int | None, *, needed: bool
-) -> Iterator[tuple[Iterable[pa.RecordBatch], int]]:
-    """The batches and their number of rows. If that is `needed` and not known, they wait on disk to be counted."""
-    rest = iter(batches)
-    if rows is not None or not needed or (first := next(rest, None)) is None:
-        yield rest, rows or 0
-        return
-    with scratch_file() as spool:
-        with pa.ipc.new_stream(spool, first.schema) as writer:
-            rows = 0
-            for batch in chain([first], rest):
-                writer.write_batch(batch)
-                rows += len(batch)
-        spool.seek(0)
-        yield pa.ipc.open_stream(spool), rows

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from tfr_arrow._formats.tfrecord.frames import Frames
 from tfr_arrow._kernels.frame_layout import HEADER, OVERHEAD
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._storage.memory import allocate, enlarged
-from tfr_arrow._formats.tfrecord.frames import Frames
 
 
 class Backlog:

@@ -8,12 +8,12 @@ reaches. Whichever proof needs less reading is used.
 from collections import deque
 from dataclasses import dataclass
 
-from tfr_arrow._kernels.frame_layout import OVERHEAD
 from tfr_arrow._core.options import ReadOptions
-from tfr_arrow._storage.files import DataFile
+from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._formats.tfrecord.ranges import Range
-from tfr_arrow._core.records import CHUNK_BYTES
 from tfr_arrow._formats.tfrecord.window import Window
+from tfr_arrow._kernels.frame_layout import OVERHEAD
+from tfr_arrow._storage.files import DataFile
 
 
 @dataclass(frozen=True)

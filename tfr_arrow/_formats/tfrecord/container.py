@@ -4,23 +4,29 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
+from typing import Any
 
+from tfr_arrow._core.decoder import Columns
+from tfr_arrow._core.formats import Container
+from tfr_arrow._core.framing import header_length
 from tfr_arrow._core.options import ReadOptions
-from tfr_arrow._storage.files import DataFile
-from tfr_arrow._formats.tfrecord.boundaries import Boundaries
-from tfr_arrow._formats.tfrecord.small_files import SMALL_SHARE, bundle, in_bundles, plain_contents
-from tfr_arrow._formats.tfrecord.identify import HEAD_BYTES, compression_of, header_length
-from tfr_arrow._formats.tfrecord.ranges import Range
-from tfr_arrow._core.records import Chunk, Read, Split
-from tfr_arrow._formats.tfrecord.ranges_b import Stretch
+from tfr_arrow._core.records import SMALL_SHARE, Chunk, Read, Split, group_small
+from tfr_arrow._core.sizes import CHUNK_BYTES
+from tfr_arrow._formats.tfrecord.boundaries import Boundaries, first_header, follow
+from tfr_arrow._formats.tfrecord.identify import HEAD_BYTES, compression_of
+from tfr_arrow._formats.tfrecord.lost_types import with_lost_types
+from tfr_arrow._formats.tfrecord.ranges import Range, SplitReader
+from tfr_arrow._formats.tfrecord.small_files import one_chunk, plain_contents
 from tfr_arrow._formats.tfrecord.streams import stream_reads
+from tfr_arrow._storage.files import DataFile
+from tfr_arrow.errors import TFRecordError
 
 Reader = Callable[[Split], Iterator[Read]]
 MOST_BYTES_READ_TO_CHECK_A_SAMPLE = 512 << 20
 
 
 @dataclass(frozen=True)
-class TFRecordContainer:
+class TFRecordContainer(Container):
     """`found` has, by file number, the record boundaries that are known so far."""
 
     options: ReadOptions
@@ -35,26 +41,37 @@ class TFRecordContainer:
     def narrowed(self, files: Sequence[DataFile]) -> "TFRecordContainer":
         return replace(self, found={file.number: self.boundaries(file).known for file in files})
 
-    def streams(self, splits: Iterable[Split], chunk_bytes: int) -> Iterator[Iterator[Read]]:
-        return self._in_bundles(splits, chunk_bytes, lambda split: self._reads(split, chunk_bytes))
+    def streams(self, splits: Iterable[Split], chunk_bytes: int, columns: Columns) -> Iterator[Iterator[Read]]:
+        return self._grouped(splits, chunk_bytes, lambda split: self._reads(split, chunk_bytes))
 
-    def samples(self, files: Sequence[DataFile], size: int, chunk_bytes: int) -> Iterator[Iterator[Read]]:
-        # Only files within `size` are small enough for such bundles.
-        splits, bundle_bytes = map(Split.whole, files), min(chunk_bytes, SMALL_SHARE * size)
-        return self._in_bundles(splits, bundle_bytes, lambda split: self._sample(split.file, size, chunk_bytes))
+    def samples(self, files: Sequence[DataFile], size: int, *, spread: bool) -> Iterator[Iterator[Read]]:
+        read = self._spread if spread else self._start
+        # Only files within `size` are small enough to be read together.
+        return self._grouped(
+            map(Split.whole, files), min(CHUNK_BYTES, SMALL_SHARE * size), lambda split: read(split.file, size)
+        )
 
-    def starts(self, files: Sequence[DataFile], size: int) -> Iterator[Iterator[Read]]:
-        """Streams of reads of about the first `size` bytes of each file's records."""
-        splits = map(Split.whole, files)
-        return self._in_bundles(splits, SMALL_SHARE * size, lambda split: self._start(split.file, size, size))
+    def trace(self, split: Split) -> tuple[int, int]:
+        """Follow the headers across the split from the first that is found, which is only a guess."""
+        guess = first_header(split.file, split.start) if split.start else 0
+        return guess, follow(split.file, guess, split.stop)
 
-    def _in_bundles(self, splits: Iterable[Split], chunk_bytes: int, alone: Reader) -> Iterator[Iterator[Read]]:
-        for run in in_bundles(splits, _local_size, chunk_bytes):
+    def confirm(self, split: Split, traced: Any) -> None:
+        boundaries, (guess, end) = self.boundaries(split.file), traced
+        if boundaries.first_from(split.start) == guess and end >= split.stop:
+            boundaries.known[split.stop] = end
+        boundaries.first_from(split.stop)
+
+    def explained(self, problem: TFRecordError, files: Sequence[DataFile]) -> TFRecordError:
+        return with_lost_types(problem, files, self.options.compression) if self.options.on_error == "skip" else problem
+
+    def _grouped(self, splits: Iterable[Split], chunk_bytes: int, alone: Reader) -> Iterator[Iterator[Read]]:
+        for run in group_small(splits, _local_size, chunk_bytes):
             files = [split.file for split in run]
-            yield self._bundled(files, chunk_bytes, alone) if len(run) > 1 else alone(run[0])
+            yield self._read_together(files, chunk_bytes, alone) if len(run) > 1 else alone(run[0])
 
-    def _sample(self, file: DataFile, size: int, chunk_bytes: int) -> Iterator[Read]:
-        count = max(min(size >> 18, 4), size // chunk_bytes, 2)
+    def _spread(self, file: DataFile, size: int) -> Iterator[Read]:
+        count = max(min(size >> 18, 4), size // CHUNK_BYTES, 2)
         # A guess can only be trusted in a stretch that is much longer than a record.
         if (
             file.size > size
@@ -66,9 +83,10 @@ class TFRecordContainer:
                 stretch = Range(file, start, start + max(size // count, 1), start == 0, self.options)
                 yield partial(self._guessed, stretch) if start else stretch.read
         else:
-            yield from self._start(file, size, min(size, chunk_bytes))
+            yield from self._start(file, size)
 
-    def _start(self, file: DataFile, size: int, chunk_bytes: int) -> Iterator[Read]:
+    def _start(self, file: DataFile, size: int) -> Iterator[Read]:
+        chunk_bytes = min(size, CHUNK_BYTES)
         return islice(self._reads(Split.whole(file), chunk_bytes, overlap=False), -(-size // chunk_bytes))
 
     def _guessed(self, stretch: Range) -> Chunk:
@@ -96,14 +114,14 @@ class TFRecordContainer:
         else:
             boundaries = self.boundaries(split.file)
             start, on_end = boundaries.first_from(split.start), partial(boundaries.known.setdefault, split.stop)
-        stretch = Stretch(split.file, split.stop, self.options, on_end)
+        stretch = SplitReader(split.file, split.stop, self.options, on_end)
         return stretch.reads(start, first_length, chunk_bytes) if start < split.stop else iter(())
 
-    def _bundled(self, files: list[DataFile], chunk_bytes: int, alone: Reader) -> Iterator[Read]:
+    def _read_together(self, files: list[DataFile], chunk_bytes: int, alone: Reader) -> Iterator[Read]:
         while files:
             contents = plain_contents(files, self.options.compression, chunk_bytes) if len(files) > 1 else []
             taken, files = files[: len(contents) or 1], files[len(contents) or 1 :]
-            if contents and (chunk := bundle(taken, contents, self.options)):
+            if contents and (chunk := one_chunk(taken, contents, self.options)):
                 yield partial(_opened, chunk)
             else:
                 for file in taken:

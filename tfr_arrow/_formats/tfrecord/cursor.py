@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
-from tfr_arrow._kernels.frame_layout import HEADER, OVERHEAD
 from tfr_arrow._core.options import ReadOptions
-from tfr_arrow._storage.decompress import Inflater
 from tfr_arrow._formats.tfrecord.backlog import Backlog
 from tfr_arrow._formats.tfrecord.frames import Frames
 from tfr_arrow._formats.tfrecord.identify import HEAD_BYTES, compression_of
 from tfr_arrow._formats.tfrecord.open_file import OpenFile
+from tfr_arrow._kernels.frame_layout import HEADER, OVERHEAD
+from tfr_arrow._storage.decompress import Inflater
+from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
 
 BLOCK_BYTES = 128 << 10
 REMOTE_BLOCK_BYTES = 4 << 20

@@ -1,8 +1,9 @@
 """Say why no intact record begins at some place. No I/O, and the errors name no place: the caller adds it."""
 
-from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
+from tfr_arrow._core.framing import header_length
+from tfr_arrow._formats.tfrecord.identify import foreign_format
 from tfr_arrow._kernels.frame_layout import HEADER, OVERHEAD
-from tfr_arrow._formats.tfrecord.identify import foreign_format, header_length
+from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
 
 
 def framing_fault(head: bytes, offset: int, left: int | None, compression: str, longest: int) -> TFRecordError | None:

@@ -5,15 +5,16 @@ from functools import cache
 
 import numpy as np
 
-from tfr_arrow.errors import CorruptRecordError, TFRecordError
+from tfr_arrow._core.framing import header_length
+from tfr_arrow._core.records import Chunk, Records
+from tfr_arrow._formats.tfrecord.faults import bad_payload, framing_fault
+from tfr_arrow._formats.tfrecord.identify import HEAD_BYTES, foreign_format
 from tfr_arrow._kernels.frame_layout import HEADER, OVERHEAD
 from tfr_arrow._kernels.framing import walk_records
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.memory import allocate
-from tfr_arrow._formats.tfrecord.faults import bad_payload, framing_fault
-from tfr_arrow._formats.tfrecord.identify import HEAD_BYTES, foreign_format, header_length
-from tfr_arrow._core.records import Chunk, Records
+from tfr_arrow.errors import CorruptRecordError, TFRecordError
 
 
 @dataclass(slots=True)

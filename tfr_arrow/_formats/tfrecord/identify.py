@@ -2,16 +2,14 @@
 
 import re
 import struct
-from typing import Any
 
 import numpy as np
-from crc32c import crc32c
 
-from tfr_arrow.errors import CorruptRecordError
-from tfr_arrow._kernels.frame_layout import FOOTER, HEADER, MASK_DELTA
-from tfr_arrow._kernels.jit import PAD
+from tfr_arrow._core.framing import header_length, masked_crc
+from tfr_arrow._kernels.frame_layout import FOOTER, HEADER
 from tfr_arrow._storage.decompress import Inflater, compression_by_magic
 from tfr_arrow._storage.files import DataFile
+from tfr_arrow.errors import CorruptRecordError
 
 HEAD_BYTES = 64
 LOOK_BYTES = 64 << 10
@@ -40,29 +38,6 @@ OTHER_FORMATS = {
     b"\x89PNG": "a PNG image",
     b"\xff\xd8\xff": "a JPEG image",
 }
-
-
-def masked(crc: int) -> int:
-    return ((crc >> 15 | crc << 17) + MASK_DELTA) & 0xFFFFFFFF
-
-
-def masked_crc(data: bytes) -> int:
-    return masked(crc32c(data))
-
-
-def frame_parts(payload: Any, suffix: bytes = b"") -> list[Any]:
-    """A record's header, its payload in two parts, and its footer."""
-    length = struct.pack("<Q", len(payload) + len(suffix))
-    footer = struct.pack("<I", masked(crc32c(suffix, crc32c(payload))))
-    return [length + struct.pack("<I", masked_crc(length)), payload, suffix, footer]
-
-
-def header_length(header: bytes) -> int | None:
-    """The payload length in the record header that these bytes begin with, if they do."""
-    if len(header) < HEADER:
-        return None
-    length, crc = struct.unpack_from("<QI", header)
-    return length if masked_crc(header[:8]) == crc else None
 
 
 def compression_of(head: bytes, named: str = "auto") -> str:
@@ -118,6 +93,7 @@ def _inflated(data: bytes, compression: str, size: int) -> tuple[bytes, bool]:
 def _holds_a_record(data: bytes) -> bool:
     """Whether there is a valid header anywhere, or the bytes are one record that lacks only that."""
     from tfr_arrow._kernels.framing import find_header
+    from tfr_arrow._kernels.jit import PAD
 
     stop = len(data) - HEADER + 1
     if stop > 0 and find_header(np.frombuffer(data + bytes(PAD), np.uint8), 0, stop) < stop:

@@ -4,23 +4,30 @@ Nothing ties an index to its file, so it is believed only as far as the file bea
 """
 
 import posixpath
-from dataclasses import dataclass
-from typing import Self
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
+from tfr_arrow._core.arrays import bounds_of
+from tfr_arrow._core.formats import Source
+from tfr_arrow._core.framing import header_length
+from tfr_arrow._core.options import ReadOptions
+from tfr_arrow._core.passes import Outcome, Pass
+from tfr_arrow._core.records import Records, Rows, Split
+from tfr_arrow._formats.tfrecord.frames import Frames
 from tfr_arrow._kernels.frame_layout import HEADER, OVERHEAD
 from tfr_arrow._kernels.jit import PAD
-from tfr_arrow._core.options import ReadOptions
-from tfr_arrow._storage.files import DataFile
+from tfr_arrow._storage.destinations import destination_store
+from tfr_arrow._storage.files import Borrowed, DataFile
 from tfr_arrow._storage.memory import allocate
-from tfr_arrow._storage.stores import Entry
-from tfr_arrow._payloads.framed import bounds_of
-from tfr_arrow._formats.tfrecord.frames import Frames
-from tfr_arrow._formats.tfrecord.identify import header_length
-from tfr_arrow._core.records import Records
+from tfr_arrow._storage.named_outputs import named_outputs
+from tfr_arrow._storage.outputs import WriteResult
+from tfr_arrow._storage.stores import Entry, Store
+from tfr_arrow.errors import TFRecordError
 
 SUFFIXES = (".idx", ".index", ".tfindex")
 LINE = pa.schema({"offset": pa.int64(), "size": pa.int64()})
@@ -126,3 +133,48 @@ class RecordIndex:
 def _is_older(index: Entry, data: Entry) -> bool:
     """A file that was sorted or shuffled in place keeps its size. Only on local disk do times tell the order."""
     return isinstance(index.version, tuple) and isinstance(data.version, tuple) and index.version[-1] < data.version[-1]
+
+
+def write_indexes(source: Source, dest: Any, overwrite: bool) -> WriteResult:
+    for file in source.files:
+        if not source.container.can_split(file):
+            raise TFRecordError("a compressed file cannot be read at an offset, so it has no index", file.path)
+    paths, rows = [], 0
+    for store, folder, files in _index_places(source, dest):
+        with named_outputs(store, folder, list(files), source.files, overwrite) as outputs:
+            drafts = {name: outputs.temporary() for name in files}
+            rows += sum(_write_index(source, file, store, drafts[name]) for name, file in files.items())
+            paths += outputs.publish(drafts)
+    return WriteResult(paths, rows)
+
+
+def _index_places(source: Source, dest: Any) -> list[tuple[Store, str, dict[str, DataFile]]]:
+    """Each folder that gets indexes, with the file that each name there is for."""
+    if dest is not None:
+        store, path = destination_store(dest, source.options.filesystem)
+        folder, name = posixpath.split(path)
+        if len(source.files) != 1 or not name:
+            raise ValueError("a destination names one file's index; leave it out to write each beside its file")
+        return [(store, folder, {name: source.files[0]})]
+    stores, places = {}, defaultdict[tuple[str, str], dict[str, DataFile]](dict)
+    for file in source.files:
+        if isinstance(file.origin, Borrowed):
+            raise ValueError("the index of a file object needs a destination")
+        store, entry = file.origin
+        folder, name = posixpath.split(entry.path)
+        stores[store.shown("")] = store
+        places[store.shown(""), folder][f"{name}.idx"] = file
+    return [(stores[root], folder, files) for (root, folder), files in places.items()]
+
+
+def _write_index(source: Source, file: DataFile, store: Store, path: str) -> int:
+    def work(rows: Rows) -> Outcome:
+        assert isinstance(rows, Records)
+        return Outcome(len(rows), lines_of(rows))
+
+    rows = 0
+    with store.create(path) as out:
+        for outcome in Pass(replace(source, claims=()), [Split.whole(file)]).run(work):
+            out.write(outcome.value)
+            rows += outcome.rows
+    return rows

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any, Self
 
-from tfr_arrow._core.options import ReadOptions, require_at_least
+from tfr_arrow._core.options import MAX_RECORD_BYTES, ReadOptions, require_at_least
 from tfr_arrow._formats.tfrecord.cursor import Cursor
 from tfr_arrow._formats.tfrecord.open_file import OpenFile
 
@@ -26,7 +26,7 @@ class RecordIterator:
         start_offset: int = 0,
         follow: bool = False,
         filesystem: Any = None,
-        max_record_bytes: int = ReadOptions.max_record_bytes,
+        max_record_bytes: int = MAX_RECORD_BYTES,
     ) -> None:
         require_at_least(0, "start_offset", start_offset)
         self._path = path

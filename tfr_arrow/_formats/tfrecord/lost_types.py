@@ -1,16 +1,15 @@
 """A file's column types are stored in its first record. When that is skipped, the problem says what went with it."""
 
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import closing
 
-from tfr_arrow.errors import TFRecordError
-from tfr_arrow._kernels.frame_layout import HEADER
-from tfr_arrow._core.source import Source
-from tfr_arrow._storage.files import DataFile
-from tfr_arrow._formats.tfrecord.container import TFRecordContainer
-from tfr_arrow._formats.tfrecord.identify import HEAD_BYTES, compression_of, header_length
+from tfr_arrow._core.framing import header_length
+from tfr_arrow._formats.tfrecord.identify import HEAD_BYTES, compression_of
 from tfr_arrow._formats.tfrecord.streams import Inflow
+from tfr_arrow._kernels.frame_layout import HEADER
+from tfr_arrow._storage.files import DataFile
+from tfr_arrow.errors import TFRecordError
 
 # Two signs of a stored schema, since the damage may have hit one: the annex's field, and the Arrow message within it.
 SCHEMA_SIGN = re.compile(rb"\xf2\x7f.{1,5}tfa|[\x01\x02].{4}\xff{4}.{4}\x10\0\0\0", re.DOTALL)
@@ -20,15 +19,10 @@ LOST = f"; the file's column types are lost with it, so {CONSEQUENCE}"
 PERHAPS_LOST = f"; if write_tfrecord made this file, its column types are lost too, and {CONSEQUENCE}"
 
 
-def with_lost_types(problem: TFRecordError, source: Source) -> TFRecordError:
+def with_lost_types(problem: TFRecordError, files: Sequence[DataFile], named_compression: str) -> TFRecordError:
     """Add to the reason of a problem that took a stored schema with it."""
-    is_at_start = problem.offset == 0 and isinstance(source.container, TFRecordContainer)
-    if not is_at_start or not problem.size or problem.reason.endswith(CONSEQUENCE):
-        return problem
-    for file in source.files:
-        if file.path == problem.path:
-            problem.reason += _remark(file, problem.size, source.options.compression)
-            break
+    if problem.offset == 0 and problem.size and (file := next((f for f in files if f.path == problem.path), None)):
+        problem.reason += _remark(file, problem.size, named_compression)
     return problem
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from crc32c import crc32c
 
+from tfr_arrow._core.framing import masked
 from tfr_arrow._storage.locating import store_for
-from tfr_arrow._formats.tfrecord.identify import masked
 
 _HEADER = struct.Struct("<QI")
 # A longer record is read only once the file is known to be that long.

@@ -4,12 +4,12 @@ import operator
 import os
 from typing import Any, Self
 
-from tfr_arrow.errors import CorruptRecordError
-from tfr_arrow._kernels.frame_layout import OVERHEAD
-from tfr_arrow._core.options import ReadOptions
+from tfr_arrow._core.options import MAX_RECORD_BYTES, ReadOptions
 from tfr_arrow._formats.tfrecord.faults import bad_payload, framing_fault
 from tfr_arrow._formats.tfrecord.identify import HEAD_BYTES, compression_of
 from tfr_arrow._formats.tfrecord.open_file import OpenFile
+from tfr_arrow._kernels.frame_layout import OVERHEAD
+from tfr_arrow.errors import CorruptRecordError
 
 
 class RandomRecordReader:
@@ -20,7 +20,7 @@ class RandomRecordReader:
         path: str | os.PathLike[str],
         *,
         filesystem: Any = None,
-        max_record_bytes: int = ReadOptions.max_record_bytes,
+        max_record_bytes: int = MAX_RECORD_BYTES,
     ) -> None:
         self._longest = ReadOptions(max_record_bytes=max_record_bytes).max_record_bytes
         self._file = OpenFile(path, filesystem)

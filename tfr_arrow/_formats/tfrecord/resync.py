@@ -10,12 +10,13 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from tfr_arrow._core.framing import masked
+from tfr_arrow._formats.tfrecord.identify import OTHER_FORMATS
+from tfr_arrow._formats.tfrecord.window import Window
 from tfr_arrow._kernels.crc import ALL_ONES, POLYNOMIAL
 from tfr_arrow._kernels.frame_layout import FOOTER, HEADER, MASK_DELTA, OVERHEAD
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.varints import varint, varint_at
-from tfr_arrow._formats.tfrecord.identify import OTHER_FORMATS, masked
-from tfr_arrow._formats.tfrecord.window import Window
 
 EXAMPLE_TAGS = b"\x0a\x12"
 MOST_FIELDS_FOLLOWED = 256

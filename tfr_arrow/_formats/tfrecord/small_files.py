@@ -1,49 +1,28 @@
-"""Read many small files as one chunk, so that what follows costs once a bundle and not once a file."""
+"""Read many small files as one chunk, so that what follows costs once for all of them."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from threading import Lock
-from typing import TypeVar
 
 import numpy as np
 
-from tfr_arrow.errors import CorruptRecordError
-from tfr_arrow._kernels.frame_layout import HEADER
-from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._core.options import ReadOptions
-from tfr_arrow._storage.decompress import Inflater
-from tfr_arrow._storage.files import DataFile
+from tfr_arrow._core.records import Chunk, Records
 from tfr_arrow._formats.tfrecord.frames import Frames
 from tfr_arrow._formats.tfrecord.identify import compression_of
-from tfr_arrow._core.records import Chunk, Records
+from tfr_arrow._kernels.frame_layout import HEADER
+from tfr_arrow._kernels.jit import PAD
+from tfr_arrow._storage.decompress import Inflater
+from tfr_arrow._storage.files import DataFile
+from tfr_arrow.errors import CorruptRecordError
 
-Item = TypeVar("Item")
-MOST_IN_A_BUNDLE = 512
-# An item is small if this many fit in a chunk.
-SMALL_SHARE = 8
-SLOW_BUNDLE_SECONDS = 0.015
+SLOW_READ_SECONDS = 0.015
 _turn = Lock()
-
-
-def in_bundles(items: Iterable[Item], size_of: Callable[[Item], int | None], chunk_bytes: int) -> Iterator[list[Item]]:
-    """Small neighbours in runs of about a chunk. An item that is large, or whose size is None, stands alone."""
-    run: list[Item] = []
-    room = chunk_bytes
-    for item in items:
-        size = size_of(item)
-        is_small = size is not None and size <= chunk_bytes // SMALL_SHARE
-        if run and (not is_small or room <= 0 or len(run) == MOST_IN_A_BUNDLE):
-            yield run
-            run, room = [], chunk_bytes
-        run.append(item)
-        room = room - (size or 0) if is_small else 0
-    if run:
-        yield run
 
 
 def plain_contents(files: Sequence[DataFile], compression: str, chunk_bytes: int) -> list[bytes]:
     """The uncompressed bytes of the first files: about a chunk of them, up to any that must be read alone."""
     # Threads that open small files side by side spend their time handing the GIL over, unless the disk is slow.
-    has_turn = _turn.acquire(timeout=SLOW_BUNDLE_SECONDS)
+    has_turn = _turn.acquire(timeout=SLOW_READ_SECONDS)
     try:
         contents, room = [], chunk_bytes
         for file in files:
@@ -75,7 +54,7 @@ def _plain_content(file: DataFile, named_compression: str, most_bytes: int) -> b
     return None if inflater.unfinished() else bytes(content)
 
 
-def bundle(files: Sequence[DataFile], contents: Sequence[bytes], options: ReadOptions) -> Chunk | None:
+def one_chunk(files: Sequence[DataFile], contents: Sequence[bytes], options: ReadOptions) -> Chunk | None:
     """All the files' records, or None if any file has a fault, which reading it alone will then name."""
     data = np.frombuffer(b"".join([*contents, bytes(PAD)]), np.uint8)
     bounds = np.cumsum([0, *map(len, contents)])

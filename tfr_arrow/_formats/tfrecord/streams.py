@@ -10,17 +10,17 @@ from typing import BinaryIO, cast
 
 import numpy as np
 
-from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
-from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._core.options import ReadOptions
+from tfr_arrow._core.records import Chunk, Read
+from tfr_arrow._formats.tfrecord.backlog import Backlog
+from tfr_arrow._formats.tfrecord.frames import Frames
+from tfr_arrow._formats.tfrecord.ranges import SplitReader
+from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._storage.decompress import PIECE_BYTES, Inflater
 from tfr_arrow._storage.files import Borrowed, DataFile
 from tfr_arrow._storage.memory import allocate, enlarged
 from tfr_arrow._storage.scratch import scratch_file
-from tfr_arrow._formats.tfrecord.backlog import Backlog
-from tfr_arrow._formats.tfrecord.frames import Frames
-from tfr_arrow._core.records import Chunk, Read
-from tfr_arrow._formats.tfrecord.ranges_b import Stretch
+from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
 
 FEED_BYTES = 128 << 10
 # Long work with nothing to show gives an empty read this often, so that a reader can be stopped.
@@ -174,7 +174,7 @@ def _reads_past_damage(
         is_sound = not inflow.error and not (offset == 0 and frames.foreign(inflow.compression))
     if is_sound:
         plain = replace(file, size=inflow.produced, origin=origin)
-        for read in Stretch(plain, plain.size, options).reads(offset, None, inflow.chunk_bytes):
+        for read in SplitReader(plain, plain.size, options).reads(offset, None, inflow.chunk_bytes):
             yield partial(_unstored, read)
     else:
         loss = inflow.error or error

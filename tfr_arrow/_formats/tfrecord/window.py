@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 from crc32c import crc32c
 
+from tfr_arrow._core.framing import header_length
 from tfr_arrow._kernels.frame_layout import HEADER
 from tfr_arrow._kernels.framing import find_header, follow_headers
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.memory import allocate
-from tfr_arrow._formats.tfrecord.identify import header_length
 
 
 class Window:

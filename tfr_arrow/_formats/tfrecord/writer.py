@@ -13,15 +13,16 @@ from typing import Any, BinaryIO, Self
 
 import numpy as np
 
+from tfr_arrow._core.arrays import bounds_of
+from tfr_arrow._core.framing import frame_parts
+from tfr_arrow._core.options import compression_named
 from tfr_arrow._kernels.frame_layout import OVERHEAD
 from tfr_arrow._kernels.jit import PAD
-from tfr_arrow._core.options import compression_named
+from tfr_arrow._payloads.framed import Framed
 from tfr_arrow._storage.compress import compression_by_name
 from tfr_arrow._storage.destinations import destination
 from tfr_arrow._storage.stream_compress import StreamCompressor, stream_compressor
 from tfr_arrow._storage.stream_compress import ZlibOptions as ZlibOptions
-from tfr_arrow._payloads.framed import Framed, bounds_of
-from tfr_arrow._formats.tfrecord.identify import frame_parts
 
 # Fewer records than this are framed sooner without a kernel.
 FEWEST_FOR_KERNEL = 32

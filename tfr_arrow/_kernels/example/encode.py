@@ -13,7 +13,16 @@ from tfr_arrow._kernels.example.tape import ANNEX_EXTRAS_FIELD, BYTES, FLOAT, IN
 from tfr_arrow._kernels.frame_layout import HEADER, OVERHEAD
 from tfr_arrow._kernels.intrinsics import copy16, load1, load4, load8, store1, store2, store4, store8
 from tfr_arrow._kernels.jit import PAD, Bytes, MutableBytes, MutableInts, array_of, helper, inlined, kernel
-from tfr_arrow._kernels.packing import bytes_at, delimited_size, packed_size, put_bytes, put_header, put_packed, put_varint, varint_size
+from tfr_arrow._kernels.packing import (
+    bytes_at,
+    delimited_size,
+    packed_size,
+    put_bytes,
+    put_header,
+    put_packed,
+    put_varint,
+    varint_size,
+)
 from tfr_arrow._kernels.sealing import seal
 from tfr_arrow._kernels.wire import DELIMITED, FIELD_1, FIELD_2
 

@@ -5,8 +5,32 @@ from typing import Annotated
 import numpy as np
 from numba import int64, uint64
 
-from tfr_arrow._kernels.example.tape import BYTES, FLOAT, INT, KIND, NO_KIND, STEP_RANGE, STEPS, TAGGED, Entries, Slots, prefetch_entries, prefetch_records, rows_in_a_tile
-from tfr_arrow._kernels.intrinsics import float32_from_bits, float64_bits, load4, load8, store1, store4, store8, top_bits, zero
+from tfr_arrow._kernels.example.tape import (
+    BYTES,
+    FLOAT,
+    INT,
+    KIND,
+    NO_KIND,
+    STEP_RANGE,
+    STEPS,
+    TAGGED,
+    Entries,
+    Slots,
+    prefetch_entries,
+    prefetch_records,
+    rows_in_a_tile,
+)
+from tfr_arrow._kernels.intrinsics import (
+    float32_from_bits,
+    float64_bits,
+    load4,
+    load8,
+    store1,
+    store4,
+    store8,
+    top_bits,
+    zero,
+)
 from tfr_arrow._kernels.jit import PAD, Bytes, Ints, MutableBytes, MutableTable, array_of, helper, inlined, kernel
 from tfr_arrow._kernels.wire import append, read_delimited, read_varint, unpack_varints, varint_of_size
 

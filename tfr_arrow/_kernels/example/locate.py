@@ -8,7 +8,20 @@ is another kind of message, unless the caller said that the records are Examples
 from numba import uint64
 
 from tfr_arrow._kernels.example.keys import add_slot, find_slot, holds_key, home_cell
-from tfr_arrow._kernels.example.tape import ANNEX_EXTRAS_FIELD, ANNEX_SCHEMA_FIELD, BYTES, CONTEXT, FEATURE_LIST, NO_KIND, STEP_RANGE, STEPS, TAGGED, Entries, Slots, prefetch_records
+from tfr_arrow._kernels.example.tape import (
+    ANNEX_EXTRAS_FIELD,
+    ANNEX_SCHEMA_FIELD,
+    BYTES,
+    CONTEXT,
+    FEATURE_LIST,
+    NO_KIND,
+    STEP_RANGE,
+    STEPS,
+    TAGGED,
+    Entries,
+    Slots,
+    prefetch_records,
+)
 from tfr_arrow._kernels.intrinsics import load1, load4, load8, shift_right, wrapping_add
 from tfr_arrow._kernels.jit import Bytes, Ints, MutableBytes, MutableInt32s, MutableInts, helper, inlined
 from tfr_arrow._kernels.wire import DELIMITED, FIELD_1, FIELD_2, FIELD_3, read_delimited, read_field

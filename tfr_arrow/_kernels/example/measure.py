@@ -5,11 +5,44 @@ from typing import Annotated
 import numpy as np
 from numba import uint64
 
-from tfr_arrow._kernels.example.tape import BYTES, BYTES_VALUES, EMPTY, FEATURE_LIST, FLAG_COUNT, FLOAT, HAS_FLOAT, HAS_INT, INEXACT, INT, KIND, MANY, MAYBE_NEGATIVE, MISSING, NO_KIND, NOT_TEXT, SEEN, STEP_RANGE, STEPS, TAGGED, VALUES, Entries, Slots, prefetch_entries
+from tfr_arrow._kernels.example.tape import (
+    BYTES,
+    BYTES_VALUES,
+    EMPTY,
+    FEATURE_LIST,
+    FLAG_COUNT,
+    FLOAT,
+    HAS_FLOAT,
+    HAS_INT,
+    INEXACT,
+    INT,
+    KIND,
+    MANY,
+    MAYBE_NEGATIVE,
+    MISSING,
+    NO_KIND,
+    NOT_TEXT,
+    SEEN,
+    STEP_RANGE,
+    STEPS,
+    TAGGED,
+    VALUES,
+    Entries,
+    Slots,
+    prefetch_entries,
+)
 from tfr_arrow._kernels.intrinsics import leading_zeros, load1, load8, low_bits, top_bits, trailing_zeros, wrapping_add
 from tfr_arrow._kernels.jit import Bytes, MutableBytes, array_of, helper, inlined
 from tfr_arrow._kernels.text import is_short_ascii_text, is_text
-from tfr_arrow._kernels.wire import DELIMITED, FIXED32, VARINT, count_varints, read_delimited, read_varint, varint_of_size
+from tfr_arrow._kernels.wire import (
+    DELIMITED,
+    FIXED32,
+    VARINT,
+    count_varints,
+    read_delimited,
+    read_varint,
+    varint_of_size,
+)
 
 FirstRows = Annotated[np.ndarray, array_of(np.int32, ndim=2)]
 

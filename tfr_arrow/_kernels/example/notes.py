@@ -10,7 +10,17 @@ from numba import uint64
 
 from tfr_arrow._kernels.crc import ALL_ONES, crc_word
 from tfr_arrow._kernels.example.tape import Entries
-from tfr_arrow._kernels.intrinsics import float32_bits, float32_from_bits, float64_bits, float64_from_bits, load4, load8, store4, store8, wrapping_add
+from tfr_arrow._kernels.intrinsics import (
+    float32_bits,
+    float32_from_bits,
+    float64_bits,
+    float64_from_bits,
+    load4,
+    load8,
+    store4,
+    store8,
+    wrapping_add,
+)
 from tfr_arrow._kernels.jit import Bytes, Ints, MutableBytes, MutableInts, array_of, inlined, kernel
 from tfr_arrow._kernels.packing import put_varint
 from tfr_arrow._kernels.wire import read_delimited

@@ -2,7 +2,24 @@
 
 from tfr_arrow._kernels.intrinsics import copy, load1, load4, load8, shift_right, store1, store4, store8, zero
 from tfr_arrow._kernels.jit import PAD, Bytes, Ints, MutableBytes, MutableTable, helper, inlined, kernel
-from tfr_arrow._kernels.message.tables import BITS32, BITS64, BOOL, ENUM, JOINED, LIST, NONE, SPAN, STRUCT, ZIGZAG32, ZIGZAG64, ColumnTable, Groups, Placements, find_sorted, low_int32
+from tfr_arrow._kernels.message.tables import (
+    BITS32,
+    BITS64,
+    BOOL,
+    ENUM,
+    JOINED,
+    LIST,
+    NONE,
+    SPAN,
+    STRUCT,
+    ZIGZAG32,
+    ZIGZAG64,
+    ColumnTable,
+    Groups,
+    Placements,
+    find_sorted,
+    low_int32,
+)
 from tfr_arrow._kernels.wire import append
 
 TILE_BYTES = 24 << 10

@@ -1,6 +1,15 @@
 """Find the map entries that protobuf would not keep, so that a second parse can leave them out."""
 
-from tfr_arrow._kernels.intrinsics import leading_zeros, load1, load4, load8, low_bits, shift_right, store1, wrapping_multiply
+from tfr_arrow._kernels.intrinsics import (
+    leading_zeros,
+    load1,
+    load4,
+    load8,
+    low_bits,
+    shift_right,
+    store1,
+    wrapping_multiply,
+)
 from tfr_arrow._kernels.jit import Bytes, Ints, MutableBytes, MutableInts, inlined, kernel
 from tfr_arrow._kernels.message.tables import BITS32, BOOL, SPAN, ZIGZAG32, ColumnTable, Groups, find_sorted, low_int32
 

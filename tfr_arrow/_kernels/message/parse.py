@@ -2,11 +2,65 @@
 
 import numpy as np
 
-from tfr_arrow._kernels.intrinsics import copy, load1, load4, load8, low_bits, store1, store4, store8, top_bits, trailing_zeros, zero
+from tfr_arrow._kernels.intrinsics import (
+    copy,
+    load1,
+    load4,
+    load8,
+    low_bits,
+    store1,
+    store4,
+    store8,
+    top_bits,
+    trailing_zeros,
+    zero,
+)
 from tfr_arrow._kernels.jit import PAD, Bytes, Ints, MutableBytes, MutableInts, helper, inlined, kernel
-from tfr_arrow._kernels.message.tables import APPEND, CHECK_TEXT, CLOSED_ENUM, ENTER, JOIN, MALFORMED, MAP_ENTRY, MARK, NONE, NOT_UTF8, ONEOF, OUT_OF_ROOM, PACKED, PLAIN_FIXED, PLAIN_SPAN, PLAIN_VARINT, SIZED, STORE, TOO_DEEP, Actions, ColumnTable, Frames, Groups, Placements, find_sorted, low_int32
+from tfr_arrow._kernels.message.tables import (
+    APPEND,
+    CHECK_TEXT,
+    CLOSED_ENUM,
+    ENTER,
+    JOIN,
+    MALFORMED,
+    MAP_ENTRY,
+    MARK,
+    NONE,
+    NOT_UTF8,
+    ONEOF,
+    OUT_OF_ROOM,
+    PACKED,
+    PLAIN_FIXED,
+    PLAIN_SPAN,
+    PLAIN_VARINT,
+    SIZED,
+    STORE,
+    TOO_DEEP,
+    Actions,
+    ColumnTable,
+    Frames,
+    Groups,
+    Placements,
+    find_sorted,
+    low_int32,
+)
 from tfr_arrow._kernels.text import is_utf8
-from tfr_arrow._kernels.wire import CONTINUED, DELIMITED, FIXED32, FIXED64, GROUP_END, GROUP_START, VARINT, append, count_varints, read_delimited, read_small, read_varint, unpack_varints, varint_of_size
+from tfr_arrow._kernels.wire import (
+    CONTINUED,
+    DELIMITED,
+    FIXED32,
+    FIXED64,
+    GROUP_END,
+    GROUP_START,
+    VARINT,
+    append,
+    count_varints,
+    read_delimited,
+    read_small,
+    read_varint,
+    unpack_varints,
+    varint_of_size,
+)
 
 
 @helper

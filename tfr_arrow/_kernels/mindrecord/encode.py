@@ -1,6 +1,18 @@
 """Write MindRecord's raw and blob records, byte for byte as MindSpore does."""
 
-from tfr_arrow._kernels.intrinsics import copy, float32_bits, float32_from_bits, float64_bits, float64_from_bits, load4, load8, store1, store4, store8, swap_bytes
+from tfr_arrow._kernels.intrinsics import (
+    copy,
+    float32_bits,
+    float32_from_bits,
+    float64_bits,
+    float64_from_bits,
+    load4,
+    load8,
+    store1,
+    store4,
+    store8,
+    swap_bytes,
+)
 from tfr_arrow._kernels.jit import Bytes, Ints, MutableBytes, MutableInts, Table, inlined, kernel
 from tfr_arrow._kernels.mindrecord.scalars import FLOAT32, FLOAT64, NAME_LENGTH, NAME_START, SLOT, STRING, TYPE
 from tfr_arrow._kernels.wire import append

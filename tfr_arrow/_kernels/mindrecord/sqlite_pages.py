@@ -3,7 +3,16 @@
 See https://www.sqlite.org/fileformat2.html, sections 1.6 (b-tree pages) and 2.1 (records).
 """
 
-from tfr_arrow._kernels.intrinsics import copy, float64_from_bits, leading_zeros, store1, store2, store4, swap_bytes, zero
+from tfr_arrow._kernels.intrinsics import (
+    copy,
+    float64_from_bits,
+    leading_zeros,
+    store1,
+    store2,
+    store4,
+    swap_bytes,
+    zero,
+)
 from tfr_arrow._kernels.jit import Bytes, MutableBytes, MutableTable, Table, helper, inlined, kernel
 from tfr_arrow._kernels.mindrecord.encode import store_big_endian
 from tfr_arrow._kernels.wire import append

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 
 from tfr_arrow._core.arrays import array_of_numbers, batch_of, numbers_of
 from tfr_arrow._core.decoder import Columns, Decoder, Located, narrowed
+from tfr_arrow._core.records import Records, Rows
 from tfr_arrow._payloads.events.messages import parser_of
 from tfr_arrow._payloads.events.values import AUDIO, HISTOGRAM, IMAGE, Values
 from tfr_arrow._payloads.nested import filled_rows, has_content, lengths_of, list_parts, picked, valid_rows
-from tfr_arrow._core.records import Records, Rows
 
 RUN = "run"
 SCHEMA = pa.schema(

@@ -8,11 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfr_arrow._core.arrays import array_of_numbers, numbers_of, validity_of
+from tfr_arrow._core.arrays import array_of_numbers, bounds_of, numbers_of, validity_of
 from tfr_arrow._payloads.events.messages import parser_of
 from tfr_arrow._payloads.nested import filled_rows, lists_of, picked, spread, valid_rows
 from tfr_arrow._payloads.tensor_protos import STRING, TensorProtos
-from tfr_arrow._payloads.framed import bounds_of
 
 KIND_OF_PLUGIN = {"scalars": "scalar", "histograms": "histogram", "images": "image", "": "tensor"}
 OLD_KINDS = ("scalar", "histogram", "image", "audio")

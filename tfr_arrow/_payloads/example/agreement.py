@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 from pyarrow import types
 
-from tfr_arrow.errors import SchemaError
 from tfr_arrow._payloads.example.encoder import ExampleEncoder
 from tfr_arrow._payloads.example.hints import NO_HINTS, Hint, Hints
 from tfr_arrow._payloads.example.leaves import Leaf
+from tfr_arrow.errors import SchemaError
 
 
 def check_agreement(schemas: Iterable[pa.Schema], feature_lists: Sequence[str], plain: bool) -> None:

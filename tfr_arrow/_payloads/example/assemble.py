@@ -9,14 +9,13 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
+from tfr_arrow._core.arrays import array_of_numbers, bitmap_of, bounds_of, validity_of
+from tfr_arrow._core.types import LISTS, item_type
 from tfr_arrow._kernels.example.tape import CONTEXT
-from tfr_arrow._core.arrays import array_of_numbers, bitmap_of, validity_of
 from tfr_arrow._payloads.example.hints import Hint
 from tfr_arrow._payloads.example.leaves import STRUCT_NOTE, Leaf, note_key
 from tfr_arrow._payloads.example.notes import Notes
 from tfr_arrow._payloads.misfit import Misfit
-from tfr_arrow._core.types import LISTS, item_type
-from tfr_arrow._payloads.framed import bounds_of
 
 # A null takes as much room as a value of a fixed size, so a schema's word alone could exhaust memory.
 MOST_PADDING = 1 << 28

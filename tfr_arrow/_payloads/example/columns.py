@@ -6,17 +6,38 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from tfr_arrow.errors import SchemaError
-from tfr_arrow._kernels.example.fill import DOUBLE, LIST, NULLS, SCALAR
-from tfr_arrow._kernels.example.tape import BYTES, BYTES_VALUES, CONTEXT, EMPTY, FEATURE_LIST, FLOAT, HAS_BYTES, HAS_FLOAT, HAS_INT, INEXACT, INT, MANY, MISSING, NO_KIND, NOT_TEXT, NOTED_DOUBLE, NOTED_UNSIGNED, SEEN, STEPS, VALUES
-from tfr_arrow._payloads.declared import Declared
 from tfr_arrow._core.decoder import Columns
+from tfr_arrow._core.types import innermost, is_text
+from tfr_arrow._kernels.example.fill import DOUBLE, LIST, NULLS, SCALAR
+from tfr_arrow._kernels.example.tape import (
+    BYTES,
+    BYTES_VALUES,
+    CONTEXT,
+    EMPTY,
+    FEATURE_LIST,
+    FLOAT,
+    HAS_BYTES,
+    HAS_FLOAT,
+    HAS_INT,
+    INEXACT,
+    INT,
+    MANY,
+    MISSING,
+    NO_KIND,
+    NOT_TEXT,
+    NOTED_DOUBLE,
+    NOTED_UNSIGNED,
+    SEEN,
+    STEPS,
+    VALUES,
+)
+from tfr_arrow._payloads.declared import Declared
 from tfr_arrow._payloads.example.assemble import assemble
 from tfr_arrow._payloads.example.hints import Hint, Hints
 from tfr_arrow._payloads.example.leaves import STEPS_SUFFIX, Key, Leaf, as_feature_list, leaves_of, struct_notes
 from tfr_arrow._payloads.example.notes import NOTED_TYPES, Notes
 from tfr_arrow._payloads.example.survey import Survey
-from tfr_arrow._core.types import innermost, is_text
+from tfr_arrow.errors import SchemaError
 
 KIND_NAMES = {HAS_BYTES: "bytes", HAS_FLOAT: "float", HAS_INT: "int64"}
 ANY_KIND = HAS_BYTES | HAS_FLOAT | HAS_INT

@@ -8,18 +8,34 @@ from typing import Any
 
 import pyarrow as pa
 
-from tfr_arrow.errors import Place, SchemaError
-from tfr_arrow._kernels.example.tape import BYTES_VALUES, CONTEXT, EMPTY, FEATURE_LIST, HAS_BYTES, HAS_FLOAT, HAS_INT, MANY, MISSING, NOT_TEXT, NOTED_DOUBLE, NOTED_UNSIGNED, SEEN, STEPS, VALUES
-from tfr_arrow._payloads.declared import Declared
 from tfr_arrow._core.decoder import Columns, Decoder, Located
+from tfr_arrow._core.records import Records, Rows
+from tfr_arrow._core.types import innermost
+from tfr_arrow._kernels.example.tape import (
+    BYTES_VALUES,
+    CONTEXT,
+    EMPTY,
+    FEATURE_LIST,
+    HAS_BYTES,
+    HAS_FLOAT,
+    HAS_INT,
+    MANY,
+    MISSING,
+    NOT_TEXT,
+    NOTED_DOUBLE,
+    NOTED_UNSIGNED,
+    SEEN,
+    STEPS,
+    VALUES,
+)
+from tfr_arrow._payloads.declared import Declared
 from tfr_arrow._payloads.example.columns import Naming, keys_for, plan_columns
 from tfr_arrow._payloads.example.hints import NO_HINTS, Hints
 from tfr_arrow._payloads.example.layout import Layout
 from tfr_arrow._payloads.example.notes import with_noted_types
 from tfr_arrow._payloads.example.survey import ANNEX_SCHEMA, Key, Keys, Survey
 from tfr_arrow._payloads.example.tape import Locator, Tape, too_many_columns
-from tfr_arrow._core.types import innermost
-from tfr_arrow._core.records import Records, Rows
+from tfr_arrow.errors import Place, SchemaError
 
 _NEWS = {
     HAS_BYTES: "bytes",

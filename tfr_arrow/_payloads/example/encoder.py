@@ -10,20 +10,21 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from tfr_arrow.errors import Place, unknown_column
+from tfr_arrow._core.arrays import bounds_of
+from tfr_arrow._core.options import LARGEST_RECORD_LIMIT
 from tfr_arrow._kernels.example.encode import FEED, IN_CONTEXT, IN_EXTRAS, IN_LISTS, encode_rows
 from tfr_arrow._kernels.example.notes import split_doubles
 from tfr_arrow._kernels.example.tape import BYTES, STEPS
 from tfr_arrow._kernels.jit import PAD
-from tfr_arrow._core.options import LARGEST_RECORD_LIMIT
 from tfr_arrow._payloads.categories import categories_of, has_fixed_codes
 from tfr_arrow._payloads.example.flatten import NULL_IN_LIST, Hollow, Level, Values, flatten, for_the_wire
 from tfr_arrow._payloads.example.hints import Hint, Hints, schema_field
 from tfr_arrow._payloads.example.leaves import Leaf, as_feature_list, leaves_of, struct_notes, unstorable
+from tfr_arrow._payloads.framed import Framed
 from tfr_arrow._payloads.layouts import plain_layout
 from tfr_arrow._storage.memory import allocate, enlarged
 from tfr_arrow._storage.varints import varint
-from tfr_arrow._payloads.framed import Framed, bounds_of
+from tfr_arrow.errors import Place, unknown_column
 
 TILE_BYTES = 256 << 10
 _WIDE = {pa.large_string().id, pa.large_binary().id}

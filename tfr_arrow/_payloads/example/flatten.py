@@ -7,12 +7,11 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
+from tfr_arrow._core.arrays import bounds_of, numbers_of, validity_of
+from tfr_arrow._core.types import LISTS, ticks_type
 from tfr_arrow._kernels.example.tape import CONTEXT, FLOAT, INT
-from tfr_arrow._core.arrays import numbers_of, validity_of
 from tfr_arrow._payloads.example.leaves import STRUCT_NOTE, Leaf, note_key, unstorable
 from tfr_arrow._payloads.layouts import decoded
-from tfr_arrow._core.types import LISTS, ticks_type
-from tfr_arrow._payloads.framed import bounds_of
 
 NULL_IN_LIST = "it has a null inside a list, which a feature cannot hold; fill or drop those"
 _AS_THEY_ARE = {

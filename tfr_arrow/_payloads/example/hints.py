@@ -10,13 +10,13 @@ from typing import NamedTuple
 import pyarrow as pa
 from pyarrow import types
 
-from tfr_arrow.errors import Place, SchemaError
+from tfr_arrow._core.arrays import batch_of
 from tfr_arrow._kernels.example.tape import ANNEX_SCHEMA_FIELD
 from tfr_arrow._kernels.wire import DELIMITED
-from tfr_arrow._core.arrays import batch_of
 from tfr_arrow._payloads.example.common_types import common_field, with_gaps_filled
 from tfr_arrow._payloads.example.leaves import VERSION, Key, Leaf, leaves_of
 from tfr_arrow._storage.varints import varint
+from tfr_arrow.errors import Place, SchemaError
 
 MAGIC = b"tfa"
 

@@ -6,10 +6,10 @@ from functools import partial, reduce
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow.errors import SchemaError
+from tfr_arrow._core.arrays import BatchBlock, array_of_numbers, batch_of
+from tfr_arrow._core.types import innermost
 from tfr_arrow._kernels.example.fill import STEP_LIST, TARGET, fill_targets, lay_out
 from tfr_arrow._kernels.example.tape import FEATURE_LIST, INT, KIND, NO_KIND, STEPS
-from tfr_arrow._core.arrays import BatchBlock, array_of_numbers, batch_of
 from tfr_arrow._payloads.example.assemble import Refuted
 from tfr_arrow._payloads.example.columns import Column, inferred_column
 from tfr_arrow._payloads.example.hints import NO_HINTS
@@ -18,7 +18,7 @@ from tfr_arrow._payloads.example.notes import Notes, with_noted_types
 from tfr_arrow._payloads.example.survey import Keys
 from tfr_arrow._payloads.example.tape import Locator, Tape
 from tfr_arrow._payloads.misfit import Misfit, blamed, checked
-from tfr_arrow._core.types import innermost
+from tfr_arrow.errors import SchemaError
 
 
 class Layout:

@@ -8,9 +8,9 @@ import pyarrow as pa
 from crc32c import crc32c
 from pyarrow import types
 
-from tfr_arrow.errors import SchemaError
-from tfr_arrow._kernels.example.tape import BYTES, CONTEXT, FLOAT, INT, STEPS
 from tfr_arrow._core.types import LISTS, has_wild_scale, is_bytes, is_time, item_type, storage_of
+from tfr_arrow._kernels.example.tape import BYTES, CONTEXT, FLOAT, INT, STEPS
+from tfr_arrow.errors import SchemaError
 
 # A section and a name.
 Key = tuple[int, str]

@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from tfr_arrow.errors import Place
 from tfr_arrow._kernels.example.tape import ANNEX, FLAG_COUNT, MISSING, STEPS
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._payloads.example.hints import NO_HINTS, Hints
 from tfr_arrow._payloads.example.leaves import Key as Key
+from tfr_arrow.errors import Place
 
 ANNEX_SCHEMA, ANNEX_EXTRAS = (ANNEX, "schema"), (ANNEX, "extras")
 FILE, RECORD, OFFSET = range(3)

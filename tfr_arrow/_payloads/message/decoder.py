@@ -7,13 +7,13 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from tfr_arrow.errors import SchemaError
-from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.decoder import Columns, Decoder, Located
+from tfr_arrow._core.options import ReadOptions
+from tfr_arrow._core.records import Records, Rows
 from tfr_arrow._payloads.message.parser import Parser
 from tfr_arrow._payloads.message.tables import TooManyColumns, Unfolding
 from tfr_arrow._payloads.message.types import Types
-from tfr_arrow._core.records import Records, Rows
+from tfr_arrow.errors import SchemaError
 
 MOST_RECURSIONS = 2
 

@@ -7,17 +7,18 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow.errors import DecodeError, SchemaError, TFRecordError
+from tfr_arrow._core.arrays import BatchBlock, batch_of
+from tfr_arrow._core.records import Records
+from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._kernels.message.fill import fill_columns, place_columns
 from tfr_arrow._kernels.message.maps import mark_replaced_entries
 from tfr_arrow._kernels.message.parse import parse_messages
 from tfr_arrow._kernels.message.tables import ENUM, FRAME, GROUP, NOT_UTF8, PLACEMENT, TOO_DEEP
-from tfr_arrow._core.arrays import BatchBlock, batch_of
 from tfr_arrow._payloads.message.tables import Tables, Unfolding
 from tfr_arrow._payloads.nested import bytes_parts
 from tfr_arrow._storage.memory import allocate
-from tfr_arrow._core.records import CHUNK_BYTES, Records
+from tfr_arrow.errors import DecodeError, SchemaError, TFRecordError
 
 # Every instance takes a cell for each field of its type, so a few bytes of empty messages can stand for a great many.
 MOST_CELL_BYTES, MOST_CELL_BYTES_A_BYTE = 1 << 30, 64

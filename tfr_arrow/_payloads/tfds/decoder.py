@@ -7,13 +7,13 @@ from functools import cached_property, partial
 
 import pyarrow as pa
 
-from tfr_arrow.errors import SchemaError
-from tfr_arrow._kernels.example.tape import CONTEXT, NOT_TEXT
 from tfr_arrow._core.decoder import Columns, Located
+from tfr_arrow._core.records import Rows
+from tfr_arrow._kernels.example.tape import CONTEXT, NOT_TEXT
 from tfr_arrow._payloads.retyped import Conversion, Converting, Output
 from tfr_arrow._payloads.tfds.features import Node, metadata_of, tensors_in, wire_types
 from tfr_arrow._payloads.tfds.restore import Restorer
-from tfr_arrow._core.records import Rows
+from tfr_arrow.errors import SchemaError
 
 
 def flat_types(features: Mapping[str, Node]) -> dict[str, pa.DataType]:

@@ -12,14 +12,13 @@ import numpy as np
 import pyarrow as pa
 from isal import isal_zlib
 
-from tfr_arrow._core.arrays import array_of_numbers, numbers_of, validity_of
+from tfr_arrow._core.arrays import array_of_numbers, bounds_of, numbers_of, validity_of
+from tfr_arrow._core.types import innermost, is_bytes
 from tfr_arrow._payloads.conform import conform
 from tfr_arrow._payloads.misfit import Misfit
 from tfr_arrow._payloads.nested import bytes_parts, list_parts, lists_of, spread, tensors_of, type_of_shape
 from tfr_arrow._payloads.tensor_protos import narrowed_values, raw_values
 from tfr_arrow._payloads.tfds.features import ANY, FLOATS, INTEGERS, Node, Sequence, Tensor, metadata_of
-from tfr_arrow._core.types import innermost, is_bytes
-from tfr_arrow._payloads.framed import bounds_of
 
 
 class Restored(NamedTuple):

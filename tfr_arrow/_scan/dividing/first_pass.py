@@ -7,13 +7,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.decoder import Columns
+from tfr_arrow._core.formats import Source
+from tfr_arrow._core.passes import check_claims
 from tfr_arrow._scan.dividing.tasks import Notes, Runner, Task, run_tasks
-from tfr_arrow._core.passes import Pass
-from tfr_arrow._scan.inference import Inference
+from tfr_arrow._scan.inference import Inference, infer
 from tfr_arrow._scan.plan import ScanPlan
-from tfr_arrow._core.source import Source
 
 
 class TaskCounts(NamedTuple):
@@ -26,14 +25,14 @@ class TaskCounts(NamedTuple):
     widens: bool = False
 
 
-def needs_census(source: Source) -> bool:
+def needs_first_pass(source: Source) -> bool:
     return source.decoder.infers or bool(source.claims) or source.options.row_index_name is not None
 
 
-def take_census(
-    source: Source, tasks: Sequence[Task], columns: Columns, runner: Runner, notes: Notes, caller: ReadOptions
+def run_first_pass(
+    source: Source, tasks: Sequence[Task], columns: Columns, runner: Runner, notes: Notes
 ) -> tuple[ScanPlan, list[Task]]:
-    """The exact plan, and the tasks with their first rows. `caller` hears of progress and of a count that is wrong.
+    """The exact plan, and the tasks with their first rows.
 
     Of the tasks in `notes`, only those that widened the schema are read again, so no schema has to be stored.
     """
@@ -42,7 +41,7 @@ def take_census(
     decoder = source.decoder
     early: dict[str, tuple[Any, TaskCounts]] = {}
     turn, unclaimed = 0, ScanPlan(replace(source, claims=()), False)
-    with closing(run_tasks(runner, partial(_look, columns), unclaimed, unread, caller.progress)) as looks:
+    with closing(run_tasks(runner, partial(_look, columns), unclaimed, unread)) as looks:
         for task, look in looks:
             early[task.name] = look
             # In order, so that the schema does not depend on which task finishes first.
@@ -53,8 +52,7 @@ def take_census(
                 notes[f"read {name}"] = tallies[name]
                 decoder, turn = wider, turn + 1
 
-    whole = Inference(replace(source, decoder=decoder, claims=()), columns)
-    whole.exact = True
+    whole = Inference(replace(source, decoder=decoder, claims=()), columns, exact=True)
     numbered, records = [], Counter[int]()
     for task in tasks:
         tally = tallies[task.name]
@@ -63,18 +61,14 @@ def take_census(
         whole.records += tally.rows
         whole.stream_bytes += tally.stream_bytes
         whole.batch_bytes += tally.batch_bytes
-    Pass(replace(source, options=caller)).check_claims(source.splits, records)
+    check_claims(source, source.splits, records)
     return ScanPlan.of(whole), numbered
 
 
 def _look(columns: Columns, plan: ScanPlan) -> tuple[Any, TaskCounts]:
-    plan = plan.with_options(on_problem=lambda problem: None)  # The pass that reads the rows reports them.
-    inference = Inference(plan.source, columns)
-    inference.exact = False  # Records are counted also where the schema is known.
-    scan_pass = Pass(plan.source, plan.splits, keeps_all=True)
-    decoder = inference.read_all(scan_pass).source.decoder
+    plan = replace(plan, source=plan.source.quietly())  # The pass that reads the rows reports any problems.
+    found = infer(plan.source, columns, splits=plan.splits)
+    decoder = found.source.decoder
     numbers_rows = plan.source.options.row_index_name is not None
-    rows = plan.count() if numbers_rows and not decoder.one_row_per_record else inference.records
-    return decoder.findings, TaskCounts(
-        rows, list(scan_pass.counts.items()), inference.stream_bytes, inference.batch_bytes
-    )
+    rows = plan.count() if numbers_rows and not decoder.one_row_per_record else found.records
+    return decoder.findings, TaskCounts(rows, list(found.counts.items()), found.stream_bytes, found.batch_bytes)

@@ -5,13 +5,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 
-from tfr_arrow._core.passes import Tally, look_at_each
-from tfr_arrow._scan.filters.arrow import RowFilter
+from tfr_arrow._core.passes import ClaimCheck, look_at_each
+from tfr_arrow._core.records import Split
+from tfr_arrow._scan.filters.conditions import RowFilter
 from tfr_arrow._scan.plan import ScanPlan
 from tfr_arrow._storage.files import DataFile
-from tfr_arrow._core.records import Split
-
-PART_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -19,7 +17,7 @@ class Parts:
     """Together they hold each row once, in order. A file of more than `size` bytes is cut, where it can be."""
 
     plan: ScanPlan
-    size: int = PART_BYTES
+    size: int
     _can_split: dict[int, bool] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -50,7 +48,7 @@ class Parts:
         numbered = self.plan.source.options.row_index_name is not None
         plan = self.plan.narrowed(self._split(self.cuts[index]), self._first_rows[index] if numbered else 0)
         # Parts are read side by side, and each needs enough chunks to share among its threads.
-        return replace(plan.in_small_chunks(), tally=self._tally)
+        return replace(plan.in_small_chunks(), claim_check=self._claim_check)
 
     def _possible(self, row_filter: RowFilter | None) -> list[int]:
         kept = {split.file.number for split in self.plan.pruned(self.plan.splits, row_filter)}
@@ -69,14 +67,14 @@ class Parts:
         return self._can_split[file.number]
 
     @cached_property
-    def _tally(self) -> Tally | None:
+    def _claim_check(self) -> ClaimCheck | None:
         """For the claimed counts that no one part can check."""
         source = self.plan.source
         claims = [claim for claim in source.claims if len(claim.files) > 1 or claim.files[0].size > self.size]
-        return self.plan.tally or (Tally(replace(source, claims=claims)) if claims else None)
+        return self.plan.claim_check or (ClaimCheck(replace(source, claims=claims)) if claims else None)
 
     @cached_property
     def _first_rows(self) -> list[int]:
-        quiet = self.plan.with_options(progress=False, on_problem=lambda problem: None)
+        quiet = replace(self.plan, source=self.plan.source.quietly())
         counts = (quiet.count(splits=self._split(cut)) for cut in self.cuts[:-1])
         return list(accumulate(counts, initial=self.plan.first_row))

@@ -11,10 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfr_arrow._scan.plan import ScanPlan
-from tfr_arrow._core.source import Container
-from tfr_arrow._storage.files import DataFile
+from tfr_arrow._core.decoder import Columns
+from tfr_arrow._core.formats import Container
 from tfr_arrow._core.records import Read, Split, as_read
+from tfr_arrow._scan.plan import ScanPlan
+from tfr_arrow._storage.files import DataFile
+from tfr_arrow.errors import TFRecordError
 
 END = 2**63 - 1
 HAND = 2**32
@@ -22,7 +24,7 @@ HAND = 2**32
 DEALING_STEP = 2654435769
 
 
-class Stretch(NamedTuple):
+class OffsetRange(NamedTuple):
     """The records that begin from `start` up to `stop` in the uncompressed stream."""
 
     start: int
@@ -53,7 +55,7 @@ class Share(NamedTuple):
     """The records of `split`, or those that `sieve` holds. `first_row` numbers the first, if the rows were counted."""
 
     split: Split
-    sieve: Stretch | Dealt | None = None
+    sieve: OffsetRange | Dealt | None = None
     first_row: int = 0
 
 
@@ -68,28 +70,22 @@ def plan_of(plan: ScanPlan, shares: Sequence[Share]) -> ScanPlan:
 
 
 @dataclass(frozen=True)
-class Sieved:
+class Sieved(Container):
     """A container that gives only some records of some files. `sieves` is by file number."""
 
     container: Container
-    sieves: Mapping[int, Stretch | Dealt]
+    sieves: Mapping[int, OffsetRange | Dealt]
 
-    def can_split(self, file: DataFile) -> bool:
-        return file.number not in self.sieves and self.container.can_split(file)
+    def explained(self, problem: TFRecordError, files: Sequence[DataFile]) -> TFRecordError:
+        return self.container.explained(problem, files)
 
-    def narrowed(self, files: Sequence[DataFile]) -> "Sieved":
-        return replace(self, container=self.container.narrowed(files))
-
-    def samples(self, files: Sequence[DataFile], size: int, chunk_bytes: int) -> Iterator[Iterator[Read]]:
-        return self.container.samples(files, size, chunk_bytes)
-
-    def streams(self, splits: Iterable[Split], chunk_bytes: int) -> Iterator[Iterator[Read]]:
+    def streams(self, splits: Iterable[Split], chunk_bytes: int, columns: Columns) -> Iterator[Iterator[Read]]:
         for number, run in groupby(splits, lambda split: split.file.number if split.file.number in self.sieves else -1):
-            streams = self.container.streams(list(run), chunk_bytes)
+            streams = self.container.streams(list(run), chunk_bytes, columns)
             yield from streams if number < 0 else [_sifted(streams, self.sieves[number])]
 
 
-def _sifted(streams: Iterable[Iterator[Read]], sieve: Stretch | Dealt) -> Iterator[Read]:
+def _sifted(streams: Iterable[Iterator[Read]], sieve: OffsetRange | Dealt) -> Iterator[Read]:
     """Each read is done as it is drawn, since its records' numbers follow from those before."""
     first_record = end = 0
     for stream in streams:
@@ -101,5 +97,5 @@ def _sifted(streams: Iterable[Iterator[Read]], sieve: Stretch | Dealt) -> Iterat
             chunk.reread = None
             first_record, end = first_record + chunk.counts[-1][1], chunk.end
             yield as_read(chunk)
-            if chunk.error or (isinstance(sieve, Stretch) and len(rows) and rows.offsets[-1] >= sieve.stop):
+            if chunk.error or (isinstance(sieve, OffsetRange) and len(rows) and rows.offsets[-1] >= sieve.stop):
                 return

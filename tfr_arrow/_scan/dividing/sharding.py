@@ -16,13 +16,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfr_arrow.errors import TFRecordError
 from tfr_arrow._core.decoder import Columns
-from tfr_arrow._scan.dividing.selections import END, HAND, Dealt, Share, Stretch
+from tfr_arrow._core.formats import Source
 from tfr_arrow._core.passes import Outcome, Pass
-from tfr_arrow._core.source import Source
-from tfr_arrow._storage.files import DataFile
 from tfr_arrow._core.records import Rows, Split
+from tfr_arrow._scan.dividing.selections import END, HAND, Dealt, OffsetRange, Share
+from tfr_arrow._storage.files import DataFile
+from tfr_arrow.errors import TFRecordError
 
 # A source this small is counted, which costs less than its schema's sample did.
 MOST_BYTES_COUNTED, MOST_FILES_COUNTED = 32 << 20, 1000
@@ -109,7 +109,7 @@ class Sharding:
             elif start < stop and self._can_split(file):
                 shares.append(Share(Split(file, start, min(stop, file.size)), None, row))
             elif start < stop:
-                shares.append(Share(Split.whole(file), Stretch(start, stop), row))
+                shares.append(Share(Split.whole(file), OffsetRange(start, stop), row))
         return shares
 
     def _cut_by_rows(self, shard: Shard) -> Cut:
@@ -121,9 +121,9 @@ class Sharding:
         row = self._first_rows[place]
         if row == wanted:
             return Cut(place, 0, row)
-        # MindRecord knows where each row is.
-        if hasattr(container := self.source.container, "split_of") and self._can_split(self.files[place]):
-            return Cut(place, container.split_of(self.files[place], wanted - row).start, wanted)
+        file = self.files[place]
+        if self._can_split(file) and (split := self.source.container.split_of(file, wanted - row)):
+            return Cut(place, split.start, wanted)
         with closing(self._offsets(Split.whole(self.files[place]), of_rows=True)) as chunks:
             for offsets in chunks:
                 if wanted - row < len(offsets):
@@ -142,13 +142,17 @@ class Sharding:
             return Outcome(len(rows), dict(zip(numbers.tolist(), sizes.tolist(), strict=True)))
 
         unknown = [Split.whole(file) for file in self.files if file.number not in counts]
-        for outcome in Pass(self.source, unknown, quiet=True, keeps_all=True).run(count):
+        for outcome in Pass(self.source.quietly(), unknown, keeps_all=True, columns=self._columns_read).run(count):
             counts.update(outcome.value)
         return [0, *accumulate(counts[file.number] for file in self.files)]
 
     @property
     def _needs_decoder(self) -> bool:
         return self.source.options.on_error == "skip" or not self.source.decoder.one_row_per_record
+
+    @property
+    def _columns_read(self) -> Columns:
+        return self.columns if self._needs_decoder else ()
 
     def _for_each_row(self, rows: Rows) -> Rows:
         return self.source.decoder.locate(rows, self.columns).each_row if self._needs_decoder else rows
@@ -159,7 +163,7 @@ class Sharding:
         def offsets_of(rows: Rows) -> Outcome:
             return Outcome(len(rows), (self._for_each_row(rows) if of_rows else rows).offsets)
 
-        with closing(Pass(self.source, [split], quiet=True).run(offsets_of)) as outcomes:
+        with closing(Pass(self.source.quietly(), [split], columns=self._columns_read).run(offsets_of)) as outcomes:
             yield from (outcome.value for outcome in outcomes if len(outcome.value))
 
 

@@ -1,22 +1,20 @@
 """A plan cut into tasks that need nothing from each other, and the loop that runs them on threads or on a cluster."""
 
-import threading
 from collections.abc import Callable, Generator, Iterable, MutableMapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
-from dataclasses import dataclass, replace
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, TypeVar
 
+from tfr_arrow._core.formats import Source
 from tfr_arrow._core.options import ReadOptions, warn_of_problem
-from tfr_arrow._scan.dividing.parts import Parts
-from tfr_arrow._core.run import reporting
-from tfr_arrow._scan.plan import ScanPlan
-from tfr_arrow._core.source import Source
-from tfr_arrow._storage.files import Borrowed, DataFile
-from tfr_arrow._threads.write_pool import Workers
-from tfr_arrow._formats.tfrecord.boundaries import first_header, follow
-from tfr_arrow._formats.tfrecord.container import TFRecordContainer
 from tfr_arrow._core.records import Split
+from tfr_arrow._core.run import Run
+from tfr_arrow._scan.dividing.parts import Parts
+from tfr_arrow._scan.opening.sources import open_source
+from tfr_arrow._scan.plan import ScanPlan
+from tfr_arrow._storage.files import Borrowed
+from tfr_arrow._threads.write_pool import Workers
 
 Result = TypeVar("Result")
 Notes = MutableMapping[str, Any]
@@ -27,17 +25,6 @@ MOST_FILES_IN_A_TASK = 256
 # One core's share of requests to object storage, which mostly wait.
 REMOTE_THREADS_A_TASK = 4
 SECONDS_TO_STOP = 10
-
-
-class Divisible(Protocol):
-    """What tasks are cut from. See `ScanPlan`."""
-
-    def narrowed(self, splits: Sequence[Split], first_row: int) -> Self: ...
-
-    def with_options(self, **changes: Any) -> Self: ...
-
-
-Plan = TypeVar("Plan", bound=Divisible)
 
 
 @dataclass(frozen=True)
@@ -56,7 +43,7 @@ class Task:
     def size(self) -> int:
         return sum(split.stop - split.start for split in self.splits)
 
-    def of(self, plan: Plan, threads: int) -> Plan:
+    def of(self, plan: ScanPlan, threads: int) -> ScanPlan:
         """The plan for this task alone."""
         if not all(split.file.is_local for split in self.splits):
             threads = max(threads, REMOTE_THREADS_A_TASK)
@@ -84,37 +71,27 @@ def tasks_of(source: Source, size: int, runner: "Runner", notes: Notes) -> list[
     Each task would need long reads to prove that alone. So all follow the headers across their own bytes at once, from
     the first that they find, and each start is then confirmed by where the task before it ended.
     """
-    plan = ScanPlan(source, exact=False)
+    plan = ScanPlan(source.quietly())
     tasks = grouped(Parts(plan, size).splits(), size)
-    if isinstance(source.container, TFRecordContainer):
-        cut = [task for task in tasks if task.splits[-1].stop < task.splits[-1].file.size]
-        unknown = [task for task in cut if f"followed {task.name}" not in notes]
-        for task, ends in run_tasks(runner, _follow_headers, plan, unknown):
-            notes[f"followed {task.name}"] = ends
-        for task in cut:
-            [(file, start, stop)] = task.splits
-            boundaries, (guess, end) = source.container.boundaries(file), notes[f"followed {task.name}"]
-            if boundaries.first_from(start) == guess and end >= stop:
-                boundaries.known[stop] = end
-            boundaries.first_from(stop)
+    cut = {f"followed {task.name}": task for task in tasks if task.splits[-1].stop < task.splits[-1].file.size}
+    for task, traced in run_tasks(runner, _trace, plan, [task for key, task in cut.items() if key not in notes]):
+        notes[f"followed {task.name}"] = traced
+    for key, task in cut.items():
+        source.container.confirm(task.splits[0], notes[key])
     return tasks
 
 
-def _follow_headers(plan: ScanPlan) -> tuple[int, int]:
-    [(file, start, stop)] = plan.splits
-    guess = first_header(file, start) if start else 0
-    return guess, follow(file, guess, stop)
+def _trace(plan: ScanPlan) -> Any:
+    return plan.source.container.trace(plan.splits[0])
 
 
-def without_callbacks(options: ReadOptions) -> ReadOptions:
-    """The options that can go to another process."""
-    return replace(options, progress=False, on_problem=warn_of_problem)
-
-
-def require_names(files: Iterable[DataFile]) -> None:
-    for file in files:
+def open_for_tasks(source: Any, options: ReadOptions) -> Source:
+    """A source that can be sent to other processes. The caller's callbacks stay behind, in its run."""
+    opened = open_source(source, options.changed(progress=False, on_problem=warn_of_problem))
+    for file in opened.files:
         if isinstance(file.origin, Borrowed):
             raise ValueError(f"Ray and resume need files that can be opened again by name, not {file.path!r}")
+    return opened.within(Run(options))
 
 
 class Runner(Protocol):
@@ -124,7 +101,7 @@ class Runner(Protocol):
 
     def threads_each(self, tasks: int) -> int: ...
 
-    def start(self, work: Callable[[Plan], Any], plan: Plan) -> tuple[Future[Any], Cancel]:
+    def start(self, work: Callable[[ScanPlan], Any], plan: ScanPlan) -> tuple[Future[Any], Cancel]:
         """Begin `work(plan)`, which may be run more than once."""
 
 
@@ -135,21 +112,15 @@ class ThreadRunner:
     def threads_each(self, tasks: int) -> int:
         return -(-self.slots // tasks)
 
-    def start(self, work: Callable[[Plan], Any], plan: Plan) -> tuple[Future[Any], Cancel]:
-        cancelled = threading.Event()
-
-        def stop_if_cancelled(done: int, total: int) -> None:
-            if cancelled.is_set():
-                raise CancelledError
-
-        executor = Workers(1)
-        future = executor.submit(work, plan.with_options(progress=stop_if_cancelled))
+    def start(self, work: Callable[[ScanPlan], Any], plan: ScanPlan) -> tuple[Future[Any], Cancel]:
+        run, executor = Run(plan.source.options), Workers(1)
+        future = executor.submit(work, plan.within(run))
         executor.shutdown(wait=False)
-        return future, cancelled.set
+        return future, run.cancel
 
 
 def run_tasks(
-    runner: Runner, work: Callable[[Plan], Result], plan: Plan, tasks: Sequence[Task], progress: Any = False
+    runner: Runner, work: Callable[[ScanPlan], Result], plan: ScanPlan, tasks: Sequence[Task]
 ) -> Generator[tuple[Task, Result], None, None]:
     """Each task with the result of `work` on its plan, as they finish.
 
@@ -158,9 +129,9 @@ def run_tasks(
     waiting = enumerate(tasks)
     running: dict[Future[Result], tuple[int, Cancel]] = {}
     failed, error = len(tasks), None
-    total, done = sum(task.size for task in tasks), 0
+    run = plan.source.run or Run(plan.source.options)
     try:
-        with reporting(progress) as report:
+        with run.showing_progress(sum(task.size for task in tasks)):
             while True:
                 for index, task in islice(waiting, 0 if error else max(runner.slots - len(running), 0)):
                     future, cancel = runner.start(work, task.of(plan, runner.threads_each(len(tasks))))
@@ -172,8 +143,7 @@ def run_tasks(
                     index, _ = running.pop(future)
                     if future.exception() is None:
                         yield tasks[index], future.result()
-                        done += tasks[index].size
-                        report(done, total)
+                        run.advance(tasks[index].size)
                     elif index < failed:
                         failed, error = index, future.exception()
     finally:

@@ -1,0 +1,1 @@
+"""Row filters: pyarrow expressions, Polars expressions and SQL conditions."""

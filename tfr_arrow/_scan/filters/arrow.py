@@ -1,38 +1,13 @@
-"""Row filters, as a scan sees them, and the one for pyarrow expressions."""
+"""A pyarrow expression as a row filter."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tfr_arrow._core.arrays import numbers_of
-
-
-class RowFilter(Protocol):
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """The columns that it reads."""
-
-    def passing(self, batch: pa.RecordBatch) -> np.ndarray:
-        """The indices, rising, of the rows that pass, in a batch of `columns`."""
-
-    def possible(self, constants: pa.RecordBatch) -> np.ndarray:
-        """The indices of the rows that may pass, given only some of `columns`."""
-
-
-@runtime_checkable
-class Condition(Protocol):
-    """A filter in another language than pyarrow's, before it has met a schema."""
-
-    def bound(self, schema: pa.Schema) -> RowFilter:
-        """Raises `pa.ArrowInvalid`, as an expression would, if it does not suit the schema."""
-
-
-def bound_filter(condition: Any, schema: pa.Schema) -> RowFilter:
-    """The row filter for what a user gave as `filter`: a pyarrow expression or a `Condition`."""
-    return condition.bound(schema) if isinstance(condition, Condition) else ArrowFilter.bound(condition, schema)
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from tfr_arrow._core.arrays import numbers_of
+from tfr_arrow._scan.filters.conditions import RowFilter
 from tfr_arrow._scan.filters.sql.coercion import FALSE, TRUE, Value, plain, require
 from tfr_arrow._scan.filters.sql.functions import FUNCTIONS
 from tfr_arrow._scan.filters.sql.parsing import OTHER_ROWS, Call, Column, Node, parse
 from tfr_arrow.errors import unknown_column
-from tfr_arrow._core.arrays import numbers_of
-from tfr_arrow._scan.filters.arrow import RowFilter
 
 AGGREGATES = {"avg", "count", "max", "median", "min", "stddev", "sum"}
 QUOTING = "text goes in 'single quotes', and a name with other signs than _ in \"double quotes\""

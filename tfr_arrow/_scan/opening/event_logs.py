@@ -9,14 +9,14 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tfr_arrow._payloads.declared import Declared
-from tfr_arrow._payloads.detect import with_declared
+from tfr_arrow._core.formats import Source
 from tfr_arrow._core.partitions import Partitions
 from tfr_arrow._core.passes import Outcome, Pass
-from tfr_arrow._core.source import Source
+from tfr_arrow._core.records import Records, Rows
+from tfr_arrow._payloads.declared import Declared
+from tfr_arrow._payloads.detect import with_declared
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.listing import Found, Listing
-from tfr_arrow._core.records import Records, Rows
 
 # An Event begins with its time or its step, as no Example does. A file's first one then gives the version.
 WALL_TIME = b"\x09"
@@ -109,7 +109,7 @@ class PluginFinder:
 
     def __init__(self, raw: Source) -> None:
         # The read proper reports any damage.
-        options = replace(raw.options, on_error="skip", max_errors=None)
+        options = raw.options.changed(on_error="skip", max_errors=None)
         self._raw = replace(raw, options=options, claims=())
         self._searches: dict[str, _Search] = {}
         self._lock = threading.Lock()
@@ -134,7 +134,7 @@ class PluginFinder:
         plugins: dict[str, str] = {}
         bytes_read = 0
         splits = [split for split in self._raw.splits if split.file.partition[RUN] == run]
-        with closing(Pass(self._raw, splits, chunk_bytes=1 << 20, threads=1, quiet=True).run(look)) as outcomes:
+        with closing(Pass(self._raw.quietly(), splits, chunk_bytes=1 << 20, threads=1).run(look)) as outcomes:
             for outcome in outcomes:
                 plugins = outcome.value | plugins
                 bytes_read += outcome.stream_bytes

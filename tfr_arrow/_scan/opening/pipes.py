@@ -8,23 +8,22 @@ import os
 import select
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from typing import Any, BinaryIO, cast
 
 import pyarrow as pa
 
-from tfr_arrow.errors import SchemaError, TFRecordError
-from tfr_arrow._kernels.frame_layout import HEADER
-from tfr_arrow._formats.mindrecord.identify import starts_with_header
+from tfr_arrow._core.formats import Source
 from tfr_arrow._core.options import ReadOptions
+from tfr_arrow._core.run import Run
+from tfr_arrow._formats.registry import LOOK_BYTES, format_of_file
+from tfr_arrow._kernels.frame_layout import HEADER
 from tfr_arrow._scan.opening.sources import open_source
-from tfr_arrow._core.source import Source
 from tfr_arrow._storage.files import Borrowed, DataFile, can_be_read_in_place, name_of
 from tfr_arrow._storage.locating import store_for
 from tfr_arrow._storage.manifests import is_manifest
 from tfr_arrow._storage.scratch import scratch_file
 from tfr_arrow._storage.stores import URI
-from tfr_arrow._formats.tfrecord.identify import LOOK_BYTES, resembles_tfrecord
+from tfr_arrow.errors import SchemaError
 
 BLOCK_BYTES = 1 << 20
 PAUSE_SECONDS = 0.2
@@ -81,18 +80,16 @@ def _has_paused(pipe: Any) -> bool:
 
 
 def _is_worth_an_attempt(file: DataFile) -> bool:
-    """A few bytes may look like anything, and MindRecord needs its end. Input of no format should fail early."""
-    head = file.read(0, LOOK_BYTES)
-    if len(head) >= HEADER and resembles_tfrecord(file, head):
-        return True
-    return len(head) == LOOK_BYTES and not starts_with_header(head)
+    """A few bytes may look like anything, and some formats need their end. Input of no format should fail early."""
+    format = format_of_file(file) if file.size >= HEADER else None
+    return format.is_sequential if format else file.size >= LOOK_BYTES
 
 
 def _attempt(file: DataFile, options: ReadOptions, n_rows: int, read: Reader) -> pa.Table | None:
     """The rows, or None if they need more of the pipe. Problems are reported only by the attempt that succeeds."""
-    problems: list[TFRecordError] = []
+    run = Run(options, quiet=True, keeps=True)
     try:
-        table = read(open_source(file, replace(options, on_problem=problems.append, progress=False)))
+        table = read(open_source(file, options).within(run))
     except (
         SchemaError,
         pa.ArrowException,
@@ -100,6 +97,6 @@ def _attempt(file: DataFile, options: ReadOptions, n_rows: int, read: Reader) ->
         return None
     if len(table) < n_rows:
         return None
-    for problem in problems:
+    for problem in run.problems:
         options.on_problem(problem)
     return table

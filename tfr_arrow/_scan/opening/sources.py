@@ -7,21 +7,18 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any
 
+from tfr_arrow._core.decoder import Decoder
+from tfr_arrow._core.formats import Format, Source
 from tfr_arrow._core.options import ReadOptions
-from tfr_arrow._core.decoder import Decoder, RawDecoder
+from tfr_arrow._core.partitions import folder_values
+from tfr_arrow._core.passes import Outcome, Pass
+from tfr_arrow._core.records import Records
+from tfr_arrow._formats.registry import format_of_file, format_of_source
 from tfr_arrow._payloads.detect import choose_decoder, telling_records
 from tfr_arrow._scan.opening.event_logs import FIRST_EVENT, LogListing, holds_named_log, log_listing, log_source
-from tfr_arrow._formats.mindrecord.format import mindrecord_source
-from tfr_arrow._formats.registry import format_of
 from tfr_arrow._scan.opening.tfds import FEATURES, TfdsListing, restoring_decoder, tfds_listing, with_splits
-from tfr_arrow._core.partitions import Partitions, folder_values
-from tfr_arrow._core.passes import Outcome, Pass
-from tfr_arrow._core.source import Source
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.listing import Found, Listing, list_source
-from tfr_arrow._formats.tfrecord.container import TFRecordContainer
-from tfr_arrow._formats.tfrecord.identify import LOOK_BYTES, resembles_tfrecord
-from tfr_arrow._core.records import Records
 
 RECORDS_ASKED = 16
 FILES_ASKED = 8
@@ -33,7 +30,7 @@ def open_source(source: Any, options: ReadOptions) -> Source:
 
 def list_files(source: Any, options: ReadOptions) -> Listing:
     """The files to read, numbered, with their folders' values."""
-    listing = list_source(source, options.filesystem, format_of)
+    listing = list_source(source, options.filesystem, format_of_file)
     for found in listing.found:
         found.file.partition = folder_values(found.below)
     look = partial(_first_payload, options)
@@ -54,7 +51,7 @@ def open_listed(listing: Listing, options: ReadOptions) -> Source:
     if not isinstance(options.payload, str):
         from tfr_arrow._payloads.message.descriptors import DescribedMessage
 
-        options = replace(options, payload=DescribedMessage.of(options.payload))
+        options = options.changed(payload=DescribedMessage.of(options.payload))
     if options.tensors:
         from tfr_arrow._scan.opening.tensors import open_with_tensors
 
@@ -66,8 +63,8 @@ def _open(listing: Listing, options: ReadOptions) -> Source:
     raw = raw_source(listing, options)
     if isinstance(listing, LogListing):
         return log_source(listing, raw)
-    if mindrecord := mindrecord_source(listing, options):
-        return replace(mindrecord, passed_over=raw.passed_over)
+    if not raw.format.holds_records:
+        return raw
     first, has_records = (None, False) if options.payload == "raw" else first_record(raw)
     is_auto = options.payload == "auto"
     if is_auto and first is not None and FIRST_EVENT.match(_head_of(first)):
@@ -96,15 +93,15 @@ def _head_of(first: Records) -> bytes:
 def _first_payload(options: ReadOptions, file: DataFile) -> bytes | None:
     """How a file's first intact record begins, or None if it has none or is of another format."""
     file = replace(file, may_grow=True)
-    if not resembles_tfrecord(file, file.read(0, LOOK_BYTES)):
+    if not ((format := format_of_file(file)) and format.holds_records):
         return None
     # The read proper reports any damage.
-    first, _ = first_record(_alone(file, replace(options, on_error="skip", max_errors=None)))
+    first, _ = first_record(_alone(format, file, options.changed(on_error="skip", max_errors=None)))
     return None if first is None else _head_of(first)
 
 
-def _alone(file: DataFile, options: ReadOptions) -> Source:
-    return raw_source(Listing([Found(file, "path")]), options)
+def _alone(format: Format, file: DataFile, options: ReadOptions) -> Source:
+    return format.open(Listing([Found(file, "path")]), options)
 
 
 def _detected_decoder(raw: Source, first: Records | None, has_records: bool) -> Decoder:
@@ -113,12 +110,12 @@ def _detected_decoder(raw: Source, first: Records | None, has_records: bool) -> 
     decoder = choose_decoder(first, has_records, options)
     if first is None or options.payload != "auto" or decoder.payload != "raw":
         return decoder
-    lenient = replace(options, on_error="skip", max_errors=None)
+    lenient = options.changed(on_error="skip", max_errors=None)
     later = raw.files[1:]
     spread = later[:: max(len(later) // FILES_ASKED, 1)][:FILES_ASKED]
     samples = [
         (replace(raw, options=lenient, claims=()), RECORDS_ASKED),
-        *((_alone(file, lenient), 2) for file in spread),
+        *((_alone(raw.format, file, lenient), 2) for file in spread),
     ]
     for source, count in samples:
         records = _leading_records(source, count)
@@ -130,10 +127,8 @@ def _detected_decoder(raw: Source, first: Records | None, has_records: bool) -> 
 
 
 def raw_source(listing: Listing, options: ReadOptions) -> Source:
-    """The listed files as raw TFRecords."""
-    files = listing.files
-    source = Source(files, TFRecordContainer(options), RawDecoder(), options, Partitions.of(files), listing.claims)
-    return replace(source, passed_over=listing.paths_passed_over)
+    """The listed files as their format opens them. Serialized records are not yet decoded."""
+    return format_of_source(listing, options).open(listing, options)
 
 
 def first_record(source: Source) -> tuple[Records | None, bool]:
@@ -155,7 +150,7 @@ def _leading_records(source: Source, count: int) -> list[Records]:
 
 def _first_chunks(source: Source) -> Generator[Records, None, None]:
     """The source's records in small chunks, each numbered within its file."""
-    scan_pass = Pass(source, chunk_bytes=64 << 10, threads=1, quiet=True)
+    scan_pass = Pass(source.quietly(), chunk_bytes=64 << 10, threads=1)
     with closing(scan_pass.run(lambda rows: Outcome(len(rows), rows))) as outcomes:
         for outcome in outcomes:
             yield replace(outcome.value, numbers=outcome.value.numbers + (outcome.first_record or 0))

@@ -6,15 +6,15 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from tfr_arrow.errors import unknown_column
+from tfr_arrow._core.formats import Source
 from tfr_arrow._core.options import ReadOptions
+from tfr_arrow._core.sizes import CHUNK_BYTES
+from tfr_arrow._core.types import is_bytes
 from tfr_arrow._payloads.declared import Declared
 from tfr_arrow._payloads.retyped import with_declared_types
 from tfr_arrow._payloads.tensors import Path, Target, WithTensors, path_in, within_lists
-from tfr_arrow._core.types import is_bytes
-from tfr_arrow._scan.inference import Inference
-from tfr_arrow._core.source import Source
-from tfr_arrow._core.records import CHUNK_BYTES
+from tfr_arrow._scan.inference import infer
+from tfr_arrow.errors import unknown_column
 
 
 def open_with_tensors(open_with: Callable[[ReadOptions], Source], options: ReadOptions) -> Source:
@@ -31,7 +31,7 @@ def open_with_tensors(open_with: Callable[[ReadOptions], Source], options: ReadO
     after = {
         name: to for name, to in declared.fields.items() if name in touched and not is_bytes(within_lists(to.type))
     }
-    source, paths = _with_paths(open_with(replace(options, schema=None, schema_overrides=before)), list(targets))
+    source, paths = _with_paths(open_with(options.changed(schema=None, schema_overrides=before)), list(targets))
     decoder = WithTensors(source.decoder, dict(zip(paths, targets.values(), strict=True)))
     # Naming a column that holds no bytes is an error now, not at the first batch.
     schema = decoder.schema(tuple({*touched, *declared.fields}))
@@ -53,9 +53,9 @@ def _with_paths(source: Source, names: list[str]) -> tuple[Source, list[Path]]:
         return [path_in(name, source.decoder.schema()) for name in names]
 
     if None in paths():
-        source = Inference(source, None).head(CHUNK_BYTES).source
+        source = infer(source, None, first=CHUNK_BYTES).source
     if None in paths():
-        source = Inference(source, None).sample(None).source
+        source = infer(source, None).source
     schema: pa.Schema = source.decoder.schema()
     if None in paths() and schema.names:
         raise unknown_column(names[paths().index(None)], schema.names)

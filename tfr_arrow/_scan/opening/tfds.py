@@ -8,17 +8,18 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tfr_arrow.errors import TFRecordError
-from tfr_arrow._kernels.frame_layout import OVERHEAD
-from tfr_arrow._core.options import ReadOptions
-from tfr_arrow._payloads.declared import Declared
 from tfr_arrow._core.decoder import Decoder
-from tfr_arrow._payloads.detect import choose_decoder, with_declared
+from tfr_arrow._core.formats import Source
+from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.partitions import Partitions
-from tfr_arrow._core.source import Source
+from tfr_arrow._core.records import Records
+from tfr_arrow._formats.registry import FORMATS, format_named
+from tfr_arrow._kernels.frame_layout import OVERHEAD
+from tfr_arrow._payloads.declared import Declared
+from tfr_arrow._payloads.detect import choose_decoder, with_declared
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.listing import CountClaim, Found, Listing
-from tfr_arrow._core.records import Records
+from tfr_arrow.errors import TFRecordError
 
 INFO, FEATURES = "dataset_info.json", "features.json"
 DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
@@ -83,8 +84,9 @@ def tfds_listing(listing: Listing, options: ReadOptions) -> TfdsListing | None:
     [(info_file, info)] = prepared
     with _understanding(info_file):
         splits = {str(split["name"]): split for split in info["splits"]}
-    if info.get("fileFormat", "tfrecord") != "tfrecord":
-        raise TFRecordError(f"the shards are in the format {info['fileFormat']!r}, not TFRecord", info_file.path)
+    stored_as = info.get("fileFormat", "tfrecord")
+    if not isinstance(stored_as, str) or stored_as not in FORMATS or not format_named(stored_as).holds_records:
+        raise TFRecordError(f"the shards are in the format {stored_as!r}, not TFRecord", info_file.path)
     if options.split is not None and options.split not in splits:
         raise ValueError(f"no split {options.split!r}; the splits are {', '.join(map(repr, splits))}")
     sidecars = {file.path.removeprefix(folder): file for file, _, _ in listing.passed_over}
@@ -92,19 +94,19 @@ def tfds_listing(listing: Listing, options: ReadOptions) -> TfdsListing | None:
     present = {found.file.path.removeprefix(folder): found for found in listing.found}
     with _understanding(info_file):
         for name in splits if options.split is None else [options.split]:
-            _add_split(chosen, present, info_file.path, info["name"], splits[name])
+            _add_split(chosen, present, info_file.path, info, splits[name])
     if not chosen.found and not chosen.gaps:
         raise TFRecordError("it lists no shards to read", info_file.path)
     return chosen
 
 
-def _add_split(chosen: TfdsListing, present: Mapping[str, Found], info_path: str, dataset: str, split: Any) -> None:
+def _add_split(chosen: TfdsListing, present: Mapping[str, Found], info_path: str, info: Any, split: Any) -> None:
     lengths = [int(length) for length in split.get("shardLengths", ())]
     count = len(lengths) or int(split.get("numShards", 0))
     files, missing = [], []
     # The count is only a claim, so look for no more shards than would show it to be false.
     for index in range(min(count, len(lengths) or len(present) + 1)):
-        name = _shard_name(split.get("filepathTemplate") or DEFAULT_TEMPLATE, dataset, split["name"], index, count)
+        name = _shard_name(split.get("filepathTemplate") or DEFAULT_TEMPLATE, info, split["name"], index, count)
         if name not in present:
             missing.append(name)
             continue
@@ -124,9 +126,9 @@ def _add_split(chosen: TfdsListing, present: Mapping[str, Found], info_path: str
         chosen.lengths.update(zip((file.path for file in files), lengths, strict=True))
 
 
-def _shard_name(template: str, dataset: str, split: str, index: int, count: int) -> str:
+def _shard_name(template: str, info: Any, split: str, index: int, count: int) -> str:
     digits = max(len(str(count)), 5)
-    values = {"DATASET": dataset, "SPLIT": split, "FILEFORMAT": "tfrecord"}
+    values = {"DATASET": info["name"], "SPLIT": split, "FILEFORMAT": info.get("fileFormat", "tfrecord")}
     values |= {"SHARD_INDEX": f"{index:0{digits}d}", "NUM_SHARDS": f"{count:0{digits}d}"}
     values["SHARD_X_OF_Y"] = f"{values['SHARD_INDEX']}-of-{values['NUM_SHARDS']}"
     return re.sub(r"\{(\w+)\}", lambda match: values[match[1]], template)
@@ -142,7 +144,7 @@ def restoring_decoder(listing: TfdsListing, first: Records | None, options: Read
 
     with _understanding(listing.sidecars[FEATURES]):
         features = read_features(_json_in(listing.sidecars[FEATURES]), read_text)
-    flat_options = replace(options, payload="sequence_example", schema=None, schema_overrides=flat_types(features))
+    flat_options = options.changed(payload="sequence_example", schema=None, schema_overrides=flat_types(features))
     decoder: Decoder = TfdsDecoder(choose_decoder(None, False, flat_options), features, options.max_record_bytes)
     if first is not None:
         decoder = decoder.learn(decoder.locate(first, None).findings, 0)

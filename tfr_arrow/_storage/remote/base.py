@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, BinaryIO, cast
 
-from tfr_arrow.errors import TFRecordError
 from tfr_arrow._storage.remote.streams import ReadAhead, RemoteInput, RemoteOutput
 from tfr_arrow._storage.stores import Entry, Item, ReadInto, Result, changed, join
 from tfr_arrow._threads.write_pool import Workers
+from tfr_arrow.errors import TFRecordError
 
 REQUESTS_IN_FLIGHT = 24
 HEAD_BYTES = 1024

@@ -12,6 +12,7 @@ from typing import Any
 
 import pyarrow.fs  # noqa: F401  Its exit hook shuts S3 down, and must be registered first in order to run after ours.
 
+from tfr_arrow._storage.stores import PositionedInput
 from tfr_arrow._threads.write_pool import Workers
 
 BLOCKS_AHEAD = 4
@@ -68,26 +69,10 @@ class ReadAhead:
             _room_ahead.release()
 
 
-class RemoteInput(io.RawIOBase):
+class RemoteInput(PositionedInput):
     def __init__(self, reads: ReadAhead) -> None:
+        super().__init__(reads.read_into, reads.size)
         self._reads = reads
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._reads.size)[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        target = memoryview(buffer).cast("B")[: max(self._reads.size - self._position, 0)]
-        self._reads.read_into(self._position, target)
-        self._position += len(target)
-        return len(target)
 
     def readall(self) -> bytes:
         rest = bytearray(max(self._reads.size - self._position, 0))

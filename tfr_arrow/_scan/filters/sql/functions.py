@@ -8,8 +8,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfr_arrow._scan.filters.sql.coercion import FALSE, MOST_DIGITS, NULL, ONE, ZERO, Value, cast, converted, family, literal, plain, require, scale_of, unified
 from tfr_arrow._core.arrays import array_of_numbers, numbers_of
+from tfr_arrow._scan.filters.sql.coercion import (
+    FALSE,
+    MOST_DIGITS,
+    NULL,
+    ONE,
+    ZERO,
+    Value,
+    cast,
+    converted,
+    family,
+    literal,
+    plain,
+    require,
+    scale_of,
+    unified,
+)
 
 DATE_PARTS = ["year", "quarter", "month", "day", "hour", "minute", "second"]
 

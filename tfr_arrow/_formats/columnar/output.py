@@ -1,0 +1,74 @@
+"""Write batches as Parquet or Arrow IPC files."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import pyarrow as pa
+
+from tfr_arrow._core.outputs import Files, Output, Sink, Writer
+from tfr_arrow._formats.columnar.folder_columns import without_folder_columns
+from tfr_arrow._payloads.categories import with_one_dictionary
+
+ROW_GROUP_BYTES = 24 << 20  # Several are in memory at once, each beside its encoded form.
+
+
+class _ColumnarOutput(Output):
+    def writer(self, schema: pa.Schema, first: pa.RecordBatch | None, sink: Sink) -> Writer:
+        return _ColumnarWriter(self, sink, without_folder_columns(schema, self.options.partition_by))
+
+    @abstractmethod
+    def write_file(self, file: BinaryIO, schema: pa.Schema, batches: Iterator[pa.RecordBatch], sink: Sink) -> None: ...
+
+
+class ParquetOutput(_ColumnarOutput):
+    suffix = ".parquet"
+
+    def write_file(self, file: BinaryIO, schema: pa.Schema, batches: Iterator[pa.RecordBatch], sink: Sink) -> None:
+        from tfr_arrow._formats.columnar.parquet import write_parquet  # pyarrow.parquet is slow to import.
+
+        options = self.options
+        write_parquet(file, _row_groups(batches, schema), options.compression, options.compression_level, sink.threads)
+
+
+class IpcOutput(_ColumnarOutput):
+    suffix = ".arrow"
+
+    def write_file(self, file: BinaryIO, schema: pa.Schema, batches: Iterator[pa.RecordBatch], sink: Sink) -> None:
+        name, level = self.options.compression, self.options.compression_level
+        options = pa.ipc.IpcWriteOptions(compression=None if name in (None, "none") else pa.Codec(name, level))
+        with pa.ipc.new_file(file, schema, options=options) as writer:
+            for batch in with_one_dictionary(schema, batches, sink.scratch_folder):
+                writer.write_batch(batch)
+
+
+@dataclass
+class _ColumnarWriter(Writer):
+    """`schema` lacks the columns that folders give."""
+
+    output: _ColumnarOutput
+    sink: Sink
+    schema: pa.Schema
+
+    def encode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return batch.select(self.schema.names) if self.output.options.partition_by else batch
+
+    def write(self, files: Files[pa.RecordBatch]) -> None:
+        for part, batches in files:
+            with self.sink.store.create(part.path) as file:
+                self.output.write_file(file, self.schema, batches, self.sink)
+
+
+def _row_groups(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.Table]:
+    """Tables of up to ROW_GROUP_BYTES, and at least one."""
+    held: list[pa.RecordBatch] = []
+    size = 0
+    for batch in batches:
+        batch_bytes = batch.nbytes
+        if held and size + batch_bytes > ROW_GROUP_BYTES:
+            groups, held, size = [pa.Table.from_batches(held, schema)], [], 0
+            yield groups.pop()  # So that only the consumer holds it.
+        held.append(batch)
+        size += batch_bytes
+    yield pa.Table.from_batches(held, schema)
