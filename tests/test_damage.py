@@ -303,7 +303,7 @@ def test_a_record_over_the_limit_is_never_skipped():
 @pytest.mark.parametrize(
     ("data", "named"),
     [
-        (b"PAR1" + INNER, "a Parquet file"),
+        (b"Obj\x01" + INNER, "an Avro file"),
         (gzip.compress(gzip.compress(INNER, 0)), r"compressed twice \(gzip inside gzip\)"),
         (b"version https://git-lfs.github.com/spec/v1\n", "a Git LFS pointer"),
         (b"a,b\n1,2\n", "this is text"),

@@ -365,7 +365,12 @@ for dest, options in eval(sys.argv[1]):
 def test_a_full_disk_names_the_destination_or_the_temporary_folder(tmp_path):
     tfr.write_tfrecord(pa.table({"x": range(30_000)}), "large")
     jobs = [("a.tfrecord", {}), ("b.tfrecord", {"shuffle": 1}), ("out/c.parquet", {}), ("d.arrow", {"shards": 2})]
-    jobs += [("e.mindrecord", {}), ("f/", {"resume": True}), ("g.mindrecord", {"shards": 2})]
+    jobs += [
+        ("e.mindrecord", {}),
+        ("f/", {"resume": True}),
+        ("g.mindrecord", {"shards": 2}),
+        ("memory://h", {"to": "tfrecord", "shuffle": 1}),
+    ]
     (spools := tmp_path / "spools").mkdir()
     named = run_python("-c", FULL_DISK, jobs, env={"TMPDIR": str(spools)}).stdout.split()
     assert named == [dest for dest, _ in jobs[:-1]] + [str(spools)]

@@ -27,7 +27,7 @@ def test_workers_need_no_folder_that_can_take_the_cache(tmp_path):
     path = write_records(tmp_path / "data", [b"record"] * 10)
     package = shutil.copytree(ROOT / "tfr_arrow", tmp_path / "tfr_arrow", ignore=shutil.ignore_patterns("__pycache__"))
     # A file in each folder's way, since permissions do not stop root.
-    (package / "kernels" / "__pycache__").touch()
+    (package / "_kernels" / "__pycache__").touch()
     env = dict.fromkeys(["NUMBA_CACHE_DIR", "HOME", "XDG_CACHE_HOME"], str(path))
     assert start_together(path, 2, env=env, cwd=tmp_path) == {f"10 {package / '__init__.py'}"}
     assert not list(tmp_path.rglob("*.nbi"))

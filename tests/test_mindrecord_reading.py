@@ -28,7 +28,9 @@ def shard(request, tmp_path, monkeypatch):
     streams = MindRecordContainer.streams
     if request.param:
         monkeypatch.setattr(
-            MindRecordContainer, "streams", lambda self, splits, _: streams(self, splits, request.param)
+            MindRecordContainer,
+            "streams",
+            lambda self, splits, _, columns: streams(self, splits, request.param, columns),
         )
     return write_shard(tmp_path / "x", MIXED_FIELDS, [ROWS[:60], ROWS[60:61], ROWS[61:100], ROWS[100:]])
 

@@ -8,7 +8,7 @@ it; the scan feeds each chunk's findings to `learn`, in order, and so gets the n
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -116,3 +116,15 @@ class RawDecoder(Decoder):
             for name in schema.names
         ]
         return batch_of(arrays, schema, len(records))
+
+
+class RowFilter(Protocol):
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that it reads."""
+
+    def passing(self, batch: pa.RecordBatch) -> np.ndarray:
+        """The indices, rising, of the rows that pass, in a batch of `columns`."""
+
+    def possible(self, constants: pa.RecordBatch) -> np.ndarray:
+        """The indices of the rows that may pass, given only some of `columns`."""

@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow._core.decoder import Columns, Decoder, Located
+from tfr_arrow._core.decoder import Columns, Decoder, Located, RowFilter
 from tfr_arrow._core.formats import Source
 from tfr_arrow._core.passes import Outcome, Pass
 from tfr_arrow._core.records import Rows, Split
 from tfr_arrow._payloads.layouts import take_rows
 from tfr_arrow._scan.extras import Extras, renumbered
-from tfr_arrow._scan.filters.conditions import RowFilter
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import CorruptRecordError, DecodeError, SchemaError, TFRecordError
 

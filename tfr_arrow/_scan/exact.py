@@ -14,11 +14,11 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from tfr_arrow._core.decoder import Columns
+from tfr_arrow._core.decoder import Columns, RowFilter
 from tfr_arrow._core.formats import Source
 from tfr_arrow._core.run import Run
 from tfr_arrow._scan.decoding import Decoding, SampleMisled
-from tfr_arrow._scan.filters.conditions import Filter, RowFilter
+from tfr_arrow._scan.filters.conditions import Filter
 from tfr_arrow._scan.inference import infer
 from tfr_arrow._scan.plan import ScanPlan, first_rows
 from tfr_arrow.errors import SchemaError

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tfr_arrow._core.decoder import Columns
+from tfr_arrow._core.decoder import Columns, RowFilter
 from tfr_arrow._core.formats import Source
 from tfr_arrow._core.partitions import parsed
 from tfr_arrow._core.passes import ClaimCheck, Outcome, Pass
@@ -21,7 +21,7 @@ from tfr_arrow._payloads.declared import Declared
 from tfr_arrow._payloads.layouts import take_rows
 from tfr_arrow._scan.decoding import Decoding
 from tfr_arrow._scan.extras import Extras
-from tfr_arrow._scan.filters.conditions import Filter, RowFilter, bound_filter
+from tfr_arrow._scan.filters.conditions import Filter, bound_filter
 from tfr_arrow._scan.inference import Inference, infer
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import unknown_column

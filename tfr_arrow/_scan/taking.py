@@ -9,14 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow._core.arrays import array_of_numbers
-from tfr_arrow._core.decoder import Columns
+from tfr_arrow._core.decoder import Columns, RowFilter
 from tfr_arrow._core.passes import ClaimCheck, Pass
 from tfr_arrow._core.records import Rows, Split
 from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._formats.tfrecord.index import RecordIndex
 from tfr_arrow._payloads.layouts import take_rows
 from tfr_arrow._scan.decoding import Decoding
-from tfr_arrow._scan.filters.conditions import RowFilter
 from tfr_arrow._scan.plan import ScanPlan
 
 # Some records, and the number in its file that theirs count from.

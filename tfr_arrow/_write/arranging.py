@@ -80,7 +80,7 @@ def _cut(
             if room is not None:
                 bounds = writer.byte_bounds(batch)
                 # A row that is too large for any file gets one to itself.
-                count = min(count, max(int(bounds.searchsorted(bounds[0] + room, "right")) - 1, not part.rows))
+                count = min(count, max(int(bounds.searchsorted(bounds[0] + room, "right")) - 1, int(not part.rows)))
                 if count <= 0:
                     break
                 room -= bounds[count] - bounds[0]

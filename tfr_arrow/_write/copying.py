@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tfr_arrow._core.decoder import Columns
+from tfr_arrow._core.decoder import Columns, RowFilter
 from tfr_arrow._core.formats import Source
 from tfr_arrow._core.options import WriteOptions
 from tfr_arrow._core.outputs import Output
@@ -19,7 +19,6 @@ from tfr_arrow._payloads.example.tape import Locator
 from tfr_arrow._payloads.framed import Framed
 from tfr_arrow._scan.decoding import SampleMisled
 from tfr_arrow._scan.extras import Extras
-from tfr_arrow._scan.filters.conditions import RowFilter
 from tfr_arrow._scan.plan import ScanPlan
 from tfr_arrow._write.arranging import Block
 from tfr_arrow._write.folders import check_keys, folders_of

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tfr_arrow._core.decoder import RowFilter
 from tfr_arrow._core.outputs import Output, Part, Sink
 from tfr_arrow._core.passes import Outcome, Pass
 from tfr_arrow._core.records import Rows, Split
@@ -17,7 +18,6 @@ from tfr_arrow._payloads.events.editing import metadata_in, with_only
 from tfr_arrow._payloads.framed import Framed
 from tfr_arrow._payloads.nested import filled_rows
 from tfr_arrow._scan.extras import Extras
-from tfr_arrow._scan.filters.conditions import RowFilter
 from tfr_arrow._scan.opening.event_logs import FIRST_EVENT
 from tfr_arrow._scan.plan import ScanPlan
 from tfr_arrow._write.arranging import Block, write_blocks

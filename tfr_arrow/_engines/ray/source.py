@@ -8,9 +8,8 @@ import pyarrow as pa
 from ray.data import Datasource, ReadTask
 from ray.data.block import BlockMetadata
 
-from tfr_arrow._core.decoder import Columns
+from tfr_arrow._core.decoder import Columns, RowFilter
 from tfr_arrow._scan.dividing.tasks import Task
-from tfr_arrow._scan.filters.conditions import RowFilter
 from tfr_arrow._scan.plan import ScanPlan
 from tfr_arrow.errors import unknown_column
 

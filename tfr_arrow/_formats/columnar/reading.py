@@ -38,8 +38,13 @@ def open_columnar(format: Format, listing: Listing, options: ReadOptions) -> Sou
     counts, is_all_raw = {}, True
     can_be = cache(Partitions.of(listing.files).can_be)  # Each answer parses the values of all the folders.
     for file in listing.files:
-        with _opened(file) as stored:
-            own = with_folder_columns(stored.schema, file, can_be)
+        try:
+            with _opened(file) as stored:
+                own = with_folder_columns(stored.schema, file, can_be)
+        except CorruptRecordError:
+            if options.on_error == "raise":
+                raise
+            continue  # Reading it will report the loss.
         # A count must agree with a read, which may skip rows.
         if stored.rows is not None and options.on_error == "raise":
             counts[file.number] = stored.rows
@@ -49,7 +54,8 @@ def open_columnar(format: Format, listing: Listing, options: ReadOptions) -> Sou
         except pa.ArrowException as error:
             reason = f"its columns do not agree with each other or with the files before: {error}"
             raise SchemaError(reason, file.path) from None
-    decoder = _TableDecoder(schemas[0] if is_all_raw else without_raw_mark(schemas[0]))
+    [schema] = schemas or [pa.schema([])]
+    decoder = _TableDecoder(schema if is_all_raw else without_raw_mark(schema))
     source = format.source(listing, _Batches(options), with_declared_types(decoder, Declared.of(options)), options)
     return replace(source, known_counts=counts)
 

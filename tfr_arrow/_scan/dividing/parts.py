@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 
+from tfr_arrow._core.decoder import RowFilter
 from tfr_arrow._core.passes import ClaimCheck, look_at_each
 from tfr_arrow._core.records import Split
-from tfr_arrow._scan.filters.conditions import RowFilter
 from tfr_arrow._scan.plan import ScanPlan
 from tfr_arrow._storage.files import DataFile
 

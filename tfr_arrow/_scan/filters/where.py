@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow._core.arrays import numbers_of
-from tfr_arrow._scan.filters.conditions import RowFilter
+from tfr_arrow._core.decoder import RowFilter
 from tfr_arrow._scan.filters.sql.coercion import FALSE, TRUE, Value, plain, require
 from tfr_arrow._scan.filters.sql.functions import FUNCTIONS
 from tfr_arrow._scan.filters.sql.parsing import OTHER_ROWS, Call, Column, Node, parse
