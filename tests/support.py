@@ -1,7 +1,10 @@
 """An independent TFRecord writer and reader, built on the protobuf, crc32c and standard libraries alone."""
 
+import functools
+import importlib
 import math
 import os
+import re
 import struct
 import subprocess
 import sys
@@ -124,6 +127,17 @@ def comparable(value):
     if isinstance(value, list | tuple):
         return [comparable(item) for item in value]
     return repr(value) if isinstance(value, float) and (math.isnan(value) or value == 0) else value
+
+
+@functools.cache
+def modules_with(constant):
+    """The package's modules that use a constant, so that no test has to know where it lives."""
+    paths = [
+        path for path in (ROOT / "tfr_arrow").rglob("*.py") if re.search(rf"\b{constant}\b", path.read_text("utf-8"))
+    ]
+    assert paths, f"no module has {constant}"
+    names = (".".join(path.relative_to(ROOT).with_suffix("").parts) for path in paths)
+    return [importlib.import_module(name) for name in names if name != "tfr_arrow.ray"]
 
 
 def run_python(*arguments, env=None, check=True, timeout=300, **keywords):

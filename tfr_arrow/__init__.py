@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from tfr_arrow._engines.polars import scan_tfrecord as scan_tfrecord
     from tfr_arrow._engines.tensorflow_spec import feature_spec as feature_spec
     from tfr_arrow._formats.tfrecord.iterator import RecordIterator as RecordIterator
-    from tfr_arrow._formats.tfrecord.random_reader import RandomRecordReader as RandomRecordReader
+    from tfr_arrow._formats.tfrecord.open_file import RandomRecordReader as RandomRecordReader
     from tfr_arrow._formats.tfrecord.writer import RecordWriter as RecordWriter
     from tfr_arrow._formats.tfrecord.writer import ZlibOptions as ZlibOptions
     from tfr_arrow._storage.outputs import WriteResult as WriteResult

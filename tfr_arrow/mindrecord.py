@@ -10,8 +10,7 @@ from typing import Any, Unpack
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfr_arrow._core.keywords import public
-from tfr_arrow._core.options import ReadKeywords, ReadOptions, require_at_least
+from tfr_arrow._core.options import ReadKeywords, ReadOptions, public, require_at_least
 from tfr_arrow._core.records import Split
 from tfr_arrow._core.types import is_text, unwrapped
 from tfr_arrow._formats.mindrecord.container import MindRecordContainer

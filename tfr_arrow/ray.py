@@ -4,12 +4,10 @@ import os
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from tfr_arrow._core.keywords import public
-from tfr_arrow._core.options import ReadKeywords, ReadOptions, RecordKeywords, WriteOptions, require_at_least
+from tfr_arrow._core.options import ReadKeywords, ReadOptions, RecordKeywords, WriteOptions, public, require_at_least
 from tfr_arrow._engines.ray.tasks import RayRunner, cluster_cores
 from tfr_arrow._formats.registry import format_named
-from tfr_arrow._scan.dividing.first_pass import needs_first_pass, run_first_pass
-from tfr_arrow._scan.dividing.tasks import open_for_tasks, tasks_of
+from tfr_arrow._scan.dividing.tasks import needs_first_pass, open_for_tasks, run_first_pass, tasks_of
 from tfr_arrow._scan.plan import ScanPlan, as_columns
 from tfr_arrow._storage.destinations import destination
 from tfr_arrow._storage.outputs import WriteResult
@@ -41,7 +39,7 @@ def read_tfrecord(
     """
     from ray.data import read_datasource
 
-    from tfr_arrow._engines.ray.source import TFRecordDatasource
+    from tfr_arrow._engines.ray.data import TFRecordDatasource
 
     require_at_least(1, "task_bytes", task_bytes)
     caller, wanted = ReadOptions(**options), as_columns(columns)
@@ -81,7 +79,7 @@ def write_tfrecord(
     `concurrency` and `ray_remote_args` are Ray's. `options` are those of `tfr_arrow.write_tfrecord`, except `shards`
     and `shuffle`, which the dataset's own `repartition` and `random_shuffle` replace.
     """
-    from tfr_arrow._engines.ray.sink import TFRecordDatasink
+    from tfr_arrow._engines.ray.data import TFRecordDatasink
 
     writing = WriteOptions(**options)
     place = destination(dest, writing.filesystem)

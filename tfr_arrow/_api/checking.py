@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Unpack
 
 from tfr_arrow._core.formats import Source
-from tfr_arrow._core.keywords import public
-from tfr_arrow._core.options import ReadKeywords, ReadOptions
+from tfr_arrow._core.options import ReadKeywords, ReadOptions, public
 from tfr_arrow._core.passes import Outcome, Pass
 from tfr_arrow._core.records import Rows
 from tfr_arrow._core.run import Run

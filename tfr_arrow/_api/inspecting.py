@@ -9,8 +9,7 @@ from typing import Any, Unpack
 
 from tfr_arrow._core.decoder import Columns, RawDecoder
 from tfr_arrow._core.formats import Source
-from tfr_arrow._core.keywords import public
-from tfr_arrow._core.options import ReadKeywords, ReadOptions, require_at_least
+from tfr_arrow._core.options import ReadKeywords, ReadOptions, public, require_at_least
 from tfr_arrow._core.passes import look_at_each
 from tfr_arrow._core.run import Run
 from tfr_arrow._inspect.conflicts import Conflicts, find_conflicts

@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import pyarrow as pa
 
-from tfr_arrow._core.keywords import public
-from tfr_arrow._core.options import ReadKeywords, ReadOptions, require_at_least
-from tfr_arrow._engines.foreign_threads import guarded
+from tfr_arrow._core.options import ReadKeywords, ReadOptions, public, require_at_least
+from tfr_arrow._engines.handover import guarded
 from tfr_arrow._scan.decoding import refuse_conflicts
 from tfr_arrow._scan.dividing.selections import plan_of
-from tfr_arrow._scan.dividing.sharding import Shard, Sharding
+from tfr_arrow._scan.dividing.sharding import Rank, Sharding
 from tfr_arrow._scan.exact import read_whole, with_exact_plan
 from tfr_arrow._scan.filters.conditions import Filter
 from tfr_arrow._scan.inference import infer
@@ -78,13 +77,13 @@ def read_batches(
     """
     require_at_least(0, "n_rows", n_rows)
     require_at_least(1, "batch_size", batch_size)
-    wanted, part = as_columns(columns), Shard.of(shard)
+    wanted, part = as_columns(columns), Rank.of(shard)
     plan = ScanPlan.sampled(open_source(source, ReadOptions(**options)), wanted if filter is None else None)
     row_filter = plan.bound(filter)
     if part.total > 1:
         # Files that the filter rules out would make some parts short. Row numbers count them all the same.
         splits = plan.pruned(plan.splits, row_filter if plan.source.options.row_index_name is None else None)
-        plan = plan_of(plan, Sharding(plan.source, [split.file for split in splits], wanted).shares(part))
+        plan = plan_of(plan, Sharding(plan.source, [split.file for split in splits], wanted).selections(part))
     batches = plan.batches(wanted, row_filter, n_rows)
     return pa.RecordBatchReader.from_batches(
         plan.schema_of(wanted), guarded(rebatched(batches, batch_size) if batch_size else batches)

@@ -7,12 +7,11 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from tfr_arrow._core.keywords import public
-from tfr_arrow._core.options import ReadKeywords, ReadOptions, require_at_least
+from tfr_arrow._core.options import ReadKeywords, ReadOptions, public, require_at_least
 from tfr_arrow._engines.numpy.batches import Arranger, Batch
 from tfr_arrow._engines.numpy.choices import PadTo, chosen_leaves
 from tfr_arrow._engines.numpy.epochs import Epochs
-from tfr_arrow._scan.dividing.sharding import Shard, Sharding
+from tfr_arrow._scan.dividing.sharding import Rank, Sharding
 from tfr_arrow._scan.opening.sources import open_source
 from tfr_arrow._scan.plan import ScanPlan, as_columns
 from tfr_arrow._threads.read_pool import prefetched
@@ -55,7 +54,7 @@ def training_batches(
         require_at_least(0, name, value)
     if seed is not None and not shuffle_buffer:
         raise ValueError("seed does not shuffle by itself; pass shuffle_buffer too, or leave seed out")
-    wanted, part = as_columns(columns), Shard.of(shard)
+    wanted, part = as_columns(columns), Rank.of(shard)
     plan = ScanPlan.sampled(open_source(source, ReadOptions(**options)), wanted)
     chosen, growth = chosen_leaves(plan.source, plan.schema_of(wanted), defaults or {}, pad_to, masked)
     if not chosen and (wanted is not None or plan.count()):
@@ -69,8 +68,8 @@ def training_batches(
         if epochs is not None:
             most_batches = (epochs * fewest + (0 if drop_last else batch_size - 1)) // batch_size
     random = np.random.default_rng(None if seed is None else [seed, *part])
-    shares = sharding.shares(part, by_rows=equal_shards)
-    run = Epochs(plan, wanted, shares, Arranger(chosen), growth, epochs, batch_size, shuffle_buffer or 0, random)
+    selections = sharding.selections(part, by_rows=equal_shards)
+    run = Epochs(plan, wanted, selections, Arranger(chosen), growth, epochs, batch_size, shuffle_buffer or 0, random)
     return _batches(run, drop_last, most_batches)
 
 

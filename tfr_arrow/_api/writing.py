@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from tfr_arrow._core.keywords import public
 from tfr_arrow._core.options import (
     MindRecordKeywords,
     ReadKeywords,
@@ -12,9 +11,9 @@ from tfr_arrow._core.options import (
     RecordKeywords,
     WriteKeywords,
     WriteOptions,
+    public,
 )
-from tfr_arrow._engines.scanned_files import scanned_files
-from tfr_arrow._engines.tables import as_reader, known_rows
+from tfr_arrow._engines.tables import as_reader, known_rows, scanned_files
 from tfr_arrow._formats.registry import format_named, format_to_write
 from tfr_arrow._scan.dividing.tasks import Runner, ThreadRunner, open_for_tasks
 from tfr_arrow._scan.exact import with_exact_plan

@@ -57,8 +57,8 @@ def get(
 def _value(source: Any, row: int, name: str | None, options: ReadOptions) -> Any:
     from tfr_arrow._inspect.display import plain
     from tfr_arrow._scan.opening.sources import open_source
-    from tfr_arrow._scan.picking import pick_row
     from tfr_arrow._scan.plan import ScanPlan
+    from tfr_arrow._scan.taking import pick_row
 
     # A column's own name may hold dots and slashes, so each start of the name is looked for, longest first.
     starts = None if name is None else (name, *reversed([name[: found.start()] for found in STEP.finditer(name)]))

@@ -1,17 +1,49 @@
 """The command's entry point: its subcommands, and errors as one line."""
 
+import _thread
 import gc
 import os
+import signal
 import sys
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import typer
 
 from tfr_arrow._cli import checking as care
 from tfr_arrow._cli import convert, sql
 from tfr_arrow._cli import inspecting as look
-from tfr_arrow._cli.interrupts import insisting_on_ctrl_c
 from tfr_arrow.errors import TFRecordError, printable
+
+REPEAT_SECONDS = 0.3
+
+
+@contextmanager
+def insisting_on_ctrl_c() -> Iterator[None]:
+    """After Ctrl-C, raise KeyboardInterrupt again until the block is left, but never into a clean-up."""
+    pressed, left = threading.Event(), threading.Event()
+
+    def repeat() -> None:
+        while not left.wait(REPEAT_SECONDS):
+            _thread.interrupt_main()
+
+    def on_interrupt(*details: object) -> None:
+        if left.is_set() or (pressed.is_set() and sys.exception()):
+            return
+        if not pressed.is_set():
+            pressed.set()
+            threading.Thread(target=repeat, daemon=True).start()
+        raise KeyboardInterrupt
+
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, on_interrupt)
+    try:
+        yield
+    finally:
+        left.set()
+
 
 app = typer.Typer(
     help="Look inside TFRecord and MindRecord files, and convert them, without TensorFlow.",

@@ -2,13 +2,27 @@
 
 import struct
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._kernels.spans import gather_spans
-from tfr_arrow._storage.memory import allocate
+
+
+def allocate(count: int, dtype: Any = np.uint8) -> np.ndarray:
+    """An uninitialised array."""
+    return np.frombuffer(pa.allocate_buffer(count * np.dtype(dtype).itemsize), dtype)
+
+
+def enlarged(buffer: np.ndarray, used: int, size: int) -> np.ndarray:
+    """A buffer of at least `size` bytes that starts with the `used` bytes of this one."""
+    if size <= len(buffer):
+        return buffer
+    larger = allocate(size)
+    larger[:used] = buffer[:used]
+    return larger
 
 
 def bitmap_of(flags: np.ndarray) -> pa.Buffer:

@@ -4,10 +4,25 @@ A group is a `TypedDict`, so a function that takes `**options: Unpack[Group]` sh
 The option objects and the command's flags are made from the same groups, and each format names those that it takes.
 """
 
+import difflib
+import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, TypedDict, TypeVar, Unpack
+from functools import wraps
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Literal,
+    NamedTuple,
+    ParamSpec,
+    Self,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    get_args,
+)
 
 from tfr_arrow._threads.cores import usable_cores
 from tfr_arrow.errors import TFRecordError
@@ -222,3 +237,30 @@ def compression_named(name: str, known: Sequence[str] = COMPRESSIONS) -> str:
 def require_at_least(least: int, name: str, value: int | None) -> None:
     if value is not None and value < least:
         raise ValueError(f"{name} must be at least {least}, not {value}")
+
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def public(function: Callable[P, R]) -> Callable[P, R]:
+    """The function's last parameter must be `**options: Unpack[a group of keywords]`."""
+    signature = inspect.signature(function)
+    *own, rest = signature.parameters.values()
+    [keywords] = get_args(rest.annotation)
+    options = [
+        inspect.Parameter(name, rest.KEYWORD_ONLY, default=option.default, annotation=hint.__origin__)
+        for (name, option), hint in zip(declared_in(keywords).items(), keywords.__annotations__.values(), strict=True)
+    ]
+    names = {parameter.name for parameter in (*own, *options)}
+
+    @wraps(function)
+    def call(*arguments: P.args, **given: P.kwargs) -> R:
+        for name in given.keys() - names:
+            nearest = difflib.get_close_matches(name, names, 1)
+            hint = f"did you mean {nearest[0]!r}?" if nearest else f"it takes {', '.join(sorted(names))}"
+            raise TypeError(f"{function.__name__}() got an unexpected keyword argument {name!r}; {hint}")
+        return function(*arguments, **given)
+
+    call.__signature__ = signature.replace(parameters=[*own, *options])  # type: ignore[attr-defined]
+    return call

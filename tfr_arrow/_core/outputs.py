@@ -21,7 +21,7 @@ from tfr_arrow._core.options import WriteOptions, require_at_least
 from tfr_arrow._core.sizes import FILE_BYTES
 from tfr_arrow._storage.destinations import Destination
 from tfr_arrow._storage.outputs import OutputSet
-from tfr_arrow._storage.shard_names import shard_name
+from tfr_arrow._storage.patterns import shard_name
 from tfr_arrow._storage.stores import LocalStore, Store, join
 from tfr_arrow._threads.write_pool import map_shared
 

@@ -7,12 +7,10 @@ import polars as pl
 import pyarrow as pa
 from polars.io.plugins import register_io_source
 
-from tfr_arrow._core.keywords import public
-from tfr_arrow._core.options import ReadKeywords, ReadOptions
+from tfr_arrow._core.options import ReadKeywords, ReadOptions, public
 from tfr_arrow._core.polars_frames import to_frame
-from tfr_arrow._engines.coalescing import coalesced
-from tfr_arrow._engines.foreign_threads import guarded
-from tfr_arrow._engines.scanned_files import scan_label
+from tfr_arrow._engines.handover import coalesced, guarded
+from tfr_arrow._engines.tables import scan_label
 from tfr_arrow._formats.mindrecord.format import require_mindrecord
 from tfr_arrow._scan.filters.polars import PolarsFilter
 from tfr_arrow._scan.opening.sources import open_source

@@ -1,7 +1,9 @@
 """Whatever a user calls a table, as a stream of Arrow batches. Polars and pandas are never imported for it."""
 
 import re
+import secrets
 import sys
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -10,11 +12,36 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow._core.decoder import TFDS_LAYOUT_MARK
-from tfr_arrow._engines.scanned_files import scanned_plans
 from tfr_arrow._payloads.categories import with_shared_categories
 from tfr_arrow._payloads.origins import tfds_layouts
 from tfr_arrow._scan.plan import ScanPlan
+from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import SchemaError
+
+_plans: weakref.WeakValueDictionary[str, ScanPlan] = weakref.WeakValueDictionary()
+
+
+def scan_label(plan: ScanPlan) -> str:
+    """A name for the scan in Polars' query plans. It is all that a query built on the scan tells of it."""
+    label = f"tfr_arrow {secrets.token_hex(4)}"
+    _plans[label] = plan
+    return label
+
+
+def scanned_files(data: Any) -> list[DataFile]:
+    return [file for plan in scanned_plans(data) for file in plan.source.files]
+
+
+def scanned_plans(data: Any) -> list[ScanPlan]:
+    """Our scans that `data` will read. A table in memory has none."""
+    if _plans and isinstance(data, sys.modules["polars"].LazyFrame):
+        labels = dict.fromkeys(re.findall(r"PYTHON\[(tfr_arrow \w+)\]", data.explain(optimized=False)))
+        return [plan for label in labels if (plan := _plans.get(label))]
+    # Our Dataset and its scanner both keep the plan's parts. Importing their classes here would slow every write.
+    if type(data).__module__.startswith("tfr_arrow.") and hasattr(data, "_parts"):
+        return [data._parts.plan]
+    return []
+
 
 # Polars copies text on its way to Arrow, so a frame goes a slice at a time. Each slice costs for each column.
 SLICE_BYTES, SLICE_BYTES_A_COLUMN, LARGEST_SLICE_BYTES = 16 << 20, 64 << 10, 256 << 20

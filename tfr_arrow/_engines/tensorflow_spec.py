@@ -8,8 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfr_arrow._core.formats import Source
-from tfr_arrow._core.keywords import public
-from tfr_arrow._core.options import ReadKeywords, ReadOptions
+from tfr_arrow._core.options import ReadKeywords, ReadOptions, public
 from tfr_arrow._core.partitions import Partitions
 from tfr_arrow._kernels.example.tape import (
     CONTEXT,

@@ -12,10 +12,9 @@ from tfr_arrow._kernels.example.tape import STEPS
 from tfr_arrow._payloads.example.encoder import ExampleEncoder
 from tfr_arrow._payloads.example.leaves import unstorable
 from tfr_arrow._payloads.framed import Framed
-from tfr_arrow._payloads.origins import without_raw_mark, writes_raw
+from tfr_arrow._payloads.origins import RawEncoder, without_raw_mark, writes_raw
 from tfr_arrow._payloads.pieces import sized_pieces
-from tfr_arrow._payloads.raw_encoder import RawEncoder
-from tfr_arrow._storage.shard_names import shard_name
+from tfr_arrow._storage.patterns import shard_name
 
 LARGE_OPENING_BYTES = 64 << 10
 

@@ -6,12 +6,11 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow._core.arrays import bounds_of
+from tfr_arrow._core.arrays import allocate, bounds_of
 from tfr_arrow._core.framing import frame_parts
 from tfr_arrow._kernels.frame_layout import FOOTER, HEADER, OVERHEAD
 from tfr_arrow._kernels.jit import PAD
-from tfr_arrow._kernels.sealing import copy_spans
-from tfr_arrow._storage.memory import allocate
+from tfr_arrow._kernels.spans import copy_spans
 
 
 @dataclass(slots=True)

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow._core.arrays import array_of_numbers, bounds_of, numbers_of
+from tfr_arrow._payloads.message.descriptors import Field, Types
 from tfr_arrow._payloads.message.parser import Parser
 from tfr_arrow._payloads.message.tables import Unfolding
-from tfr_arrow._payloads.message.types import Field, Types
 from tfr_arrow._payloads.misfit import Misfit
 from tfr_arrow._payloads.nested import bytes_parts, lengths_of, list_parts, picked
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, BinaryIO
 
-from tfr_arrow._storage.globs import globs_without
+from tfr_arrow._storage.patterns import globs_without
 from tfr_arrow._storage.scratch import scratch_file
 from tfr_arrow._storage.stores import Entry, ReadInto, Store, fill
 

@@ -15,10 +15,9 @@ from typing import Any, NamedTuple, Self
 from tfr_arrow._storage.commit import MARKERS, refuse_half_swapped
 from tfr_arrow._storage.company import ZEROED, data_among
 from tfr_arrow._storage.files import Borrowed, DataFile, Neighbours
-from tfr_arrow._storage.globs import SHARD_SET, WILDCARD, glob, is_visible, shard_set
 from tfr_arrow._storage.locating import Stores
 from tfr_arrow._storage.manifests import is_manifest, read_manifest
-from tfr_arrow._storage.shard_names import find_gaps
+from tfr_arrow._storage.patterns import SHARD_SET, WILDCARD, find_gaps, glob, is_visible, shard_set
 from tfr_arrow._storage.stores import Entry, Store, join
 from tfr_arrow.errors import TFRecordError
 

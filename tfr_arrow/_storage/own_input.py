@@ -6,8 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 
 from tfr_arrow._storage.files import Borrowed, DataFile
-from tfr_arrow._storage.globs import SHARD_SET, WILDCARD, path_fits
-from tfr_arrow._storage.shard_names import SHARD
+from tfr_arrow._storage.patterns import SHARD, SHARD_SET, WILDCARD, path_fits
 from tfr_arrow._storage.stores import Entry, LocalStore, Store, join
 
 

@@ -14,7 +14,7 @@ from tfr_arrow._core.outputs import Output, Part, Sink
 from tfr_arrow._core.passes import Outcome, Pass
 from tfr_arrow._core.records import Rows, Split
 from tfr_arrow._payloads.events.decoder import RUN, Events
-from tfr_arrow._payloads.events.editing import metadata_in, with_only
+from tfr_arrow._payloads.events.messages import metadata_in, with_only
 from tfr_arrow._payloads.framed import Framed
 from tfr_arrow._payloads.nested import filled_rows
 from tfr_arrow._scan.extras import Extras

@@ -20,9 +20,8 @@ from tfr_arrow._storage.compress import SUFFIXES, compression_by_name
 from tfr_arrow._storage.destinations import Destination
 from tfr_arrow._storage.files import Borrowed, DataFile
 from tfr_arrow._storage.listing import Found, Listing
-from tfr_arrow._storage.named_outputs import named_outputs
-from tfr_arrow._storage.outputs import WriteResult
-from tfr_arrow._storage.shard_names import SHARD, shard_name
+from tfr_arrow._storage.outputs import WriteResult, named_outputs
+from tfr_arrow._storage.patterns import SHARD, shard_name
 from tfr_arrow._storage.stores import LocalStore
 from tfr_arrow._write.arranging import Block, write_blocks
 from tfr_arrow.errors import TFRecordError

@@ -17,8 +17,7 @@ from tfr_arrow._core.formats import Source
 from tfr_arrow._core.options import ReadKeywords, RecordKeywords, declared_in
 from tfr_arrow._core.outputs import Output, Part, Sink
 from tfr_arrow._core.run import Run
-from tfr_arrow._scan.dividing.first_pass import needs_first_pass, run_first_pass
-from tfr_arrow._scan.dividing.tasks import Notes, Runner, run_tasks, tasks_of
+from tfr_arrow._scan.dividing.tasks import Notes, Runner, needs_first_pass, run_first_pass, run_tasks, tasks_of
 from tfr_arrow._scan.inference import infer
 from tfr_arrow._scan.plan import ScanPlan
 from tfr_arrow._storage.files import DataFile

@@ -6,8 +6,7 @@ from typing import Any, Unpack
 
 import pyarrow.dataset as ds
 
-from tfr_arrow._core.keywords import public
-from tfr_arrow._core.options import ReadKeywords, ReadOptions, require_at_least
+from tfr_arrow._core.options import ReadKeywords, ReadOptions, public, require_at_least
 from tfr_arrow._core.records import Split
 from tfr_arrow._engines.dataset.fragments import RecordFragment
 from tfr_arrow._engines.dataset.native import native_dataset

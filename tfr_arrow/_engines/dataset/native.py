@@ -10,7 +10,7 @@ import pyarrow.dataset as ds
 from pyarrow import fs
 
 from tfr_arrow._core.partitions import parsed, readable
-from tfr_arrow._engines.foreign_threads import guarded, visit
+from tfr_arrow._engines.handover import guarded, visit
 from tfr_arrow._payloads.categories import with_one_dictionary
 from tfr_arrow._scan.dividing.parts import Parts
 from tfr_arrow._scan.filters.arrow import guarantee

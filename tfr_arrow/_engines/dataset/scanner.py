@@ -14,8 +14,7 @@ import pyarrow.dataset as ds
 from tfr_arrow._core.arrays import batch_of, numbers_of
 from tfr_arrow._core.options import require_at_least
 from tfr_arrow._core.partitions import readable
-from tfr_arrow._engines.coalescing import coalesced
-from tfr_arrow._engines.foreign_threads import guarded
+from tfr_arrow._engines.handover import coalesced, guarded
 from tfr_arrow._scan.dividing.parts import Parts
 from tfr_arrow._scan.filters.arrow import ArrowFilter, empty_dataset, evaluated, fields_used
 from tfr_arrow._scan.plan import ScanPlan, first_rows

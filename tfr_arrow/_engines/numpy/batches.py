@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from tfr_arrow._core.arrays import allocate
 from tfr_arrow._engines.numpy.choices import Leaf
 from tfr_arrow._engines.numpy.forms import Cells, Numbers, Objects
 from tfr_arrow._engines.numpy.shapes import leaves
 from tfr_arrow._payloads.misfit import Misfit, checked
-from tfr_arrow._storage.memory import allocate
 from tfr_arrow.errors import Place
 
 Batch = dict[str, np.ndarray]

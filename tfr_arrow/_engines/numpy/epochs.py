@@ -1,11 +1,12 @@
 """A training run as a stream of pieces in their final order.
 
-Rows are shuffled a window at a time. A window has whole chunks, at least one from each lane, and rows of one epoch.
+Rows are shuffled a window at a time. A window has whole chunks, at least one from each queue, and rows of one epoch.
 """
 
 import itertools
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
@@ -13,15 +14,62 @@ from typing import TypeVar
 import numpy as np
 
 from tfr_arrow._core.decoder import Columns
-from tfr_arrow._core.passes import Outcome, Pass
+from tfr_arrow._core.passes import Outcome, Pass, check_claims
 from tfr_arrow._core.run import Run
 from tfr_arrow._engines.numpy.batches import Arranger, Piece, shuffled
-from tfr_arrow._engines.numpy.interleaving import Lanes, interleaved, lanes_of
 from tfr_arrow._engines.numpy.shuffled_records import ShuffledRecords, raw_chunks
 from tfr_arrow._scan.decoding import Decoded, Decoding
-from tfr_arrow._scan.dividing.selections import Share
+from tfr_arrow._scan.dividing.selections import Selection, plan_of
 from tfr_arrow._scan.plan import ScanPlan
 from tfr_arrow.errors import Place
+
+Item = TypeVar("Item")
+Queues = Sequence[Sequence[Selection]]
+
+FILES_AT_ONCE = 4
+
+
+def queues_of(selections: Sequence[Selection]) -> Queues:
+    """Deal the selections into queues that end at about the same time."""
+    queues: list[list[Selection]] = [[] for _ in selections[:FILES_AT_ONCE]]
+    sizes = [0] * len(queues)
+    for selection in selections:
+        shortest = sizes.index(min(sizes))
+        queues[shortest].append(selection)
+        sizes[shortest] += selection.split.stop - selection.split.start + 1
+    return queues
+
+
+def interleaved(
+    plan: ScanPlan, queues: Queues, read: Callable[[Pass, int], Generator[Item, None, None]]
+) -> Generator[Item, None, None]:
+    """An item of `read(a queue's pass, its first row's number)` from each queue in turn."""
+    options = plan.source.options
+    threads = options.threads if len(queues) < 2 else min(options.workers, max(2, options.workers // len(queues)))
+    total = sum(selection.split.stop - selection.split.start for queue in queues for selection in queue)
+    counts: Counter[int] = Counter()
+    run = plan.source.run or Run(options)
+    unclaimed = replace(plan, source=replace(plan.source, claims=(), run=run)).with_options(threads=threads)
+
+    def items(queue: Sequence[Selection]) -> Generator[Item, None, None]:
+        # A pass numbers its rows on from its first, which holds only within a selection.
+        for selections in [queue] if options.row_index_name is None else [[selection] for selection in queue]:
+            own = plan_of(unclaimed, selections)
+            scan_pass = own.scan_pass(None, None, None)
+            yield from read(scan_pass, own.first_row)
+            counts.update(scan_pass.counts)
+
+    with run.showing_progress(total), ExitStack() as stack:
+        turns = deque(stack.enter_context(closing(items(queue))) for queue in queues if queue)
+        while turns:
+            queue = turns.popleft()
+            if (item := next(queue, None)) is not None:
+                turns.append(queue)
+                yield item
+    check_claims(
+        plan.source, [selection.split for queue in queues for selection in queue if not selection.subset], counts
+    )
+
 
 Part = TypeVar("Part", Piece, Outcome)
 
@@ -37,7 +85,7 @@ class Epochs:
 
     plan: ScanPlan
     columns: Columns
-    shares: Sequence[Share]
+    selections: Sequence[Selection]
     arranger: Arranger
     growth: float
     count: int | None
@@ -60,22 +108,22 @@ class Epochs:
     def _epoch(self, rows_before: int, is_stopped: Callable[[], bool]) -> Generator[Piece, None, None]:
         plan = self.plan.within(Run(self.plan.source.options))
         if not self.shuffle_buffer:
-            yield from interleaved(plan, [self.shares], self._decoded)
+            yield from interleaved(plan, [self.selections], self._decoded)
             return
-        lanes = lanes_of([self.shares[index] for index in self.random.permutation(len(self.shares))])
+        queues = queues_of([self.selections[index] for index in self.random.permutation(len(self.selections))])
         # The chunks decide the order, so their size may not follow the number of threads, as the plan's does.
         size = max(int(PIECE_BYTES / max(self.growth, PIECE_BYTES / MOST_STORED_BYTES)), 4096)
         plan = replace(plan, chunk_bytes=size)
         if self._shuffles_records:
-            with closing(interleaved(plan, lanes, raw_chunks)) as chunks:
-                windows = self._windows(chunks, lanes, is_stopped)
+            with closing(interleaved(plan, queues, raw_chunks)) as chunks:
+                windows = self._windows(chunks, queues, is_stopped)
                 records = ShuffledRecords(windows, self.random.permutation, size, self.batch_size, rows_before)
                 source = replace(plan.source, container=records, claims=(), known_counts={})
-                mixed = replace(plan, source=source, only=[share.split for share in self.shares])
+                mixed = replace(plan, source=source, only=[selection.split for selection in self.selections])
                 yield from self._decoded(mixed.scan_pass(None, None, None), 0)
         else:
-            with closing(interleaved(plan, lanes, self._decoded)) as pieces:
-                for window in self._windows(pieces, lanes, is_stopped):
+            with closing(interleaved(plan, queues, self._decoded)) as pieces:
+                for window in self._windows(pieces, queues, is_stopped):
                     yield shuffled(window, self.random.permutation(sum(piece.rows for piece in window)))
 
     @property
@@ -84,7 +132,7 @@ class Epochs:
         rows_are_records = source.format.holds_records and source.decoder.one_row_per_record
         return rows_are_records and self.growth > MOST_GROWTH and source.options.row_index_name is None
 
-    def _windows(self, parts: Iterable[Part], lanes: Lanes, is_stopped: Callable[[], bool]) -> Iterator[list[Part]]:
+    def _windows(self, parts: Iterable[Part], queues: Queues, is_stopped: Callable[[], bool]) -> Iterator[list[Part]]:
         window: list[Part] = []
         rows = 0
         for part in parts:
@@ -92,7 +140,7 @@ class Epochs:
                 return
             window.append(part)
             rows += part.rows
-            if rows >= self.shuffle_buffer and len(window) >= len(lanes):
+            if rows >= self.shuffle_buffer and len(window) >= len(queues):
                 yield window
                 window, rows = [], 0
         if window:

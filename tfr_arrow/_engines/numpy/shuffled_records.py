@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from tfr_arrow._core.arrays import allocate
 from tfr_arrow._core.decoder import Columns
 from tfr_arrow._core.formats import Container
 from tfr_arrow._core.passes import Outcome, Pass
@@ -14,7 +15,6 @@ from tfr_arrow._core.records import Chunk, Read, Records, Rows, Split, as_read
 from tfr_arrow._kernels.frame_layout import HEADER
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._kernels.spans import scatter_spans
-from tfr_arrow._storage.memory import allocate
 
 
 def raw_chunks(scan_pass: Pass, first_row: int) -> Generator[Outcome, None, None]:

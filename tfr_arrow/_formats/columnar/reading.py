@@ -130,7 +130,7 @@ class _TableDecoder(Decoder):
 
 
 class _Stored(NamedTuple):
-    """An open file: its schema, its rows if it says, a function from column names to batches, and how far it is read."""
+    """An open file: its schema, its rows if it says, a function from names to batches, and how far it is read."""
 
     schema: pa.Schema
     rows: int | None

@@ -6,16 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow._core.arrays import array_of_numbers, numbers_of
-from tfr_arrow._formats.mindrecord.blobs import is_packed
+from tfr_arrow._core.arrays import allocate, array_of_numbers, numbers_of
 from tfr_arrow._formats.mindrecord.columns import Values
+from tfr_arrow._formats.mindrecord.decoder import is_packed
 from tfr_arrow._formats.mindrecord.fields import Field
 from tfr_arrow._formats.mindrecord.header import PREFIX_BYTES, Header
 from tfr_arrow._formats.mindrecord.runs import Stretch
 from tfr_arrow._formats.mindrecord.scalars import ScalarTable
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._kernels.mindrecord import encode as kernels
-from tfr_arrow._storage.memory import allocate
 from tfr_arrow.errors import SchemaError
 
 # What MindSpore writes for a part of a row that has no fields.

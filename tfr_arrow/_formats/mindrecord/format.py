@@ -33,12 +33,12 @@ class MindRecord(Format):
         return MindRecordOutput
 
     def describe(self, source: Source) -> dict[str, Any]:
-        from tfr_arrow._formats.mindrecord.details import header_details
+        from tfr_arrow._formats.mindrecord.opening import header_details
 
         return {"mindrecord": header_details(source.container)}
 
     def write_indexes(self, source: Source, dest: Any, overwrite: bool) -> WriteResult:
-        from tfr_arrow._formats.mindrecord.indexing import rebuild_indexes
+        from tfr_arrow._formats.mindrecord.shard_writer import rebuild_indexes
 
         if dest is not None:
             raise ValueError("a MindRecord index goes beside its shard; leave the destination out")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 
@@ -15,9 +16,9 @@ from tfr_arrow._formats.mindrecord.container import MindRecordContainer
 from tfr_arrow._formats.mindrecord.decoder import MindRecordDecoder
 from tfr_arrow._formats.mindrecord.fields import NUMBERS
 from tfr_arrow._formats.mindrecord.header import Shard
-from tfr_arrow._formats.mindrecord.layout import WAY_OUT, Layout
+from tfr_arrow._formats.mindrecord.layout import WAY_OUT, Layout, description_in
 from tfr_arrow._formats.mindrecord.scalars import WIDER
-from tfr_arrow._formats.mindrecord.shard_sets import refuse_gaps, whole_set
+from tfr_arrow._formats.mindrecord.shard_sets import index_of, refuse_gaps, whole_set
 from tfr_arrow._payloads.declared import Declared
 from tfr_arrow._storage.listing import Listing
 from tfr_arrow.errors import SchemaError, TFRecordError
@@ -98,3 +99,35 @@ def _widened(column: Column, declared: Declared) -> Column:
     if wide and asked and asked.type == NUMBERS[wide] and column.arrow.type == NUMBERS[field.type]:
         return Column(pa.field(column.arrow.name, asked.type), (field._replace(type=wide),))
     return column
+
+
+def header_details(container: Any) -> dict[str, Any]:
+    """The first shard's header, and a line for each shard, ready for JSON."""
+    assert isinstance(container, MindRecordContainer)
+    shards = list(container.shards.values())
+    header = shards[0].header
+    return {
+        "version": header.version,
+        "description": description_in(header.desc),
+        "fields": {field.name: str(field) for field in header.fields},
+        "blob_fields": [field.name for field in header.fields if field.is_blob],
+        "index_fields": list(header.index_fields),
+        "statistics": list(header.statistics),
+        "header_size": header.header_size,
+        "page_size": header.page_size,
+        "shards": [_shard_details(shard) for shard in shards],
+    }
+
+
+def _shard_details(shard: Shard) -> dict[str, Any]:
+    file, header = shard
+    extents = [extent for group in header.groups for extent in (group.raw, group.blob)]
+    return {
+        "path": file.path,
+        "shard": header.shard,
+        "of": len(header.addresses),
+        "rows": header.rows,
+        "pages": len({extent.page for extent in extents}),
+        "used_bytes": sum(extent.size for extent in extents),
+        "has_index": index_of(file) is not None,
+    }

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from tfr_arrow._core.arrays import allocate, enlarged
 from tfr_arrow._formats.mindrecord.header import PREFIX_BYTES
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._kernels.mindrecord.blobs import walk_records
 from tfr_arrow._storage.files import DataFile
-from tfr_arrow._storage.memory import allocate, enlarged
 from tfr_arrow._storage.stores import ReadInto
 
 # Past this size of an average record, seeking over an unwanted field is cheaper than reading through it.

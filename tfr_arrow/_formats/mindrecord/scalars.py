@@ -5,12 +5,11 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow._core.arrays import array_of_numbers, array_of_spans
+from tfr_arrow._core.arrays import allocate, array_of_numbers, array_of_spans
 from tfr_arrow._formats.mindrecord.fields import Field
 from tfr_arrow._formats.mindrecord.runs import Stretch
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._kernels.mindrecord import scalars as kernels
-from tfr_arrow._storage.memory import allocate
 
 TYPE_CODES = {
     "int32": kernels.INT32,

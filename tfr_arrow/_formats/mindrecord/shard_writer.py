@@ -1,20 +1,25 @@
 """Put encoded rows into the pages of a shard and into its index, and read them out of an existing shard as they are."""
 
+import posixpath
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from tfr_arrow._core.formats import Source
 from tfr_arrow._core.options import LARGEST_RECORD_LIMIT, ReadOptions
 from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._formats.mindrecord.container import MindRecordContainer, PageRows
 from tfr_arrow._formats.mindrecord.encoder import Encoded, Unjoined
 from tfr_arrow._formats.mindrecord.header import Extent, Group, Header, Shard
-from tfr_arrow._formats.mindrecord.index import IndexWriter, places_of
-from tfr_arrow._formats.mindrecord.patched_file import PatchedFile
+from tfr_arrow._formats.mindrecord.index import IndexWriter, current_index, places_of
+from tfr_arrow._formats.mindrecord.patched_file import PatchedFile, patched_file
 from tfr_arrow._formats.mindrecord.runs import Stretch
 from tfr_arrow._formats.mindrecord.scalars import WIDER, Scalars
-from tfr_arrow.errors import CorruptRecordError, DecodeError, SchemaError
+from tfr_arrow._storage.files import Borrowed
+from tfr_arrow._storage.outputs import OutputSet, WriteResult
+from tfr_arrow.errors import CorruptRecordError, DecodeError, SchemaError, TFRecordError
 
 
 class ShardWriter:
@@ -108,3 +113,26 @@ def stored_rows(shard: Shard) -> Iterator[tuple[Encoded, np.ndarray]]:
                 raise DecodeError(scalars.faults[row], *rows.place(row)).counted_from(first)
             yield Encoded(raw, blobs, scalars), places_of(group, raw_at + raw.bounds, blob_at + blobs.bounds)
             first, raw_at, blob_at = first + len(rows), raw_at + raw.bounds[-1], blob_at + blobs.bounds[-1]
+
+
+def rebuild_indexes(source: Source, overwrite: bool = False) -> WriteResult:
+    """Write the `.db` of each shard whose own is lost, stale or of another name; with `overwrite`, of every shard."""
+    assert isinstance(source.container, MindRecordContainer)
+    written, rows = [], 0
+    for shard in source.container.shards.values():
+        if isinstance(shard.file.origin, Borrowed):
+            raise TFRecordError("an index goes beside its shard, so name the shard by its path", shard.file.path)
+        with current_index(shard, named=True) as index:
+            if index and not overwrite:
+                continue
+        store, entry = shard.file.origin
+        folder, name = posixpath.split(entry.path)
+        with OutputSet(store, folder, f"{name}.db", re.escape(f"{name}.db"), overwrite=True) as outputs:
+            with patched_file(store, temporary := outputs.temporary()) as file:
+                writer = IndexWriter(file, name, shard.header)
+                for records, places in stored_rows(shard):
+                    writer.add(places, records.scalars)
+                writer.finish()
+            written += outputs.publish({f"{name}.db": temporary})
+        rows += shard.header.rows
+    return WriteResult(written, rows)

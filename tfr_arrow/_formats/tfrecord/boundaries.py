@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._formats.tfrecord.ranges import Range
-from tfr_arrow._formats.tfrecord.window import Window
+from tfr_arrow._formats.tfrecord.resync import Window
 from tfr_arrow._kernels.frame_layout import OVERHEAD
 from tfr_arrow._storage.files import DataFile
 

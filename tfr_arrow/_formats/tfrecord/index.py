@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from tfr_arrow._core.arrays import bounds_of
+from tfr_arrow._core.arrays import allocate, bounds_of
 from tfr_arrow._core.formats import Source
 from tfr_arrow._core.framing import header_length
 from tfr_arrow._core.options import ReadOptions
@@ -23,9 +23,7 @@ from tfr_arrow._kernels.frame_layout import HEADER, OVERHEAD
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._storage.destinations import destination_store
 from tfr_arrow._storage.files import Borrowed, DataFile
-from tfr_arrow._storage.memory import allocate
-from tfr_arrow._storage.named_outputs import named_outputs
-from tfr_arrow._storage.outputs import WriteResult
+from tfr_arrow._storage.outputs import WriteResult, named_outputs
 from tfr_arrow._storage.stores import Entry, Store
 from tfr_arrow.errors import TFRecordError
 

@@ -10,18 +10,17 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from tfr_arrow._core.arrays import allocate, enlarged
 from tfr_arrow._core.framing import header_length
 from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.records import Chunk, Read
-from tfr_arrow._formats.tfrecord.faults import framing_fault
 from tfr_arrow._formats.tfrecord.frames import Frames
-from tfr_arrow._formats.tfrecord.identify import HEAD_BYTES
+from tfr_arrow._formats.tfrecord.identify import HEAD_BYTES, framing_fault
 from tfr_arrow._formats.tfrecord.resync import Resync
 from tfr_arrow._kernels.frame_layout import FOOTER, HEADER, OVERHEAD
 from tfr_arrow._kernels.framing import find_header
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._storage.files import DataFile
-from tfr_arrow._storage.memory import allocate, enlarged
 from tfr_arrow._storage.stores import ReadInto
 from tfr_arrow.errors import CorruptRecordError, TFRecordError
 

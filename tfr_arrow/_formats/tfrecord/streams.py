@@ -10,15 +10,14 @@ from typing import BinaryIO, cast
 
 import numpy as np
 
+from tfr_arrow._core.arrays import allocate, enlarged
 from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.records import Chunk, Read
-from tfr_arrow._formats.tfrecord.backlog import Backlog
-from tfr_arrow._formats.tfrecord.frames import Frames
+from tfr_arrow._formats.tfrecord.frames import Backlog, Frames
 from tfr_arrow._formats.tfrecord.ranges import SplitReader
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._storage.decompress import PIECE_BYTES, Inflater
 from tfr_arrow._storage.files import Borrowed, DataFile
-from tfr_arrow._storage.memory import allocate, enlarged
 from tfr_arrow._storage.scratch import scratch_file
 from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
 

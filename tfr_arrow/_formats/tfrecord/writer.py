@@ -19,10 +19,9 @@ from tfr_arrow._core.options import compression_named
 from tfr_arrow._kernels.frame_layout import OVERHEAD
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._payloads.framed import Framed
-from tfr_arrow._storage.compress import compression_by_name
+from tfr_arrow._storage.compress import StreamCompressor, compression_by_name, stream_compressor
+from tfr_arrow._storage.compress import ZlibOptions as ZlibOptions
 from tfr_arrow._storage.destinations import destination
-from tfr_arrow._storage.stream_compress import StreamCompressor, stream_compressor
-from tfr_arrow._storage.stream_compress import ZlibOptions as ZlibOptions
 
 # Fewer records than this are framed sooner without a kernel.
 FEWEST_FOR_KERNEL = 32

@@ -23,7 +23,7 @@ from tfr_arrow._kernels.packing import (
     put_varint,
     varint_size,
 )
-from tfr_arrow._kernels.sealing import seal
+from tfr_arrow._kernels.spans import seal
 from tfr_arrow._kernels.wire import DELIMITED, FIELD_1, FIELD_2
 
 # The parts of a record, in order.

@@ -1,10 +1,14 @@
 """The parts of TensorFlow's Event that we read. The numbers are those of its event.proto and summary.proto."""
 
+from collections.abc import Mapping
 from functools import cache
+from typing import Any
 
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+from tfr_arrow._payloads.message.descriptors import Field, Types
 from tfr_arrow._payloads.message.parser import Parser
 from tfr_arrow._payloads.message.tables import Unfolding
-from tfr_arrow._payloads.message.types import Field, Types
 from tfr_arrow._payloads.tensor_protos import TENSOR_MESSAGES
 
 # What an event may hold in place of a summary: a version, a graph, a log message and so on.
@@ -53,3 +57,43 @@ MESSAGES = {
 @cache
 def parser_of(type_name: str, max_depth: int) -> Parser:
     return Parser(Unfolding(Types(type_name, MESSAGES)), max_depth, {field.name for field in _OTHER_EVENTS})
+
+
+def _event_class() -> Any:
+    kinds = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="tfr_arrow/event.proto")
+    event = file.message_type.add(name="Event", oneof_decl=[{"name": "what"}])
+    for field in MESSAGES["Event"]:
+        event.field.add(
+            name=field.name,
+            number=field.number,
+            type=getattr(kinds, f"TYPE_{field.kind.upper()}"),
+            type_name=".Summary" if field.kind == "message" else None,
+            oneof_index=0 if field.oneof else None,
+        )
+    summary = file.message_type.add(name="Summary")
+    summary.field.add(name="value", number=1, label=kinds.LABEL_REPEATED, type=kinds.TYPE_MESSAGE, type_name=".Value")
+    file.message_type.add(name="Value").field.add(name="metadata", number=9, type=kinds.TYPE_BYTES)
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Event"))
+
+
+_Event = _event_class()
+
+
+def metadata_in(event: bytes, index: int) -> bytes:
+    """The serialised SummaryMetadata of one of an event's values."""
+    return _Event.FromString(event).summary.value[index].metadata
+
+
+def with_only(event: bytes, kept: Mapping[int, bytes]) -> bytes:
+    """The event with the values at these indices, each given metadata to have beside its own."""
+    message = _Event.FromString(event)
+    values = message.summary.value
+    for index in reversed(range(len(values))):
+        if index not in kept:
+            del values[index]
+        elif kept[index]:
+            values[index].metadata = kept[index] + values[index].metadata  # Protobuf merges the two.
+    return message.SerializeToString()

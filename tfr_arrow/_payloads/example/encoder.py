@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from tfr_arrow._core.arrays import bounds_of
+from tfr_arrow._core.arrays import allocate, bounds_of, enlarged
 from tfr_arrow._core.options import LARGEST_RECORD_LIMIT
 from tfr_arrow._kernels.example.encode import FEED, IN_CONTEXT, IN_EXTRAS, IN_LISTS, encode_rows
 from tfr_arrow._kernels.example.notes import split_doubles
@@ -22,7 +22,6 @@ from tfr_arrow._payloads.example.hints import Hint, Hints, schema_field
 from tfr_arrow._payloads.example.leaves import Leaf, as_feature_list, leaves_of, struct_notes, unstorable
 from tfr_arrow._payloads.framed import Framed
 from tfr_arrow._payloads.layouts import plain_layout
-from tfr_arrow._storage.memory import allocate, enlarged
 from tfr_arrow._storage.varints import varint
 from tfr_arrow.errors import Place, unknown_column
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from tfr_arrow._core.arrays import allocate
 from tfr_arrow._kernels.example.notes import correct_doubles, find_notes
 from tfr_arrow._kernels.example.tape import HAS_FLOAT, MAYBE_NEGATIVE, NOTED_DOUBLE, NOTED_UNSIGNED
 from tfr_arrow._payloads.example.hints import Hints
 from tfr_arrow._payloads.example.leaves import DOUBLE_NOTE, UNSIGNED_NOTE, note_key
 from tfr_arrow._payloads.example.survey import ANNEX_EXTRAS, Survey
 from tfr_arrow._payloads.example.tape import Tape
-from tfr_arrow._storage.memory import allocate
 
 # Each type that has notes: the flag of the features that may have one, their role, and the flag of those that do.
 NOTED_TYPES = [

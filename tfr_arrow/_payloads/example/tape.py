@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
+from tfr_arrow._core.arrays import allocate
 from tfr_arrow._core.records import Records
 from tfr_arrow._kernels.example.locate import DONE, IGNORED, OUT_OF_SLOTS, SLOTS_USED
 from tfr_arrow._kernels.example.survey import survey_features
 from tfr_arrow._kernels.example.tape import ANNEX_SLOTS, ENTRY, FLAG_COUNT, MISSING, SLOT
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._payloads.example.survey import Key, Keys, Survey
-from tfr_arrow._storage.memory import allocate
 from tfr_arrow.errors import DecodeError, SchemaError, TFRecordError
 
 

@@ -10,9 +10,9 @@ import pyarrow as pa
 from tfr_arrow._core.decoder import Columns, Decoder, Located
 from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.records import Records, Rows
+from tfr_arrow._payloads.message.descriptors import Types
 from tfr_arrow._payloads.message.parser import Parser
 from tfr_arrow._payloads.message.tables import TooManyColumns, Unfolding
-from tfr_arrow._payloads.message.types import Types
 from tfr_arrow.errors import SchemaError
 
 MOST_RECURSIONS = 2

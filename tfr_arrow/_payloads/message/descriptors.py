@@ -1,15 +1,44 @@
 """From protobuf's descriptors to `Types`."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf import descriptor_pb2, descriptor_pool
 from google.protobuf.message import DecodeError
 
-from tfr_arrow._payloads.message.types import Enum, Field, Types
+
+class Field(NamedTuple):
+    """`kind` is a scalar's name in a .proto file, or "enum", "message", "group" or "map", of type `type_name`.
+
+    An `optional` field is null when unset. A message that `stays_bytes` is checked but not taken apart.
+    """
+
+    number: int
+    name: str
+    kind: str
+    type_name: str = ""
+    repeated: bool = False
+    optional: bool = False
+    oneof: str = ""
+    stays_bytes: bool = False
+
+
+class Enum(NamedTuple):
+    """In a `closed` enum, a number that has no name makes its field an unknown one."""
+
+    names: Mapping[int, str]
+    closed: bool
+
+
+class Types(NamedTuple):
+    """The message type called `root`, and all that it refers to."""
+
+    root: str
+    messages: Mapping[str, Sequence[Field]]
+    enums: Mapping[str, Enum] = {}
 
 
 @dataclass(frozen=True)

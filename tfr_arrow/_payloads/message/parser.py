@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow._core.arrays import BatchBlock, batch_of
+from tfr_arrow._core.arrays import BatchBlock, allocate, batch_of
 from tfr_arrow._core.records import Records
 from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._kernels.jit import PAD
@@ -17,7 +17,6 @@ from tfr_arrow._kernels.message.parse import parse_messages
 from tfr_arrow._kernels.message.tables import ENUM, FRAME, GROUP, NOT_UTF8, PLACEMENT, TOO_DEEP
 from tfr_arrow._payloads.message.tables import Tables, Unfolding
 from tfr_arrow._payloads.nested import bytes_parts
-from tfr_arrow._storage.memory import allocate
 from tfr_arrow.errors import DecodeError, SchemaError, TFRecordError
 
 # Every instance takes a cell for each field of its type, so a few bytes of empty messages can stand for a great many.

@@ -9,7 +9,7 @@ import pyarrow as pa
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._kernels.message import tables as t
 from tfr_arrow._kernels.wire import DELIMITED, FIXED32, FIXED64, GROUP_START, VARINT
-from tfr_arrow._payloads.message.types import Field, Types
+from tfr_arrow._payloads.message.descriptors import Field, Types
 
 # Arrow refuses to pass on types that are nested more than 64 deep, and Parquet takes two levels for a list.
 DEEPEST_TYPE = 40

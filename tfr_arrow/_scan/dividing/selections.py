@@ -1,6 +1,6 @@
 """Some of a file's records, and the scan that reads just those.
 
-A share that a `Split` cannot express, such as half of a gzip file, is read by framing the file from its start and
+A selection that a `Split` cannot express, such as half of a gzip file, is read by framing the file from its start and
 dropping the other records before they are decoded.
 """
 
@@ -37,7 +37,7 @@ class OffsetRange(NamedTuple):
         return self.start <= damaged_offset < self.stop
 
 
-class Dealt(NamedTuple):
+class Fraction(NamedTuple):
     """An even fraction, from `low` to `high` out of HAND, of a file whose length is not known until it is read."""
 
     low: int
@@ -51,51 +51,53 @@ class Dealt(NamedTuple):
         return self.low == 0
 
 
-class Share(NamedTuple):
-    """The records of `split`, or those that `sieve` holds. `first_row` numbers the first, if the rows were counted."""
+class Selection(NamedTuple):
+    """The records of `split`, or those that `subset` holds. `first_row` numbers the first, if the rows were counted."""
 
     split: Split
-    sieve: OffsetRange | Dealt | None = None
+    subset: OffsetRange | Fraction | None = None
     first_row: int = 0
 
 
-def plan_of(plan: ScanPlan, shares: Sequence[Share]) -> ScanPlan:
-    """The plan that reads these shares, each of another file, in this order."""
-    splits = [share.split for share in shares]
-    sieves = {share.split.file.number: share.sieve for share in shares if share.sieve}
-    if not sieves:
-        return replace(plan, only=splits, first_row=shares[0].first_row if shares else 0)
-    source = replace(plan.source, container=Sieved(plan.source.container, sieves), claims=(), known_counts={})
-    return replace(plan, source=source, only=splits, first_row=shares[0].first_row)
+def plan_of(plan: ScanPlan, selections: Sequence[Selection]) -> ScanPlan:
+    """The plan that reads these selections, each of another file, in this order."""
+    splits = [selection.split for selection in selections]
+    subsets = {selection.split.file.number: selection.subset for selection in selections if selection.subset}
+    if not subsets:
+        return replace(plan, only=splits, first_row=selections[0].first_row if selections else 0)
+    source = replace(plan.source, container=Subsets(plan.source.container, subsets), claims=(), known_counts={})
+    return replace(plan, source=source, only=splits, first_row=selections[0].first_row)
 
 
 @dataclass(frozen=True)
-class Sieved(Container):
-    """A container that gives only some records of some files. `sieves` is by file number."""
+class Subsets(Container):
+    """A container that gives only some records of some files. `subsets` is by file number."""
 
     container: Container
-    sieves: Mapping[int, OffsetRange | Dealt]
+    subsets: Mapping[int, OffsetRange | Fraction]
 
     def explained(self, problem: TFRecordError, files: Sequence[DataFile]) -> TFRecordError:
         return self.container.explained(problem, files)
 
     def streams(self, splits: Iterable[Split], chunk_bytes: int, columns: Columns) -> Iterator[Iterator[Read]]:
-        for number, run in groupby(splits, lambda split: split.file.number if split.file.number in self.sieves else -1):
+        for number, run in groupby(
+            splits, lambda split: split.file.number if split.file.number in self.subsets else -1
+        ):
             streams = self.container.streams(list(run), chunk_bytes, columns)
-            yield from streams if number < 0 else [_sifted(streams, self.sieves[number])]
+            yield from streams if number < 0 else [_only(streams, self.subsets[number])]
 
 
-def _sifted(streams: Iterable[Iterator[Read]], sieve: OffsetRange | Dealt) -> Iterator[Read]:
+def _only(streams: Iterable[Iterator[Read]], subset: OffsetRange | Fraction) -> Iterator[Read]:
     """Each read is done as it is drawn, since its records' numbers follow from those before."""
     first_record = end = 0
     for stream in streams:
         for read in stream:
             chunk = read().confirmed(end)
             rows = chunk.rows
-            chunk.rows = rows.take(np.flatnonzero(sieve.holds(rows.numbers + first_record, rows.offsets)))
-            chunk.skipped = [loss for loss in chunk.skipped if sieve.reports(loss.offset or 0)]
+            chunk.rows = rows.take(np.flatnonzero(subset.holds(rows.numbers + first_record, rows.offsets)))
+            chunk.skipped = [loss for loss in chunk.skipped if subset.reports(loss.offset or 0)]
             chunk.reread = None
             first_record, end = first_record + chunk.counts[-1][1], chunk.end
             yield as_read(chunk)
-            if chunk.error or (isinstance(sieve, OffsetRange) and len(rows) and rows.offsets[-1] >= sieve.stop):
+            if chunk.error or (isinstance(subset, OffsetRange) and len(rows) and rows.offsets[-1] >= subset.stop):
                 return

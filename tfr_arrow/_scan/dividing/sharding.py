@@ -1,4 +1,4 @@
-"""Divide a source among workers that never talk to each other: each works out its own shares, and all agree.
+"""Divide a source among workers that never talk to each other: each works out its own selections, and all agree.
 
 The files are laid end to end and cut into runs, so a worker has whole files but for its first and last. The cuts are
 placed by rows where those are counted, and otherwise by stored bytes.
@@ -20,7 +20,7 @@ from tfr_arrow._core.decoder import Columns
 from tfr_arrow._core.formats import Source
 from tfr_arrow._core.passes import Outcome, Pass
 from tfr_arrow._core.records import Rows, Split
-from tfr_arrow._scan.dividing.selections import END, HAND, Dealt, OffsetRange, Share
+from tfr_arrow._scan.dividing.selections import END, HAND, Fraction, OffsetRange, Selection
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import TFRecordError
 
@@ -30,14 +30,14 @@ MOST_BYTES_COUNTED, MOST_FILES_COUNTED = 32 << 20, 1000
 SNAP_FRACTION = 1 / 32
 
 
-class Shard(NamedTuple):
+class Rank(NamedTuple):
     """Part number `position` of `total`."""
 
     position: int
     total: int
 
     @classmethod
-    def of(cls, shard: tuple[int, int] | None) -> "Shard":
+    def of(cls, shard: tuple[int, int] | None) -> "Rank":
         try:
             index, count = map(operator.index, (0, 1) if shard is None else shard)
         except (TypeError, ValueError):
@@ -63,17 +63,17 @@ class Sharding:
     files: Sequence[DataFile]
     columns: Columns
 
-    def shares(self, shard: Shard, *, by_rows: bool = False) -> list[Share]:
-        """A shard's shares, in the source's order."""
+    def selections(self, shard: Rank, *, by_rows: bool = False) -> list[Selection]:
+        """A shard's selections, in the source's order."""
         if self.source.options.row_index_name is not None or (shard.total > 1 and (by_rows or self._is_small)):
-            return self._shares_by_rows(shard)
-        return self._shares_by_bytes(shard)
+            return self._by_rows(shard)
+        return self._by_bytes(shard)
 
     def fewest_rows(self, total: int) -> int:
         """The size of the smallest of `total` shards that are cut by rows."""
         if self.source.decoder.one_row_per_record:
             return self._first_rows[-1] // total
-        cuts = [self._cut_by_rows(Shard(position, total)) for position in range(total + 1)]
+        cuts = [self._cut_by_rows(Rank(position, total)) for position in range(total + 1)]
         return min(later.row - cut.row for cut, later in pairwise(cuts))
 
     @property
@@ -84,35 +84,37 @@ class Sharding:
         # Past damage, only a reader that comes from the file's start can tell where the records are.
         return self.source.options.on_error == "raise" and self.source.container.can_split(file)
 
-    def _shares_by_bytes(self, shard: Shard) -> list[Share]:
+    def _by_bytes(self, shard: Rank) -> list[Selection]:
         bounds = [0, *accumulate(file.size for file in self.files)]
         low, high = (_snapped(bounds, position, shard.total) for position in (shard.position, shard.position + 1))
-        shares = []
+        selections = []
         for file, base in zip(self.files, bounds, strict=False):
             start, stop = max(low - base, 0), min(high - base, file.size)
             if stop - start == file.size:
-                shares.append(Share(Split.whole(file)))
+                selections.append(Selection(Split.whole(file)))
             elif start < stop and self._can_split(file):
-                shares.append(Share(Split(file, start, stop)))
+                selections.append(Selection(Split(file, start, stop)))
             elif start < stop:
-                shares.append(Share(Split.whole(file), Dealt(start * HAND // file.size, stop * HAND // file.size)))
-        return shares
+                selections.append(
+                    Selection(Split.whole(file), Fraction(start * HAND // file.size, stop * HAND // file.size))
+                )
+        return selections
 
-    def _shares_by_rows(self, shard: Shard) -> list[Share]:
-        first, last = self._cut_by_rows(shard), self._cut_by_rows(Shard(shard.position + 1, shard.total))
-        shares = []
+    def _by_rows(self, shard: Rank) -> list[Selection]:
+        first, last = self._cut_by_rows(shard), self._cut_by_rows(Rank(shard.position + 1, shard.total))
+        selections = []
         for place, file in enumerate(self.files[first.place : last.place + 1], first.place):
             start, row = (first.offset, first.row) if place == first.place else (0, self._first_rows[place])
             stop = last.offset if place == last.place else END
             if (start, stop) == (0, END):
-                shares.append(Share(Split.whole(file), None, row))
+                selections.append(Selection(Split.whole(file), None, row))
             elif start < stop and self._can_split(file):
-                shares.append(Share(Split(file, start, min(stop, file.size)), None, row))
+                selections.append(Selection(Split(file, start, min(stop, file.size)), None, row))
             elif start < stop:
-                shares.append(Share(Split.whole(file), OffsetRange(start, stop), row))
-        return shares
+                selections.append(Selection(Split.whole(file), OffsetRange(start, stop), row))
+        return selections
 
-    def _cut_by_rows(self, shard: Shard) -> Cut:
+    def _cut_by_rows(self, shard: Rank) -> Cut:
         """Where a shard begins. The rows of one record stay together."""
         if shard.position in (0, shard.total):
             return Cut(len(self.files), 0, self._first_rows[-1]) if shard.position else Cut(0, 0, 0)

@@ -1,0 +1,137 @@
+"""A scan plan as a Ray Data source."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from ray.data import Datasink, Datasource, ReadTask
+from ray.data.block import BlockAccessor, BlockMetadata
+
+from tfr_arrow._core.decoder import Columns, RowFilter
+from tfr_arrow._core.outputs import Output, Sink
+from tfr_arrow._engines.tables import with_nan_in_lists
+from tfr_arrow._payloads.example.agreement import check_agreement
+from tfr_arrow._payloads.origins import writes_raw
+from tfr_arrow._scan.dividing.tasks import Task
+from tfr_arrow._scan.plan import ScanPlan
+from tfr_arrow._storage.outputs import OutputSet
+from tfr_arrow._storage.resumable import FinishedPart
+from tfr_arrow._write.plan import write_batches
+from tfr_arrow._write.tasks import finished
+from tfr_arrow.errors import unknown_column
+
+# Ray loses the rows of a block with no columns, which count() asks for. Its own readers add this one, and it hides it.
+STUB = "__bsp_stub"
+
+
+class TFRecordDatasource(Datasource):
+    """Ray copies it for each projection and filter that it pushes down, and asks each copy for tasks several times."""
+
+    def __init__(self, plan: ScanPlan, tasks: Sequence[Task], columns: Columns) -> None:
+        super().__init__()
+        self._projection_map = None if columns is None else {name: name for name in columns}
+        self._plan = plan
+        self._parts = [(task.size, task.of(plan, plan.source.options.threads or 1)) for task in tasks]
+        self._size = sum(task.size for task in tasks)
+        self._splits = [split for task in tasks for split in task.splits]
+
+    def supports_projection_pushdown(self) -> bool:
+        return True
+
+    def supports_predicate_pushdown(self) -> bool:
+        return True
+
+    def apply_projection(self, projection_map: dict[str, str] | None) -> "TFRecordDatasource":
+        projected = super().apply_projection(projection_map)
+        if projection_map is not None:
+            # Ray's own merge keeps the earlier order, and passes over a name that is no column.
+            for name in projection_map.keys() - projected._projection_map.keys():
+                raise unknown_column(name, self._projection_map or ())
+            projected._projection_map = {name: name for name in projection_map}
+        return projected
+
+    def estimate_inmemory_data_size(self) -> int:
+        return self._size
+
+    def get_read_tasks(
+        self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
+    ) -> list[ReadTask]:
+        plan, predicate = self._plan, self.get_current_predicate()
+        row_filter = plan.bound(None if predicate is None else predicate.to_pyarrow())
+        columns = None if self._projection_map is None else tuple(self._projection_map)
+        schema = plan.schema_of(columns)
+        kept = {split.file.number for split in plan.pruned(self._splits, row_filter)}
+        parts = [(size, part) for size, part in self._parts if any(split.file.number in kept for split in part.splits)]
+        return [
+            ReadTask(
+                _Read(part, columns, row_filter, per_task_row_limit),
+                BlockMetadata(
+                    num_rows=None,
+                    size_bytes=size,
+                    exec_stats=None,
+                    input_files=[file.path for file in part.source.files],
+                ),
+                schema,
+            )
+            for size, part in parts or [(0, plan.narrowed([]))]
+        ]
+
+
+@dataclass(frozen=True)
+class _Read:
+    plan: ScanPlan
+    columns: Columns
+    row_filter: RowFilter | None
+    n_rows: int | None
+
+    __name__ = "read_tfrecord"  # Ray's warnings name the function.
+
+    def __call__(self) -> Iterator[pa.Table]:
+        empty = True
+        for batch in self.plan.batches(self.columns, self.row_filter, self.n_rows):
+            empty = False
+            yield pa.Table.from_batches([batch]) if batch.num_columns else pa.table({STUB: pa.nulls(len(batch))})
+        if empty:
+            yield self.plan.schema_of(self.columns).empty_table()
+
+
+class _Written(NamedTuple):
+    task: int
+    parts: list[FinishedPart]
+    schemas: list[pa.Schema]
+
+
+class TFRecordDatasink(Datasink):
+    """Once the write has ended, `parts` has those of each task's last attempt, in the tasks' order."""
+
+    def __init__(self, output: Output, outputs: OutputSet) -> None:
+        self.output = output
+        self.outputs = outputs
+        self.parts: list[FinishedPart] = []
+
+    def write(self, blocks: Iterable[Any], ctx: Any) -> _Written:
+        written = _Written(ctx.task_idx, [], [])
+        tables = (_table_of(block) for block in blocks if len(block))
+        # Ray lets a dataset's blocks differ, as when a column is all null in one.
+        for schema, run in groupby(tables, lambda table: table.schema):
+            written.parts.extend(self._parts(schema, (batch for table in run for batch in table.to_batches())))
+            written.schemas.append(schema)
+        return written
+
+    def on_write_complete(self, write_result: Any) -> None:
+        tasks: list[_Written] = sorted(write_result.write_returns, key=lambda written: written.task)
+        schemas, options = [schema for written in tasks for schema in written.schemas], self.output.options
+        if not all(writes_raw(schema, options) for schema in schemas):
+            check_agreement(schemas, options.feature_lists, options.plain)
+        self.parts = [part for written in tasks for part in written.parts] or self._parts(pa.schema([]), [])
+
+    def _parts(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> list[FinishedPart]:
+        store = self.outputs.store
+        return finished(store, write_batches(self.output, schema, batches, Sink(store, self.outputs.temporary, 1)))
+
+
+def _table_of(block: Any) -> pa.Table:
+    table = BlockAccessor.for_block(block).to_arrow()
+    return table if isinstance(block, pa.Table) else with_nan_in_lists(table, block)
