@@ -3,8 +3,6 @@ import signal
 
 import pytest
 
-from tests.support import modules_with
-
 # Every kernel access is checked in the tests. NUMBA_BOUNDSCHECK=0 runs them as users do.
 os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
 # A background job ignores Ctrl-C, and so would the processes that the tests send it to.
@@ -31,6 +29,8 @@ def chunk_bytes(monkeypatch):
 @pytest.fixture
 def tune(monkeypatch):
     """Call it as `tune(RUN_BYTES=9000)` to shrink a size, so that a small input meets the code for large ones."""
+
+    from tests.support import modules_with
 
     def use(**sizes):
         for name, value in sizes.items():

@@ -8,11 +8,11 @@ import struct
 
 import numpy as np
 
+from tfr_arrow._core.arrays import allocate
 from tfr_arrow._formats.mindrecord.patched_file import PatchedFile
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._kernels.mindrecord import sqlite_pages as kernels
 from tfr_arrow._kernels.mindrecord.sqlite_pages import LOCK_PAGE, PAGE
-from tfr_arrow._storage.memory import allocate
 
 # A child takes at most 2 + 4 + 8 bytes of the page above it.
 MOST_CHILDREN = (PAGE - 12) // 14
