@@ -8,7 +8,7 @@ import typer
 import tfr_arrow as tfr
 from tfr_arrow._cli.options import AsJson, Overwrite, Sources, messages_beside, reads, source_of
 from tfr_arrow._cli.output import print_json
-from tfr_arrow._inspect.grids import counted
+from tfr_arrow._storage.wording import counted
 from tfr_arrow.errors import printable
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from tfr_arrow._cli.options import (
     source_of,
 )
 from tfr_arrow._cli.output import print_json
-from tfr_arrow._inspect.grids import counted
+from tfr_arrow._storage.wording import counted
 from tfr_arrow.errors import printable
 
 DEST = "A file, name@N shards, or with a final / a folder of parts; - is standard output."

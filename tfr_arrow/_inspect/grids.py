@@ -28,15 +28,3 @@ def grid(rows: Iterable[Sequence[str]], widest: int | None = None, right: Collec
         pads = [" " * (width - cell_len(cell)) for cell in cells]
         columns.append([pad + cell if number in right else cell + pad for cell, pad in zip(cells, pads, strict=True)])
     return [GAP.join(cells).rstrip() for cells in zip(*columns, strict=True)]
-
-
-def size_text(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB", "TB"):
-        if size < 999.5:
-            return f"{size:.3g} {unit}"
-        size /= 1000
-    return f"{size:,.1f} PB"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
