@@ -20,11 +20,15 @@ COMMAND = "the command"
 
 
 class Job(NamedTuple):
-    """`function` is "module:name" in benchmarks/contenders. A `peer` runs in the peers' environment."""
+    """`function` is "module:name" in benchmarks/contenders. A `peer` runs in the peers' environment.
+
+    `package` is a folder with another version of tfr_arrow to run it on.
+    """
 
     function: str
     arguments: tuple[Any, ...]
     peer: bool
+    package: str = ""
 
 
 def ours(function: str, *arguments: Any) -> Job:
@@ -160,8 +164,9 @@ class Bench:
         return [Figure(name, int(output.stdout.split()[-1]) * 1024 / 1e6, "MB", ceiling=ceiling)]
 
     def _worker(self, job: Job) -> subprocess.Popen[str]:
-        command = [self.peer_python if job.peer else sys.executable, "-m", "benchmarks.worker"]
-        return subprocess.Popen(command, env=ENVIRONMENT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        command = [self.peer_python if job.peer else sys.executable, "-P", "-m", "benchmarks.worker"]
+        environment = ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(filter(None, [job.package, str(ROOT)]))}
+        return subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def _time(self, worker: subprocess.Popen[str], job: Job) -> Timing:
         assert worker.stdin and worker.stdout

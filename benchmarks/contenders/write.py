@@ -47,6 +47,10 @@ def write_from(interface, table_path, times, dest, options):
     return lambda: write(data(), dest, **options)
 
 
+def convert(source, dest, options):
+    return lambda: tfr.convert(source, dest, **options)
+
+
 def export_alone(interface, table_path):
     """What an engine takes to hand its table over as Arrow."""
     data = INPUTS[interface](_table(table_path))

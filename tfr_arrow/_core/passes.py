@@ -29,11 +29,10 @@ REMOTE_THREADS = 24
 
 @dataclass(slots=True)
 class Outcome:
-    """What work made of a chunk's records, `rows` of which were good. `size` is the memory that `value` holds.
+    """What the work made of a chunk: a `value` that holds `size` bytes, from `rows` good records.
 
-    `problems` may be skipped; `error` may not, and is raised once the consumer has seen the outcome.
-    The pass sets `first_record`, the number in its file of the chunk's first record, `stream_bytes`, and in a
-    sample the chunk's `guessed`.
+    `problems` may be skipped. `error` may not, and is raised once the consumer has seen the outcome.
+    The pass fills in the last three fields from the chunk. `first_record` is a number within the file.
     """
 
     rows: int
@@ -51,12 +50,11 @@ Work = Callable[[Rows], Outcome]
 
 @dataclass
 class Pass:
-    """`splits` is by default the whole source. `limit` stops after that many good records, and looks at no others.
+    """Reads `splits`, by default the whole source. Problems and progress go to the source's run.
 
-    Only `columns` will be decoded. Problems and progress go to the source's run. Unless the consumer
-    `keeps_all`, the pass reads only a bounded way ahead. `counts` has the records passed, by file number.
-
-    A chunk of more than `most_rows` records is worked on in slices, as the consumer asks for them.
+    `limit` stops it after that many good records. Only `columns` will be decoded. A chunk of more than `most_rows`
+    records is worked on in slices. The pass reads only a bounded way ahead, unless the consumer `keeps_all` outcomes
+    anyway. Afterwards `counts` has the records that it passed, by file number.
     """
 
     source: Source

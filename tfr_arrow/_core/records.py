@@ -1,4 +1,4 @@
-"""Raw records as they travel from a container to a decoder."""
+"""Rows as they travel from a container to a decoder: still as they were stored, in any format."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,9 +10,15 @@ from tfr_arrow._kernels.frame_layout import OVERHEAD
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import Place, TFRecordError
 
+Item = TypeVar("Item")
+
+# An item is small if this many fit in a chunk.
+SMALL_SHARE = 8
+MOST_IN_A_GROUP = 512
+
 
 class Split(NamedTuple):
-    """The records of a file that begin from `start` up to `stop`. Only a plain file can be read in part."""
+    """The records of a file that begin from byte `start` up to `stop`. Not every file can be read in part."""
 
     file: DataFile
     start: int
@@ -29,7 +35,7 @@ class Split(NamedTuple):
 
 @dataclass(slots=True)
 class Rows:
-    """Where each of some records comes from: its file's number, its own number from the chunk's start, its offset."""
+    """Where some records come from. Each has its file's number, its number within its chunk, and its byte offset."""
 
     files: Mapping[int, DataFile]
     file_numbers: np.ndarray
@@ -50,7 +56,7 @@ class Rows:
 
 @dataclass(slots=True)
 class Records(Rows):
-    """TFRecord payloads: `data[starts[i]:ends[i]]`. `data` has PAD spare bytes after the last, and is never changed."""
+    """Serialized records, each at `data[starts[i]:ends[i]]`. `data` ends with PAD spare bytes, and never changes."""
 
     data: np.ndarray
     starts: np.ndarray
@@ -69,28 +75,24 @@ class Records(Rows):
 
 @dataclass(slots=True)
 class Chunk:
-    """One read: intact records, then perhaps the error that ended it.
-
-    `counts` has the number of records passed, damaged ones included, for each file in it. Only a chunk of whole files
-    has several. `start` and `end` are offsets in the stream, and `stored_bytes` is its share of the files' sizes.
-    `skipped` has the damage that was passed over. A sample whose start was `guessed` has a function that says
-    whether the guess was right, or gives None if that would take too much reading. A chunk with `reread`,
-    which reads the same stretch from a given offset, counts only once it is `confirmed`. Then `on_end` is called
-    with its `end`.
-    """
+    """What one read gave: intact records, and perhaps the error that ended it."""
 
     rows: Rows
+    # The records passed in each file, damaged ones included. Only a chunk of whole small files has several.
     counts: Sequence[tuple[DataFile, int]]
+    # Where it begins and ends in the uncompressed stream, and how many stored bytes it stands for.
     start: int
     end: int
     stored_bytes: int
     error: TFRecordError | None = None
     skipped: list[TFRecordError] = field(default_factory=list)
-    reread: Callable[[int], "Chunk"] | None = None
     opens_split: bool = False
-    guessed: Callable[[], bool | None] | None = None
+    # A chunk that guessed its start can be read again from the true one. One with damage to skip must be.
+    reread: Callable[[int], "Chunk"] | None = None
     to_salvage: bool = False
     on_end: Callable[[int], object] | None = None
+    # In a sample, this says whether the guessed start was right, or gives None if that takes too much reading.
+    guessed: Callable[[], bool | None] | None = None
 
     def confirmed(self, end: int) -> "Chunk":
         """This chunk, or the one that really follows a chunk that ended at `end`.
@@ -114,16 +116,8 @@ def as_read(chunk: Chunk) -> Read:
     return lambda: chunk
 
 
-Item = TypeVar("Item")
-
-MOST_IN_A_GROUP = 512
-
-# An item is small if this many fit in a chunk.
-SMALL_SHARE = 8
-
-
 def group_small(items: Iterable[Item], size_of: Callable[[Item], int | None], chunk_bytes: int) -> Iterator[list[Item]]:
-    """Small neighbours in runs of about a chunk. An item that is large, or whose size is None, stands alone."""
+    """Group small neighbours, up to about a chunk. An item that is large, or whose size is None, stands alone."""
     run: list[Item] = []
     room = chunk_bytes
     for item in items:

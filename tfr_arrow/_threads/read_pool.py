@@ -1,4 +1,4 @@
-"""The one thread pool: work on several streams of items at once, and give the results in order.
+"""The pool for reads: its threads work on several streams of items at once, and the results come in order.
 
 Only one thread at a time draws from a stream, and it then works on what it drew, while the data is in its cache. So
 one gzip file is inflated by one thread and decoded by the others, and several files are inflated side by side.

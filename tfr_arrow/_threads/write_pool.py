@@ -1,4 +1,9 @@
-"""Threads that run jobs. They stand in for `ThreadPoolExecutor`, which refuses work once the main thread has ended."""
+"""The pool for writes: the caller's own thread draws the items, and shares the work on them with the pool's threads.
+
+Reads use another pool, whose threads draw their own items. A write cannot, because its items come from a user's stream,
+which may work only on the user's thread. And writing a file is one thread's job, so that thread must not have to
+compete for a core with as many others as there are cores.
+"""
 
 import threading
 from collections import deque
@@ -8,11 +13,16 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any, TypeVar
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
 # Python waits for these threads at exit, so one that has been idle this long ends by itself.
 IDLE_SECONDS = 0.1
 
 
 class Workers(Executor):
+    """Stands in for `ThreadPoolExecutor`, which refuses work once the main thread has ended."""
+
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._jobs: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
@@ -77,16 +87,12 @@ def _run(future: Future[Any], job: Callable[[], Any]) -> None:
             del future, job  # The error's traceback holds this frame, and a cycle would pin the job's buffers.
 
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-
 def map_shared(
     work: Callable[[Item], Result], items: Iterable[Item], threads: int, spare: int = 3
 ) -> Generator[Result, None, None]:
-    """`work(item)` for each item, with one in hand for each thread and `spare` more.
+    """`work(item)` for each item, in order. One item for each thread, and `spare` more, are drawn ahead.
 
-    The consumer draws the items, so Ctrl-C reaches a slow source, and takes one on whenever it would have to wait.
+    Whenever the caller would have to wait for a result, it works on an item itself.
     """
     # An item is taken out of its box to be worked on, so that nothing else keeps it in memory.
     boxes = map(lambda item: [item], items)  # noqa: C417
