@@ -1,5 +1,8 @@
 """MindRecord as a format."""
 
+import json
+import posixpath
+from collections.abc import Mapping
 from typing import Any
 
 from tfr_arrow._core.formats import Format, Source
@@ -9,7 +12,10 @@ from tfr_arrow._formats.mindrecord.identify import is_mindrecord, resembles_mind
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.listing import Listing
 from tfr_arrow._storage.outputs import WriteResult
+from tfr_arrow._storage.wording import counted, size_text
 from tfr_arrow.errors import TFRecordError
+
+SHARDS_SHOWN = 20
 
 
 class MindRecord(Format):
@@ -36,6 +42,21 @@ class MindRecord(Format):
         from tfr_arrow._formats.mindrecord.opening import header_details
 
         return {"mindrecord": header_details(source.container)}
+
+    def report_lines(self, fields: Mapping[str, Any]) -> list[tuple[str, str]]:
+        header = fields["mindrecord"]
+        lines = [("format", f"MindRecord {header['version']}, pages of {size_text(header['page_size'])}")]
+        lines += [(key.replace("_", " "), ", ".join(header[key])) for key in ("blob_fields", "index_fields")]
+        lines += [("description", str(header["description"] or "")), ("header size", size_text(header["header_size"]))]
+        lines += [("statistics", json.dumps(entry, ensure_ascii=False)) for entry in header["statistics"]]
+        for shard in header["shards"][:SHARDS_SHOWN]:
+            holds = f"{counted(shard['rows'], 'row')}, {counted(shard['pages'], 'page')}"
+            used = f"{size_text(shard['used_bytes'])} used" + ", no .db" * (not shard["has_index"])
+            name = posixpath.basename(shard["path"])
+            lines.append((f"shard {shard['shard']} of {shard['of']}", f"{holds}, {used}: {name}"))
+        if len(header["shards"]) > SHARDS_SHOWN:
+            lines.append(("", f"and {len(header['shards']) - SHARDS_SHOWN:,} more"))
+        return lines
 
     def write_indexes(self, source: Source, dest: Any, overwrite: bool) -> WriteResult:
         from tfr_arrow._formats.mindrecord.shard_writer import rebuild_indexes

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from threading import Lock
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,6 +26,9 @@ from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._storage.decompress import Inflater
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import CorruptRecordError, TFRecordError
+
+if TYPE_CHECKING:
+    from tfr_arrow._formats.tfrecord.index import RecordIndex
 
 SLOW_READ_SECONDS = 0.015
 _turn = Lock()
@@ -109,6 +112,11 @@ class TFRecordContainer(Container):
 
     def can_split(self, file: DataFile) -> bool:
         return compression_of(file.read(0, HEAD_BYTES), self.options.compression) == "none"
+
+    def index_of(self, file: DataFile) -> "RecordIndex | None":
+        from tfr_arrow._formats.tfrecord.index import RecordIndex  # It loads pyarrow.csv, which few reads need.
+
+        return RecordIndex.beside(file, self.options)
 
     def narrowed(self, files: Sequence[DataFile]) -> "TFRecordContainer":
         return replace(self, found={file.number: self.boundaries(file).known for file in files})
