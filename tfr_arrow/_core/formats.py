@@ -5,19 +5,31 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
 
 from tfr_arrow._core.decoder import Columns, Decoder
 from tfr_arrow._core.options import ReadKeywords, ReadOptions
 from tfr_arrow._core.outputs import Output
 from tfr_arrow._core.partitions import Partitions
-from tfr_arrow._core.records import Read, Split
+from tfr_arrow._core.records import Read, Rows, Split
 from tfr_arrow._core.run import Run
 from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.listing import CountClaim, Listing
 from tfr_arrow._storage.outputs import WriteResult
 from tfr_arrow.errors import TFRecordError
+
+
+class RowIndex(Protocol):
+    """An index of one file: row `i` takes the stored bytes from `bounds[i]` up to `bounds[i + 1]`."""
+
+    @property
+    def bounds(self) -> np.ndarray: ...
+
+    def take(self, rows: np.ndarray) -> Rows | None:
+        """These rows, or None if they are not intact where the index says."""
 
 
 class Container(ABC):
@@ -46,6 +58,10 @@ class Container(ABC):
 
     def split_of(self, file: DataFile, first_row: int, stop_row: int | None = None) -> Split | None:
         """The split of exactly these rows, if the format knows where each row is."""
+        return None
+
+    def index_of(self, file: DataFile) -> RowIndex | None:
+        """An index that lets single rows of the file be read without the others, if there is one."""
         return None
 
     def trace(self, split: Split) -> Any:
@@ -140,6 +156,10 @@ class Format(ABC):
     def describe(self, source: Source) -> dict[str, Any]:
         """Further fields of the report that `inspect` gives."""
         return {}
+
+    def report_lines(self, fields: Mapping[str, Any]) -> list[tuple[str, str]]:
+        """Labels and texts that take the place of a printed report's "format" line. `fields` are the report's."""
+        return []
 
     def write_indexes(self, source: Source, dest: Any, overwrite: bool) -> WriteResult:
         raise TFRecordError(f"{self.title} files hold their own index", source.files[0].path)
