@@ -15,50 +15,52 @@ with contextlib.suppress(RuntimeError):
     importlib.import_module("concurrent.futures.thread")
 
 if TYPE_CHECKING:
-    from tfr_arrow._api.checking import repair as repair
-    from tfr_arrow._api.checking import verify as verify
-    from tfr_arrow._api.checking import write_index as write_index
-    from tfr_arrow._api.inspecting import inspect as inspect
-    from tfr_arrow._api.reading import count as count
-    from tfr_arrow._api.reading import infer_schema as infer_schema
-    from tfr_arrow._api.reading import read_batches as read_batches
-    from tfr_arrow._api.reading import read_table as read_table
-    from tfr_arrow._api.reading import read_tfrecord as read_tfrecord
-    from tfr_arrow._api.training import training_batches as training_batches
-    from tfr_arrow._api.writing import convert as convert
-    from tfr_arrow._api.writing import write_mindrecord as write_mindrecord
-    from tfr_arrow._api.writing import write_tfrecord as write_tfrecord
-    from tfr_arrow._engines.dataset import dataset as dataset
-    from tfr_arrow._engines.polars import scan_mindrecord as scan_mindrecord
-    from tfr_arrow._engines.polars import scan_tfrecord as scan_tfrecord
-    from tfr_arrow._engines.tensorflow_spec import feature_spec as feature_spec
-    from tfr_arrow._formats.tfrecord.iterator import RecordIterator as RecordIterator
-    from tfr_arrow._formats.tfrecord.open_file import RandomRecordReader as RandomRecordReader
-    from tfr_arrow._formats.tfrecord.writer import RecordWriter as RecordWriter
-    from tfr_arrow._formats.tfrecord.writer import ZlibOptions as ZlibOptions
-    from tfr_arrow._storage.outputs import WriteResult as WriteResult
+    from tfr_arrow import mindrecord as mindrecord
+    from tfr_arrow import ray as ray
+    from tfr_arrow._api.checking import CheckReport, repair, verify, write_index
+    from tfr_arrow._api.inspecting import feature_spec, inspect
+    from tfr_arrow._api.querying import dataset, scan_mindrecord, scan_tfrecord
+    from tfr_arrow._api.reading import count, infer_schema, read_batches, read_table, read_tfrecord
+    from tfr_arrow._api.training import training_batches
+    from tfr_arrow._api.writing import convert, write_mindrecord, write_tfrecord
+    from tfr_arrow._engines.dataset.datasets import RecordDataset
+    from tfr_arrow._engines.dataset.fragments import RecordFragment
+    from tfr_arrow._engines.dataset.scanner import RecordScanner
+    from tfr_arrow._formats.tfrecord.iterator import RecordIterator
+    from tfr_arrow._formats.tfrecord.open_file import RandomRecordReader
+    from tfr_arrow._formats.tfrecord.writer import RecordWriter, ZlibOptions
+    from tfr_arrow._inspect.report import Feature, Report
+    from tfr_arrow._storage.outputs import WriteResult
+
+# Type checkers understand only a list that is written out.
+__all__ = [
+    "CheckReport", "CorruptRecordError", "DecodeError", "Feature", "RandomRecordReader", "ReadOptions", "RecordDataset",
+    "RecordFragment", "RecordIterator", "RecordScanner", "RecordWriter", "Report", "SchemaError", "TFRecordError",
+    "TruncatedFileError", "WriteResult", "ZlibOptions", "convert", "count", "dataset", "feature_spec", "infer_schema",
+    "inspect", "read_batches", "read_table", "read_tfrecord", "repair", "scan_mindrecord", "scan_tfrecord",
+    "training_batches", "verify", "write_index", "write_mindrecord", "write_tfrecord",
+]  # fmt: skip
 
 _MODULES = {
-    "_api.checking": ["repair", "verify", "write_index"],
-    "_api.inspecting": ["inspect"],
+    "_api.checking": ["CheckReport", "repair", "verify", "write_index"],
+    "_api.inspecting": ["feature_spec", "inspect"],
+    "_api.querying": ["dataset", "scan_mindrecord", "scan_tfrecord"],
     "_api.reading": ["count", "infer_schema", "read_batches", "read_table", "read_tfrecord"],
     "_api.training": ["training_batches"],
     "_api.writing": ["convert", "write_mindrecord", "write_tfrecord"],
-    "_engines.dataset": ["dataset"],
-    "_engines.polars": ["scan_mindrecord", "scan_tfrecord"],
-    "_engines.tensorflow_spec": ["feature_spec"],
+    "_engines.dataset.datasets": ["RecordDataset"],
+    "_engines.dataset.fragments": ["RecordFragment"],
+    "_engines.dataset.scanner": ["RecordScanner"],
     "_formats.tfrecord.iterator": ["RecordIterator"],
-    "_formats.tfrecord.random_reader": ["RandomRecordReader"],
+    "_formats.tfrecord.open_file": ["RandomRecordReader"],
     "_formats.tfrecord.writer": ["RecordWriter", "ZlibOptions"],
+    "_inspect.report": ["Feature", "Report"],
     "_storage.outputs": ["WriteResult"],
 }
 _MODULE_OF = {name: module for module, names in _MODULES.items() for name in names}
 
-__all__ = ["CorruptRecordError", "DecodeError", "ReadOptions", "SchemaError", "TFRecordError", "TruncatedFileError"]
-__all__ += sorted(_MODULE_OF)
 
-
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     if name in ("mindrecord", "ray"):
         return importlib.import_module(f"{__name__}.{name}")
     if name not in _MODULE_OF:
@@ -69,3 +71,7 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+if not TYPE_CHECKING:  # A type checker that saw this would accept any name.
+    __getattr__ = _load

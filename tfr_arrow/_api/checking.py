@@ -17,8 +17,8 @@ from tfr_arrow.errors import TFRecordError
 
 
 @dataclass(frozen=True)
-class Report:
-    """The files that were checked, or by `repair` written; their intact records; and an error for each problem.
+class CheckReport:
+    """The files that `verify` checked or `repair` wrote, their number of intact records, and an error for each problem.
 
     `passed_over` has the files in the source's folders, or matched by its globs, that are not data.
     """
@@ -37,7 +37,7 @@ class Report:
 
 
 @public
-def verify(source: Any, **options: Unpack[ReadKeywords]) -> Report:
+def verify(source: Any, **options: Unpack[ReadKeywords]) -> CheckReport:
     """Check every CRC and compressed stream, that no shard is missing, and any count that a manifest claims.
 
     With `payload` named, records must also parse as that. In MindRecord, each row's lengths and values are checked.
@@ -51,13 +51,13 @@ def verify(source: Any, **options: Unpack[ReadKeywords]) -> Report:
             return Outcome(len(located.rows), problems=located.problems)
 
         records += sum(outcome.rows for outcome in Pass(opened, keeps_all=True).run(check))
-    return Report([file.path for file in listing.files], records, run.problems, listing.paths_passed_over)
+    return CheckReport([file.path for file in listing.files], records, run.problems, listing.paths_passed_over)
 
 
 @public
 def repair(
     source: Any, dest: str | os.PathLike[str], *, overwrite: bool = False, **options: Unpack[ReadKeywords]
-) -> Report:
+) -> CheckReport:
     """Copy every intact record, unchanged. The report's problems are what was left behind.
 
     `dest` is one file, compressed as its name says. If it ends in `/`, it is a folder in which each file keeps its name
@@ -72,7 +72,7 @@ def repair(
         reason = f"this is a {opened.format.title} file; to copy its intact rows, use convert with on_error='skip'"
         raise TFRecordError(reason, listing.files[0].path)
     written = copy_intact(opened, destination(dest, run.options.filesystem), overwrite)
-    return Report(written.files, written.rows, run.problems, listing.paths_passed_over)
+    return CheckReport(written.files, written.rows, run.problems, listing.paths_passed_over)
 
 
 @public

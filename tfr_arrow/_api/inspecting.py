@@ -1,4 +1,4 @@
-"""`inspect`: what is in this file?"""
+"""The functions that describe a source: `inspect` for people, and `feature_spec` for TensorFlow."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ def inspect(
 ) -> Report:
     """Describe a source and each of its features, in bounded memory. Print the report, or read its fields.
 
-    Every row is read, or with `n_rows` only the first. `options` are the fields of `ReadOptions`.
+    Every row is read, or with `n_rows` only the first.
     """
     require_at_least(0, "n_rows", n_rows)
     wanted, read = as_columns(columns), ReadOptions(**options)
@@ -51,6 +51,18 @@ def inspect(
         conflicts=conflicts,
         **opened.format.describe(opened),
     )
+
+
+@public
+def feature_spec(source: Any, **options: Unpack[ReadKeywords]) -> str:
+    """A Python expression, in terms of `tf`, for the spec that parses every record. The source is read in full.
+
+    For Examples it is the dict that `tf.io.parse_example` takes. For SequenceExamples it is a pair of dicts, the
+    context's and the feature lists', for `tf.io.parse_sequence_example`.
+    """
+    from tfr_arrow._engines.tensorflow_spec import spec_of
+
+    return spec_of(open_source(source, ReadOptions(**options)))
 
 
 def _tallied(columns: Columns, n_rows: int | None, plan: ScanPlan) -> tuple[str, int, list[Feature], Conflicts]:

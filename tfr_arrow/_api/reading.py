@@ -16,7 +16,7 @@ from tfr_arrow._scan.decoding import refuse_conflicts
 from tfr_arrow._scan.dividing.selections import plan_of
 from tfr_arrow._scan.dividing.sharding import Rank, Sharding
 from tfr_arrow._scan.exact import read_whole, with_exact_plan
-from tfr_arrow._scan.filters.conditions import Filter
+from tfr_arrow._scan.filters.conditions import Filter, check_filter
 from tfr_arrow._scan.inference import infer
 from tfr_arrow._scan.opening.pipes import read_head
 from tfr_arrow._scan.opening.sources import open_source
@@ -38,22 +38,28 @@ def read_table(
 ) -> pa.Table:
     """Read a source into a table whose schema fits every row read.
 
-    `columns` are decoded in the order given, and other features are skipped. `filter` is a pyarrow expression, and
-    `n_rows` stops after that many rows have passed it.
+    `columns` are decoded in the order given, and other features are skipped. `filter` is a pyarrow expression, a Polars
+    expression or a SQL condition, and `n_rows` stops after that many rows have passed it.
     """
     require_at_least(0, "n_rows", n_rows)
+    check_filter(filter)
     read = partial(read_whole, columns=as_columns(columns), condition=filter, n_rows=n_rows)
     return read_head(source, ReadOptions(**options), n_rows, read)
 
 
 @public
 def read_tfrecord(
-    source: Any, *, columns: Sequence[str] | None = None, n_rows: int | None = None, **options: Unpack[ReadKeywords]
+    source: Any,
+    *,
+    columns: Sequence[str] | None = None,
+    filter: "Filter | None" = None,
+    n_rows: int | None = None,
+    **options: Unpack[ReadKeywords],
 ) -> "pl.DataFrame":
     """Read a source into a Polars DataFrame, with a schema that fits every row. See `read_table`."""
     from tfr_arrow._core.polars_frames import to_frame  # Polars is slow to import.
 
-    return to_frame(read_table(source, columns=columns, n_rows=n_rows, **options))
+    return to_frame(read_table(source, columns=columns, filter=filter, n_rows=n_rows, **options))
 
 
 @public
@@ -77,6 +83,7 @@ def read_batches(
     """
     require_at_least(0, "n_rows", n_rows)
     require_at_least(1, "batch_size", batch_size)
+    check_filter(filter)
     wanted, part = as_columns(columns), Rank.of(shard)
     plan = ScanPlan.sampled(open_source(source, ReadOptions(**options)), wanted if filter is None else None)
     row_filter = plan.bound(filter)
@@ -101,6 +108,7 @@ def infer_schema(source: Any, **options: Unpack[ReadKeywords]) -> pa.Schema:
 @public
 def count(source: Any, *, filter: "Filter | None" = None, **options: Unpack[ReadKeywords]) -> int:
     """The number of rows in a source, or of those that pass `filter`. Every CRC is checked."""
+    check_filter(filter)
     opened = open_source(source, ReadOptions(**options))
     if filter is None:
         return ScanPlan(opened, exact=False).count()

@@ -17,7 +17,7 @@ from tfr_arrow._engines.tables import as_reader, known_rows, scanned_files
 from tfr_arrow._formats.registry import format_named, format_to_write
 from tfr_arrow._scan.dividing.tasks import Runner, ThreadRunner, open_for_tasks
 from tfr_arrow._scan.exact import with_exact_plan
-from tfr_arrow._scan.filters.conditions import Filter
+from tfr_arrow._scan.filters.conditions import Filter, check_filter
 from tfr_arrow._scan.opening.sources import open_source
 from tfr_arrow._scan.plan import ScanPlan, as_columns
 from tfr_arrow._storage.destinations import destination
@@ -92,6 +92,7 @@ def convert(
     """
     if engine not in ENGINES:
         raise ValueError(f"engine must be {' or '.join(map(repr, ENGINES))}, not {engine!r}")
+    check_filter(filter)
     reading = ReadOptions(**_among(ReadKeywords, options, compression=source_compression))
     place, wanted = destination(dest, reading.filesystem), as_columns(columns)
     format, payload = format_to_write(to, place.path), "auto"

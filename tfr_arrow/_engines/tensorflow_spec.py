@@ -1,14 +1,12 @@
-"""`feature_spec`: what to tell TensorFlow's parsers so that they read every record of a source."""
+"""Write the Python source of the spec with which TensorFlow's parsers read every record of a source."""
 
 import math
 from dataclasses import replace
-from typing import Any, Unpack
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfr_arrow._core.formats import Source
-from tfr_arrow._core.options import ReadKeywords, ReadOptions, public
 from tfr_arrow._core.partitions import Partitions
 from tfr_arrow._kernels.example.tape import (
     CONTEXT,
@@ -30,7 +28,6 @@ from tfr_arrow._payloads.example.hints import NO_HINTS
 from tfr_arrow._payloads.example.leaves import Key, Leaf
 from tfr_arrow._payloads.example.survey import Survey
 from tfr_arrow._scan.inference import infer
-from tfr_arrow._scan.opening.sources import open_source
 from tfr_arrow._scan.plan import ScanPlan
 from tfr_arrow.errors import SchemaError, printable
 
@@ -38,14 +35,7 @@ from tfr_arrow.errors import SchemaError, printable
 DTYPES = {HAS_BYTES: ("tf.string", 'b""'), HAS_FLOAT: ("tf.float32", 'float("nan")'), HAS_INT: ("tf.int64", "0")}
 
 
-@public
-def feature_spec(source: Any, **options: Unpack[ReadKeywords]) -> str:
-    """A Python expression, in terms of `tf`, for the spec that parses every record. The source is read in full.
-
-    For Examples it is the dict that `tf.io.parse_example` takes. For SequenceExamples it is a pair of dicts, the
-    context's and the feature lists', for `tf.io.parse_sequence_example`.
-    """
-    opened = open_source(source, ReadOptions(**options))
+def spec_of(opened: Source) -> str:
     if opened.decoder.payload not in ("example", "sequence_example"):
         reason = f"a feature spec is for Examples and SequenceExamples, and these records are {opened.decoder.payload}"
         raise SchemaError(reason, opened.files[0].path)

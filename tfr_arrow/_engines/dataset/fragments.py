@@ -1,4 +1,4 @@
-"""Fragments. Not a subclass of pyarrow's, whose C++ callers would crash on one that has nothing behind it."""
+"""A dataset's fragments. They do not subclass pyarrow's, since its C++ code would crash on one written in Python."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,9 +7,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.dataset as ds
 
+from tfr_arrow._core.decoder import RowFilter
 from tfr_arrow._engines.dataset.native import native_dataset, partition_expression
-from tfr_arrow._engines.dataset.scanner import RecordScanner, both
+from tfr_arrow._engines.dataset.scanner import RecordScanner
 from tfr_arrow._scan.dividing.parts import Parts
+from tfr_arrow._scan.filters.conditions import with_condition
 from tfr_arrow._scan.plan import ScanPlan
 
 
@@ -18,7 +20,7 @@ class RecordFragment:
     """A file, or the records that begin in a byte range of one. It has the methods of `pyarrow.dataset.Fragment`."""
 
     _plan: ScanPlan
-    _filter: Any = None
+    _filter: RowFilter | None = None
 
     @property
     def path(self) -> str:
@@ -40,10 +42,12 @@ class RecordFragment:
     def scanner(
         self, schema: pa.Schema | None = None, columns: Any = None, filter: Any = None, *settings: Any, **named: Any
     ) -> RecordScanner | ds.Scanner:
-        condition = both(self._filter, filter)
         if schema is None or schema == self.physical_schema:
-            return RecordScanner(self._parts, RecordFragment, columns, condition, *settings, **named)
-        return self._native().scanner(schema, columns, condition, *settings, **named)
+            return RecordScanner(self._parts, RecordFragment, self._filter, columns, filter, *settings, **named)
+        if isinstance(filter, ds.Expression):  # Arrow binds it to the other schema.
+            return self.to_native().scanner(schema, columns, filter, *settings, **named)
+        filtered = RecordFragment(self._plan, with_condition(self._filter, filter, self.physical_schema))
+        return filtered.to_native().scanner(schema, columns, None, *settings, **named)
 
     def to_batches(self, *arguments: Any, **named: Any) -> Iterator[pa.RecordBatch]:
         return self.scanner(*arguments, **named).to_batches()
@@ -62,9 +66,7 @@ class RecordFragment:
 
     def to_native(self) -> ds.FileFragment:
         """A true `pyarrow.dataset.Fragment` with the same rows, which decodes every column."""
-        if self._filter is not None:
-            raise ValueError("a fragment of a filtered dataset has no native form: filter when you scan it instead")
-        return self._native()
+        return next(native_dataset(self._parts, self._filter).get_fragments())
 
     def __repr__(self) -> str:
         return f"<RecordFragment path={self.path!r} byte_range={self.byte_range}>"
@@ -72,6 +74,3 @@ class RecordFragment:
     @property
     def _parts(self) -> Parts:
         return Parts(self._plan, max(self._plan.splits[0].file.size, 1))
-
-    def _native(self) -> ds.FileFragment:
-        return next(native_dataset(self._parts).get_fragments())

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 from pyarrow import fs
 
+from tfr_arrow._core.decoder import RowFilter
 from tfr_arrow._core.partitions import parsed, readable
 from tfr_arrow._engines.handover import guarded, visit
 from tfr_arrow._payloads.categories import with_one_dictionary
@@ -18,8 +19,8 @@ from tfr_arrow._scan.plan import ScanPlan
 from tfr_arrow._storage.files import DataFile
 
 
-def native_dataset(parts: Parts) -> ds.FileSystemDataset:
-    view = _IpcView(parts)
+def native_dataset(parts: Parts, row_filter: RowFilter | None) -> ds.FileSystemDataset:
+    view = _IpcView(parts, row_filter)
     folders = [tuple(cut.file.partition.items()) for cut in parts.cuts]
     one_of_each = dict(zip(folders, parts.cuts, strict=True))
     expressions = {key: partition_expression(parts.plan, cut.file) for key, cut in one_of_each.items()}
@@ -34,8 +35,8 @@ def partition_expression(plan: ScanPlan, file: DataFile) -> ds.Expression:
 
 
 class _IpcView(fs.FileSystemHandler):
-    def __init__(self, parts: Parts) -> None:
-        self.parts = parts
+    def __init__(self, parts: Parts, row_filter: RowFilter | None) -> None:
+        self.parts, self.row_filter = parts, row_filter
         self.index_of: dict[str, int] = {}
         for index, cut in enumerate(parts.cuts):
             name = readable(cut.file.path)
@@ -47,7 +48,8 @@ class _IpcView(fs.FileSystemHandler):
         """Arrow reads only the columns and batches that it needs from a file, so the part waits on disk."""
         with visit(), tempfile.TemporaryDirectory(prefix="tfr_arrow-", ignore_cleanup_errors=True) as folder:
             plan, spool = self.parts.at(self.index_of[path]), os.path.join(folder, "part.arrow")
-            with closing(guarded(plan.batches())) as batches, pa.ipc.new_file(spool, plan.schema) as writer:
+            batches = guarded(plan.batches(None, self.row_filter))
+            with closing(batches), pa.ipc.new_file(spool, plan.schema) as writer:
                 for batch in with_one_dictionary(plan.schema, batches, folder):
                     writer.write_batch(batch)
             return pa.OSFile(spool)  # It stays readable once its name is gone.

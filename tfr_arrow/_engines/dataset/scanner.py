@@ -1,7 +1,7 @@
 """A query on a dataset or a fragment.
 
-Not a `Scanner.from_batches`, which can be read only once, reads far ahead of its consumer, and aborts the process at
-exit after an early stop.
+`Scanner.from_batches` would not do: it can be read only once, reads far ahead of its consumer, and aborts the process
+at exit after an early stop.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -12,11 +12,13 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from tfr_arrow._core.arrays import batch_of, numbers_of
+from tfr_arrow._core.decoder import RowFilter
 from tfr_arrow._core.options import require_at_least
 from tfr_arrow._core.partitions import readable
 from tfr_arrow._engines.handover import coalesced, guarded
 from tfr_arrow._scan.dividing.parts import Parts
-from tfr_arrow._scan.filters.arrow import ArrowFilter, empty_dataset, evaluated, fields_used
+from tfr_arrow._scan.filters.arrow import empty_dataset, evaluated, fields_used
+from tfr_arrow._scan.filters.conditions import Filter, with_condition
 from tfr_arrow._scan.plan import ScanPlan, first_rows
 from tfr_arrow._scan.taking import Taking, in_order
 
@@ -31,13 +33,6 @@ TAGS = pa.schema(
 )
 
 
-def both(first: Any, second: Any) -> Any:
-    """Two filters, either of which may be None, as one."""
-    if hasattr(second, "expressions"):  # Substrait.
-        [second] = second.expressions.values()
-    return first if second is None else second if first is None else first & second
-
-
 class RecordScanner:
     """Has the methods of `pyarrow.dataset.Scanner`. The settings for read-ahead, caching and memory have no effect."""
 
@@ -45,8 +40,9 @@ class RecordScanner:
         self,
         parts: Parts,
         fragment_of: Callable[[ScanPlan], Any],
+        dataset_filter: RowFilter | None,
         columns: Any = None,
-        filter: Any = None,
+        filter: "Filter | None" = None,
         batch_size: int = 1 << 17,
         batch_readahead: int | None = None,
         fragment_readahead: int | None = None,
@@ -58,10 +54,10 @@ class RecordScanner:
         require_at_least(1, "batch_size", batch_size)
         self.dataset_schema = schema = parts.plan.schema
         self._fragment_of = fragment_of
-        self.projected_schema = empty_dataset(schema).scanner(columns, filter).projected_schema
+        self.projected_schema = empty_dataset(schema).scanner(columns).projected_schema
         self._parts = parts
         self._plan = parts.plan if use_threads else parts.plan.with_options(threads=1)
-        self._filter = None if filter is None else ArrowFilter.bound(filter, schema)
+        self._filter = with_condition(dataset_filter, filter, schema)
         self._batch_size = batch_size
         names = set(schema.names)
         self._computed: Mapping[str, Any] | None = None

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tfr_arrow._core.arrays import numbers_of
 
@@ -17,13 +18,15 @@ class ArrowFilter:
     expression: Any
     schema: pa.Schema
 
+    @staticmethod
+    def check(expression: Any) -> None:
+        if not isinstance(expression, pc.Expression):
+            kinds = "a pyarrow expression, a Polars expression or SQL text such as 'a > 1'"
+            raise TypeError(f"filter must be {kinds}, not {expression!r}")
+
     @classmethod
     def bound(cls, expression: Any, schema: pa.Schema) -> "ArrowFilter":
         """Raises pyarrow's own error if the expression does not suit the schema."""
-        import pyarrow.dataset as ds
-
-        if not isinstance(expression, ds.Expression):
-            raise TypeError(f"filter must be a pyarrow expression, such as pc.field('a') > 1, not {expression!r}")
         row_filter = cls(expression, pa.schema(fields_used([expression], schema)))
         kind = empty_dataset(row_filter.schema).scanner(columns={"": expression}).projected_schema.types[0]
         if kind != pa.bool_():
@@ -35,8 +38,6 @@ class ArrowFilter:
         return tuple(self.schema.names)
 
     def passing(self, batch: pa.RecordBatch) -> np.ndarray:
-        import pyarrow.compute as pc
-
         mask = evaluated({"": self.expression}, batch).column(0)
         return numbers_of(pc.indices_nonzero(mask)).view(np.int64) if len(batch) else np.arange(0)
 
@@ -57,8 +58,6 @@ class ArrowFilter:
 
 def guarantee(values: Mapping[str, pa.Scalar]) -> Any:
     """The expression that says that columns have these values."""
-    import pyarrow.compute as pc
-
     known = None
     for name, value in values.items():
         plain = value.value if isinstance(value, pa.DictionaryScalar) else value
@@ -68,7 +67,7 @@ def guarantee(values: Mapping[str, pa.Scalar]) -> Any:
 
 
 def evaluated(expressions: Mapping[str, Any], batch: pa.RecordBatch) -> pa.Table:
-    """The values of named expressions, worked out on the calling thread."""
+    """The values of named expressions, computed on the calling thread."""
     from pyarrow import acero
 
     source = acero.Declaration("table_source", acero.TableSourceNodeOptions(pa.Table.from_batches([batch])))

@@ -7,13 +7,37 @@ import polars as pl
 import pyarrow as pa
 
 from tfr_arrow._core.polars_frames import to_frame
+from tfr_arrow.errors import unknown_column
+
+OR_SCAN = "or use scan_tfrecord(source).filter(...)"
 
 
 @dataclass(frozen=True)
 class PolarsFilter:
-    """The predicate must judge each row alone."""
+    """The predicate must judge each row alone, since it sees one batch at a time."""
 
     predicate: pl.Expr
+
+    @staticmethod
+    def check(predicate: pl.Expr) -> None:
+        # What a selector matches could change as more records are read.
+        if predicate.meta.has_multiple_outputs():
+            raise ValueError(f"cannot filter by {predicate}: name each column in a pl.col of its own, {OR_SCAN}")
+
+    @classmethod
+    def bound(cls, predicate: pl.Expr, schema: pa.Schema) -> "PolarsFilter":
+        row_filter = cls(predicate)
+        for name in row_filter.columns:
+            if name not in schema.names:
+                raise pa.ArrowInvalid(f"cannot filter by {predicate}: {unknown_column(name, schema.names)}")
+        empty = to_frame(pa.Table.from_batches([], schema).select(row_filter.columns))
+        try:
+            if not _judges_rows_alone(predicate, empty.schema):
+                raise ValueError(f"cannot filter by {predicate}: it depends on other rows; filter the table, {OR_SCAN}")
+            empty.filter(predicate)
+        except pl.exceptions.PolarsError as error:
+            raise pa.ArrowInvalid(f"cannot filter by {predicate}: {str(error).splitlines()[0]}") from None
+        return row_filter
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -28,6 +52,21 @@ class PolarsFilter:
     def _where(self, predicate: pl.Expr, batch: pa.RecordBatch) -> np.ndarray:
         mask = to_frame(batch).select(predicate.fill_null(False)).to_series().to_numpy()
         return np.flatnonzero(np.broadcast_to(mask, len(batch)))
+
+
+def _judges_rows_alone(predicate: pl.Expr, schema: pl.Schema) -> bool:
+    meta = predicate.meta
+    if meta.is_row_separable(schema=schema):
+        return meta.is_length_preserving(schema=schema) or meta.is_literal()
+    # Polars does not vouch for `is_in(series.implode())`, though that list is the same for every row.
+    match meta.pop():
+        case [values, item] if values.meta.is_literal() and meta.eq(item.is_in(values)):
+            return _judges_rows_alone(item, schema)
+        case [operand] if meta.eq(~operand):
+            return _judges_rows_alone(operand, schema)
+        case [right, left] if meta.eq(left & right) or meta.eq(left | right):
+            return _judges_rows_alone(left, schema) and _judges_rows_alone(right, schema)
+    return False
 
 
 def _relaxed(predicate: pl.Expr, known: set[str]) -> pl.Expr:

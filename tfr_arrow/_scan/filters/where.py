@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow._core.arrays import numbers_of
-from tfr_arrow._core.decoder import RowFilter
 from tfr_arrow._scan.filters.sql.coercion import FALSE, TRUE, Value, plain, require
 from tfr_arrow._scan.filters.sql.functions import FUNCTIONS
 from tfr_arrow._scan.filters.sql.parsing import OTHER_ROWS, Call, Column, Node, parse
@@ -20,33 +19,28 @@ QUOTING = "text goes in 'single quotes', and a name with other signs than _ in \
 
 
 @dataclass(frozen=True)
-class Where:
-    """Give it as `filter` wherever a pyarrow expression may go. Text that is no condition is a `ValueError`."""
-
+class SqlFilter:
     text: str
+    tree: Node
 
-    def __post_init__(self) -> None:
-        with _refusing(self.text):
-            for node in _nodes(parse(self.text)):
+    @staticmethod
+    def check(text: str) -> None:
+        with _refusing(text):
+            for node in _nodes(parse(text)):
                 if isinstance(node, Call):
                     _check_call(node)
 
-    def bound(self, schema: pa.Schema) -> RowFilter:
-        row_filter = _SqlFilter(self.text, parse(self.text))
-        with _refusing(self.text):
-            for name in row_filter.columns:
+    @classmethod
+    def bound(cls, text: str, schema: pa.Schema) -> "SqlFilter":
+        row_filter = cls(text, parse(text))
+        names = row_filter.columns
+        with _refusing(text):
+            for name in names:
                 if name not in schema.names:
                     raise ValueError(f"{unknown_column(name, schema.names)} ({QUOTING})")
-        # Types that do not go together show even with no rows.
-        names = row_filter.columns
+        # Types that do not go together raise an error even when there are no rows.
         row_filter.passing(pa.record_batch([pa.nulls(0, schema.field(name).type) for name in names], names))
         return row_filter
-
-
-@dataclass(frozen=True)
-class _SqlFilter:
-    text: str
-    tree: Node
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -1,0 +1,62 @@
+"""The functions that open a source for an engine to query. Each imports its engine, which is slow, only when called."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Unpack
+
+from tfr_arrow._core.options import ReadKeywords, ReadOptions, public, require_at_least
+from tfr_arrow._engines.dataset import FRAGMENT_BYTES
+from tfr_arrow._scan.dividing.parts import Parts
+from tfr_arrow._scan.opening.sources import open_source
+from tfr_arrow._scan.plan import ScanPlan, as_columns
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from tfr_arrow._engines.dataset.datasets import RecordDataset
+
+
+@public
+def scan_tfrecord(
+    source: Any, *, columns: Sequence[str] | None = None, **options: Unpack[ReadKeywords]
+) -> "pl.LazyFrame":
+    """A Polars LazyFrame over a source. Only the columns and rows that a query needs are decoded.
+
+    The schema comes from a sample of `infer_schema_bytes`; a later record that does not fit it is a `SchemaError`.
+    With `columns`, only those exist, and other features are no concern.
+    """
+    from tfr_arrow._engines.polars import lazy_frame
+
+    return lazy_frame(ScanPlan.for_engine(open_source(source, ReadOptions(**options)), as_columns(columns)))
+
+
+@public
+def scan_mindrecord(
+    source: Any, *, columns: Sequence[str] | None = None, **options: Unpack[ReadKeywords]
+) -> "pl.LazyFrame":
+    """A Polars LazyFrame over MindRecord files. See `scan_tfrecord`."""
+    from tfr_arrow._engines.polars import lazy_frame
+    from tfr_arrow._formats.mindrecord.format import require_mindrecord
+
+    opened = require_mindrecord(open_source(source, ReadOptions(**options)))
+    return lazy_frame(ScanPlan.for_engine(opened, as_columns(columns)))
+
+
+@public
+def dataset(
+    source: Any,
+    *,
+    columns: Sequence[str] | None = None,
+    fragment_bytes: int = FRAGMENT_BYTES,
+    **options: Unpack[ReadKeywords],
+) -> "RecordDataset":
+    """A `pyarrow.dataset.Dataset` over a source, for pyarrow, DuckDB, Polars and DataFusion to query in place.
+
+    A plain file of more than `fragment_bytes` is several fragments. The schema comes from a sample of
+    `infer_schema_bytes`; a later record that does not fit it is a `SchemaError`. With `columns`, only those
+    exist, and other features are no concern.
+    """
+    from tfr_arrow._engines.dataset.datasets import RecordDataset
+
+    require_at_least(1, "fragment_bytes", fragment_bytes)
+    plan = ScanPlan.for_engine(open_source(source, ReadOptions(**options)), as_columns(columns))
+    return RecordDataset(Parts(plan, fragment_bytes))
