@@ -14,6 +14,7 @@ from tfr_arrow._storage.listing import Listing
 # They are asked in this order, and each is imported only when its turn comes.
 FORMATS = {
     "tfrecord": "tfrecord.format:TFRecord",
+    "array_record": "array_record.format:ArrayRecord",
     "mindrecord": "mindrecord.format:MindRecord",
     "parquet": "columnar.format:Parquet",
     "ipc": "columnar.format:Ipc",

@@ -1,0 +1,1 @@
+"""ArrayRecord: serialized records in hashed, compressed groups, with an index at the end of each file."""

@@ -1,0 +1,60 @@
+"""ArrayRecord as a format. Recognising a file needs only its first bytes, and not Google's package."""
+
+from dataclasses import replace
+from typing import Any
+
+from tfr_arrow._core.decoder import RawDecoder
+from tfr_arrow._core.formats import Format, Source
+from tfr_arrow._core.options import ReadOptions, RecordKeywords
+from tfr_arrow._core.outputs import Output
+from tfr_arrow._storage.files import DataFile
+from tfr_arrow._storage.listing import Listing
+
+# Every file opens with the same two headers. These are their hashes, at bytes 0 and 24.
+FIRST_HASH, SECOND_HASH = bytes.fromhex("83af70d10d884a3f"), bytes.fromhex("91bac23c9287e1a9")
+
+
+class ArrayRecord(Format):
+    name, title, extension = "array_record", "ArrayRecord", r"\.array_?records?(-[^/.]*)?/?$"
+    write_keywords = RecordKeywords
+    holds_records = True
+
+    def opens(self, file: DataFile, head: bytes, options: ReadOptions) -> bool:
+        return has_signature(head)
+
+    def resembles(self, file: DataFile, head: bytes) -> bool:
+        return has_signature(head)
+
+    def open(self, listing: Listing, options: ReadOptions) -> Source:
+        from tfr_arrow._formats.array_record.container import ArrayRecordContainer
+
+        if options.compression not in ("auto", "none"):
+            raise ValueError("an ArrayRecord file says how it is compressed; leave the input's compression out")
+        container = ArrayRecordContainer(options)
+        source = self.source(listing, container, RawDecoder(), options)
+        # A count must agree with a read, and a read that skips damage may give fewer records than the index lists.
+        return replace(source, known_counts=container.counts(listing.files)) if options.on_error == "raise" else source
+
+    def output_class(self) -> type[Output]:
+        from tfr_arrow._formats.array_record.output import ArrayRecordOutput
+
+        return ArrayRecordOutput
+
+    def compression_of(self, file: DataFile, options: ReadOptions) -> str:
+        from tfr_arrow._formats.array_record.index import compression_of
+
+        return compression_of(file)
+
+
+def has_signature(head: bytes) -> bool:
+    """Either hash is enough, so that a file is still recognised when the other is damaged."""
+    return head[:8] == FIRST_HASH or head[24:32] == SECOND_HASH
+
+
+def google_module() -> Any:
+    """The module with Google's reader and writer."""
+    try:
+        from array_record.python import array_record_module
+    except ImportError as error:
+        raise ImportError("ArrayRecord needs Google's package: pip install 'tfr-arrow[array-record]'") from error
+    return array_record_module
