@@ -39,7 +39,7 @@ def with_shared_categories(table: pa.Table) -> pa.Table:
     """Give all chunks of a column one dictionary, as pandas would see it. Ordered ones must agree already."""
     for index, field in enumerate(table.schema):
         if has_dictionary(field.type) and "ordered=1" not in str(field.type):
-            # Arrow cannot join dictionaries that hold nulls or outgrow their index type. The first chunk's then leads.
+            # Arrow cannot join dictionaries that hold nulls or outgrow their index type. Those stay apart.
             with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
                 table = table.set_column(index, field, table.column(index).unify_dictionaries())
     return table

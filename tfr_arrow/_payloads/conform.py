@@ -125,11 +125,8 @@ def _only_values(array: pa.Array, target: pa.DataType) -> pa.Array:
     lengths = _lengths(array)
     if lengths.max() > 1:
         raise Misfit(f"should be one {type_name(target)}, found {lengths.max()} values")
-    return (
-        _lists(lengths, array.flatten(), pc.equal(array_of_numbers(lengths), 0))
-        .cast(pa.list_(array.type.value_type, 1))
-        .values
-    )
+    singles = _lists(lengths, array.flatten(), pc.equal(array_of_numbers(lengths), 0))
+    return singles.cast(pa.list_(array.type.value_type, 1)).values
 
 
 def _to_scalar(array: pa.Array, target: pa.DataType) -> pa.Array:
@@ -177,7 +174,7 @@ def _wide(array: pa.Array) -> pa.Array:
 
 
 def _cast(array: pa.Array, target: pa.DataType, found: str | None = None, *, safe: bool = True) -> pa.Array:
-    """`checked` keeps the message from the shortest prefix that fails, whose last value is the one to name."""
+    """The error names the last value, because `checked` reports the shortest prefix that fails."""
     try:
         return array.cast(target, safe=safe)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):

@@ -23,7 +23,7 @@ def telling_records(records: Records) -> Iterator[Records]:
 
 
 def choose_decoder(first: Records | None, has_records: bool, options: ReadOptions) -> Decoder:
-    """`first` is the source's first telling record, numbered within its file."""
+    """`first` is the source's first record that is not empty, numbered within its file."""
     declared = Declared.of(options)
     if options.payload == "raw":
         return with_declared(RawDecoder(), declared)

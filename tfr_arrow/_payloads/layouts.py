@@ -19,7 +19,7 @@ def decoded(array: pa.Array) -> pa.Array:
 
 
 def take_rows(batch: pa.RecordBatch, rows: np.ndarray) -> pa.RecordBatch:
-    """Some of a batch's rows, whatever its types. The row numbers rise."""
+    """Some of a batch's rows, whatever its types. `rows` must be sorted."""
     if len(rows) == len(batch) or not batch.num_columns or not len(rows) or rows[-1] - rows[0] == len(rows) - 1:
         return batch.slice(int(rows[0]) if len(rows) and batch.num_columns else 0, len(rows))
     return restored(movable(batch).take(array_of_numbers(rows)), batch.schema)

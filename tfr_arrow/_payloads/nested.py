@@ -29,7 +29,7 @@ def _offsets(array: pa.Array) -> np.ndarray:
 
 
 def lengths_of(array: pa.Array) -> np.ndarray:
-    """Of lists, bytes or strings. Here and below, a null must cover no values, as is so for all that we decode."""
+    """In this module a null list or string must have length 0, as it does in all that we decode."""
     offsets = _offsets(array)
     return offsets[1:] - offsets[:-1]
 

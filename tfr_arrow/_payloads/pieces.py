@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 
 from tfr_arrow._core.sizes import CHUNK_BYTES
-from tfr_arrow._payloads.example.flatten import Values, flatten
+from tfr_arrow._payloads.example.flatten import LeafValues, flatten
 
-# Python works once a column for each chunk, so a wide table's chunks are larger.
+# Each column of each chunk has a fixed cost in Python, so wide tables get larger chunks.
 CHUNK_BYTES_A_COLUMN, LARGEST_CHUNK = 256 << 10, 64 << 20
 MANY_COLUMNS = 100
 
@@ -42,6 +42,6 @@ def sized_pieces(
 
 def _expansion(name: str, column: pa.Array) -> int:
     """About what a column's dictionaries come to, once each use has a copy."""
-    arrays = (part.array for part in flatten(name, name, column) if isinstance(part, Values))
+    arrays = (part.array for part in flatten(name, name, column) if isinstance(part, LeafValues))
     encoded = (array for array in arrays if isinstance(array, pa.DictionaryArray))
     return sum(array.dictionary.nbytes * len(array) // max(len(array.dictionary), 1) for array in encoded)

@@ -1,4 +1,4 @@
-"""Decoders whose columns pass through conversions on their way out."""
+"""Decoders that wrap another decoder and convert its columns."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
@@ -24,7 +24,7 @@ class Conversion(NamedTuple):
     convert: Callable[..., pa.Array]
 
 
-class Output(NamedTuple):
+class Conversions(NamedTuple):
     """The columns that have no conversion are the inner decoder's, as they are."""
 
     schema: pa.Schema
@@ -42,7 +42,7 @@ class Converting(Decoder):
             object.__setattr__(self, name, getattr(self.inner, name))
 
     @abstractmethod
-    def output(self, inner_schema: pa.Schema, columns: Columns) -> Output:
+    def output(self, inner_schema: pa.Schema, columns: Columns) -> Conversions:
         """`inner_schema` is that of `inner_columns(columns)`."""
 
     def inner_columns(self, columns: Columns) -> Columns:
@@ -100,10 +100,10 @@ class Converting(Decoder):
         return type(self), tuple(getattr(self, field.name) for field in fields(self))
 
     @cached_property
-    def _outputs(self) -> dict[Columns, Output]:
+    def _outputs(self) -> dict[Columns, Conversions]:
         return {}
 
-    def _output(self, columns: Columns) -> Output:
+    def _output(self, columns: Columns) -> Conversions:
         if columns not in self._outputs:
             self._outputs[columns] = self.output(self.inner.schema(self.inner_columns(columns)), columns)
         return self._outputs[columns]
@@ -113,11 +113,11 @@ class Converting(Decoder):
 class Retyped(Converting):
     declared: Declared
 
-    def output(self, inner_schema: pa.Schema, columns: Columns) -> Output:
+    def output(self, inner_schema: pa.Schema, columns: Columns) -> Conversions:
         declared = self.declared.fields
         kept = {} if self.declared.complete else {field.name: field for field in inner_schema}
         schema = narrowed(pa.schema((kept | dict(declared)).values(), inner_schema.metadata), columns)
-        return Output(
+        return Conversions(
             schema, {name: Conversion((name,), partial(conform_field, field=to)) for name, to in declared.items()}
         )
 

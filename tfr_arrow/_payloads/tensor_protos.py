@@ -1,4 +1,4 @@
-"""Serialised TensorProtos, many at a time. Nothing here allocates on the word of a shape: callers check it first."""
+"""Serialised TensorProtos, many at a time. Callers must check a shape before they ask for its values."""
 
 from functools import cache
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tfr_arrow._core.arrays import array_of_numbers, bounds_of, numbers_of
 from tfr_arrow._payloads.message.descriptors import Field, Types
-from tfr_arrow._payloads.message.parser import Parser
+from tfr_arrow._payloads.message.parser import MessageParser
 from tfr_arrow._payloads.message.tables import Unfolding
 from tfr_arrow._payloads.misfit import Misfit
 from tfr_arrow._payloads.nested import bytes_parts, lengths_of, list_parts, picked
@@ -68,7 +68,7 @@ def raw_values(content: np.ndarray, dtype_name: str) -> np.ndarray:
 
 
 def narrowed_values(values: np.ndarray, dtype: Any) -> np.ndarray:
-    """The values in a type that they are meant to fit."""
+    """Cast the values, and raise `Misfit` if any changes."""
     if values.dtype == dtype:
         return values
     with np.errstate(all="ignore"):
@@ -80,13 +80,13 @@ def narrowed_values(values: np.ndarray, dtype: Any) -> np.ndarray:
 
 
 def _distinct(codes: np.ndarray) -> set[int]:
-    """Quickest where they come in long runs, as they do."""
+    """Codes come in long runs, so only the changes are sorted."""
     return {*codes[:1].tolist(), *np.unique(codes[1:][codes[1:] != codes[:-1]]).tolist()}
 
 
 @cache
-def _parser() -> Parser:
-    return Parser(Unfolding(Types("TensorProto", TENSOR_MESSAGES)), max_depth=100)
+def _parser() -> MessageParser:
+    return MessageParser(Unfolding(Types("TensorProto", TENSOR_MESSAGES)), max_depth=100)
 
 
 class TensorProtos:

@@ -16,7 +16,7 @@ from tfr_arrow._core.types import is_bytes, is_list
 from tfr_arrow._payloads.conform import conform
 from tfr_arrow._payloads.misfit import Misfit
 from tfr_arrow._payloads.nested import bytes_parts, list_parts, lists_of, picked, spread, tensors_of
-from tfr_arrow._payloads.retyped import Conversion, Converting, Output
+from tfr_arrow._payloads.retyped import Conversion, Conversions, Converting
 from tfr_arrow._payloads.tensor_protos import DTYPES, STRING, TensorProtos, raw_values
 from tfr_arrow.errors import SchemaError, unknown_column
 
@@ -73,11 +73,11 @@ def decode_tensors(array: pa.Array, target: Target) -> pa.Array:
     width = 0 if CODES[target.value_type] == STRING else np.dtype(target.dtype).itemsize
     is_raw = valid & (width > 0)
     is_raw &= lengths % max(width, 1) == 0 if target.shape is None else lengths == width * math.prod(target.shape)
-    doubtful = valid & ~is_raw
+    maybe_proto = valid & ~is_raw
     long = np.flatnonzero(lengths > 4)
-    doubtful[long] |= (content[offsets[long]] == DTYPE_TAG) & (content[offsets[long] + 2] == SHAPE_TAG)
+    maybe_proto[long] |= (content[offsets[long]] == DTYPE_TAG) & (content[offsets[long] + 2] == SHAPE_TAG)
     parts = []
-    if len(rows := np.flatnonzero(doubtful)):
+    if len(rows := np.flatnonzero(maybe_proto)):
         protos = TensorProtos(picked(array, rows))
         is_raw[rows] &= ~(protos.is_valid & ((protos.stored > 0) | (protos.ranks > 0)))
         chosen = np.flatnonzero(~is_raw[rows])
@@ -92,7 +92,7 @@ def decode_tensors(array: pa.Array, target: Target) -> pa.Array:
 
 def _from_protos(protos: TensorProtos, rows: np.ndarray, lengths: np.ndarray, target: Target) -> pa.Array:
     fits = protos.is_valid & (protos.dtypes == CODES[target.value_type])
-    if target.shape is None:  # No shape of the user's bounds the padding, so there must be none.
+    if target.shape is None:  # Without a declared shape, padding could be of any size.
         fits &= (protos.ranks == 1) & (protos.stored == protos.sizes)
     else:
         fits &= protos.ranks == len(target.shape)
@@ -148,14 +148,14 @@ def path_in(name: str, schema: pa.Schema) -> Path | None:
 class WithTensors(Converting):
     targets: Mapping[Path, Target]
 
-    def output(self, inner_schema: pa.Schema, columns: Columns) -> Output:
+    def output(self, inner_schema: pa.Schema, columns: Columns) -> Conversions:
         schema, conversions = inner_schema, {}
         for name in {path[0] for path in self.targets} & set(schema.names):
             convert = partial(self._converted, name)
             conversions[name] = Conversion((name,), convert)
             field = schema.field(name)
             schema = schema.set(schema.get_field_index(name), field.with_type(convert(pa.nulls(0, field.type)).type))
-        return Output(schema, conversions)
+        return Conversions(schema, conversions)
 
     def _converted(self, name: str, array: pa.Array) -> pa.Array:
         for path, target in self.targets.items():

@@ -12,7 +12,7 @@ from tfr_arrow._core.arrays import array_of_numbers, batch_of, numbers_of
 from tfr_arrow._core.decoder import Columns, Decoder, Located, narrowed
 from tfr_arrow._core.records import Records, Rows
 from tfr_arrow._payloads.events.messages import parser_of
-from tfr_arrow._payloads.events.values import AUDIO, HISTOGRAM, IMAGE, Values
+from tfr_arrow._payloads.events.values import AUDIO, HISTOGRAM, IMAGE, Summaries
 from tfr_arrow._payloads.nested import filled_rows, has_content, lengths_of, list_parts, picked, valid_rows
 
 RUN = "run"
@@ -32,7 +32,7 @@ SCHEMA = pa.schema(
         "plugin_content": pa.binary(),
     }
 )
-# Given a run and some tags, the plugins that the run first names for at least those tags, where it names any.
+# Takes a run and some tags, and returns the first plugin that the run names for each tag.
 FindPlugins = Callable[[str, Collection[str]], Mapping[str, str]]
 
 
@@ -70,7 +70,7 @@ class Events:
         return {tag: self.plugins[row].as_py() for tag, row in firsts.items()}
 
     def first_of_each_tag(self, rows: np.ndarray) -> dict[str, int]:
-        """Among the values with these rising numbers."""
+        """Each tag's first row among `rows`, which must be sorted."""
         numbers, tags = _numbered(picked(self.tags, rows))
         return dict(zip(tags, rows[np.unique(numbers, return_index=True)[1]].tolist(), strict=True))
 
@@ -107,7 +107,7 @@ class EventDecoder(Decoder):
             elif name in ("step", "wall_time"):
                 arrays.append(events.for_each_value(name))
             else:
-                values = values or Values(events.values, *self._plugins(events), self.max_depth)
+                values = values or Summaries(events.values, *self._plugins(events), self.max_depth)
                 arrays.append(getattr(values, name)())
         return batch_of(arrays, schema, count)
 
@@ -126,9 +126,8 @@ class EventDecoder(Decoder):
             in_file = rows[file_numbers == file_number]
             tag_numbers, tags = _numbered(picked(events.tags, in_file))
             found = self.find_plugins(events.records.files[file_number].partition[RUN], tags)
-            plugins[in_file] = np.array([numbers.setdefault(found.get(tag, ""), len(numbers)) for tag in tags])[
-                tag_numbers
-            ]
+            of_tag = np.array([numbers.setdefault(found.get(tag, ""), len(numbers)) for tag in tags])
+            plugins[in_file] = of_tag[tag_numbers]
         return plugins, list(numbers)
 
 

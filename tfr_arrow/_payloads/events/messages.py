@@ -2,12 +2,9 @@
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-from tfr_arrow._payloads.message.descriptors import Field, Types
-from tfr_arrow._payloads.message.parser import Parser
+from tfr_arrow._payloads.message.descriptors import Field, Types, make_class
+from tfr_arrow._payloads.message.parser import MessageParser
 from tfr_arrow._payloads.message.tables import Unfolding
 from tfr_arrow._payloads.tensor_protos import TENSOR_MESSAGES
 
@@ -52,34 +49,13 @@ MESSAGES = {
     "Audio": [Field(1, "sample_rate", "float"), Field(5, "content_type", "string"), Field(4, "encoded", "bytes")],
     **TENSOR_MESSAGES,
 }
+# For editing an event. Protobuf keeps the rest of each value as unknown fields.
+_Event = make_class("Event", {**MESSAGES, "Value": [Field(9, "metadata", "bytes")]}, "proto2")
 
 
 @cache
-def parser_of(type_name: str, max_depth: int) -> Parser:
-    return Parser(Unfolding(Types(type_name, MESSAGES)), max_depth, {field.name for field in _OTHER_EVENTS})
-
-
-def _event_class() -> Any:
-    kinds = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="tfr_arrow/event.proto")
-    event = file.message_type.add(name="Event", oneof_decl=[{"name": "what"}])
-    for field in MESSAGES["Event"]:
-        event.field.add(
-            name=field.name,
-            number=field.number,
-            type=getattr(kinds, f"TYPE_{field.kind.upper()}"),
-            type_name=".Summary" if field.kind == "message" else None,
-            oneof_index=0 if field.oneof else None,
-        )
-    summary = file.message_type.add(name="Summary")
-    summary.field.add(name="value", number=1, label=kinds.LABEL_REPEATED, type=kinds.TYPE_MESSAGE, type_name=".Value")
-    file.message_type.add(name="Value").field.add(name="metadata", number=9, type=kinds.TYPE_BYTES)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Event"))
-
-
-_Event = _event_class()
+def parser_of(type_name: str, max_depth: int) -> MessageParser:
+    return MessageParser(Unfolding(Types(type_name, MESSAGES)), max_depth, {field.name for field in _OTHER_EVENTS})
 
 
 def metadata_in(event: bytes, index: int) -> bytes:

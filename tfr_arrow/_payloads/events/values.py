@@ -23,7 +23,7 @@ IMAGE = pa.struct({"width": pa.int32(), "height": pa.int32(), "encoded": BLOBS})
 AUDIO = pa.struct({"sample_rate": pa.float32(), "content_type": pa.string(), "encoded": BLOBS, "labels": BLOBS})
 
 
-class Values:
+class Summaries:
     """Has a method for each column. `plugins` gives each value's plugin as an index into `plugin_names`."""
 
     def __init__(self, values: pa.Array, plugins: np.ndarray, plugin_names: Sequence[str], max_depth: int) -> None:
@@ -95,7 +95,7 @@ class Values:
         return spread(len(self._values), AUDIO, *parts)
 
     def tensor(self) -> pa.Array:
-        """Those that no other column shows."""
+        """The tensors that no other column shows."""
         shown = np.concatenate([self._scalars, self._texts[0], self._histograms, self._images, self._clips])
         rows = np.delete(self._tensor_rows, shown)
         return spread(len(self._values), pa.binary(), (rows, picked(self._values.field("tensor"), rows)))

@@ -30,7 +30,7 @@ def check_agreement(schemas: Iterable[pa.Schema], feature_lists: Sequence[str], 
 
 
 def _plain_features(hint: Hint) -> list[tuple]:
-    """What is left of a column with no annex. Times in different units would look alike, so they keep their type."""
+    """What a column is without the annex. Times in different units would look alike, so they keep their type."""
 
     def feature(leaf: Leaf) -> tuple:
         return leaf.key, bool(leaf.sizes), leaf.type if types.is_temporal(leaf.type) else leaf.kind

@@ -16,34 +16,35 @@ from tfr_arrow._payloads.example.hints import Hint
 from tfr_arrow._payloads.example.leaves import STRUCT_NOTE, Leaf, note_key
 from tfr_arrow._payloads.example.notes import Notes
 from tfr_arrow._payloads.misfit import Misfit
+from tfr_arrow._payloads.nested import lists_of
 
-# A null takes as much room as a value of a fixed size, so a schema's word alone could exhaust memory.
+# A null takes as much room as a value of a fixed size, so a stored schema alone could exhaust memory.
 MOST_PADDING = 1 << 28
 
 
-class Refuted(Misfit):
-    """The features are not what the column's type would have written, so the wire's own types apply."""
+class HintMisfit(Misfit):
+    """The values contradict the column's hint, so its type must be inferred instead."""
 
 
-class Level(NamedTuple):
+class Lists(NamedTuple):
     offsets: np.ndarray
     valid: np.ndarray | None
 
 
-class Part(NamedTuple):
+class LeafArray(NamedTuple):
     """A leaf's finished values, and the lists round them, outermost first."""
 
-    levels: list[Level]
+    levels: list[Lists]
     values: pa.Array
 
 
-def assemble(hint: Hint, *wires: pa.Array, notes: Notes | None) -> pa.Array:
-    """`wires` has an array from the fill kernel for each of the hint's `features`."""
-    rest = iter(wires)
+def assemble(hint: Hint, *filled: pa.Array, notes: Notes | None) -> pa.Array:
+    """`filled` has an array from the fill kernel for each of the hint's `features`."""
+    rest = iter(filled)
     parts = (_leaf_part(*each, rest, notes) for each in zip(hint.leaves, hint.categories, strict=True))
     array, _ = _built(hint.field.name, hint.field.type, parts, 0, notes)
     if array.null_count and not hint.field.nullable:
-        raise Refuted("should never be null, but has no value here")
+        raise HintMisfit("should never be null, but has no value here")
     return array
 
 
@@ -59,56 +60,56 @@ def _numbers(array: pa.Array, dtype: str) -> np.ndarray:
     return np.frombuffer(array.buffers()[1], dtype, len(array))
 
 
-def _leaf_part(leaf: Leaf, categories: pa.Array | None, wires: Iterator[pa.Array], notes: Notes | None) -> Part:
-    part = _part(leaf, next(wires), notes)
+def _leaf_part(leaf: Leaf, categories: pa.Array | None, filled: Iterator[pa.Array], notes: Notes | None) -> LeafArray:
+    part = _part(leaf, next(filled), notes)
     for variant in leaf.variants:
-        part = _either(part, _part(variant, next(wires), notes))
-    return Part(part.levels, _typed(leaf, categories, part.values))
+        part = _either(part, _part(variant, next(filled), notes))
+    return LeafArray(part.levels, _typed(leaf, categories, part.values))
 
 
-def _either(part: Part, variant: Part) -> Part:
-    """Each row from the one of two features that the record has."""
+def _either(part: LeafArray, variant: LeafArray) -> LeafArray:
+    """Take each row from whichever of the two features its record has."""
     depth = len(variant.levels)
     if depth < len(part.levels) or not len(variant.values):  # A list of no type has no items to give a type to.
-        item = _nested(Part(part.levels[depth:], part.values)).type
+        item = _nested(LeafArray(part.levels[depth:], part.values)).type
         variant = variant._replace(values=pa.nulls(len(variant.values), item))
     elif variant.values.type != part.values.type:  # Only one of them is all text.
         part, variant = (each._replace(values=each.values.view(pa.binary())) for each in (part, variant))
     own, other = _nested(part), _nested(variant)
     has_other = validity_of(other)
     if (has_other & validity_of(own)).any():
-        raise Refuted("should be in one feature, but is in two")
+        raise HintMisfit("should be in one feature, but is in two")
     return _unnested(pa.concat_arrays([own, other]).take(array_of_numbers(np.arange(len(own)) + len(own) * has_other)))
 
 
-def _nested(part: Part) -> pa.Array:
-    return reduce(lambda items, level: _lists(pa.list_(items.type), level, items), part.levels[::-1], part.values)
+def _nested(part: LeafArray) -> pa.Array:
+    return reduce(lambda items, level: lists_of(level.offsets, items, level.valid), part.levels[::-1], part.values)
 
 
-def _unnested(values: pa.Array) -> Part:
+def _unnested(values: pa.Array) -> LeafArray:
     levels = []
     while types.is_list(values.type):
         offsets = np.frombuffer(values.buffers()[1], np.int32, len(values) + 1)
-        levels.append(Level(offsets, _valid(values)))
+        levels.append(Lists(offsets, _valid(values)))
         values = values.values.slice(0, offsets[-1])
-    return Part(levels, values)
+    return LeafArray(levels, values)
 
 
-def _part(leaf: Leaf, wire: pa.Array, notes: Notes | None) -> Part:
-    rows = np.arange(len(wire) + 1) if leaf.note is not None else None
-    levels, values = _unnested(wire)
-    if rows is not None:
-        assert notes and leaf.note is not None
+def _part(leaf: Leaf, array: pa.Array, notes: Notes | None) -> LeafArray:
+    levels, values = _unnested(array)
+    if (note := leaf.note) is not None:
+        assert notes
+        rows = np.arange(len(array) + 1)
         rows = reduce(lambda outer, level: level.offsets[outer], levels, rows).astype(np.int64, copy=False)
-        values = _noted(leaf.note, leaf.type, values, rows, notes)
+        values = _noted(note, leaf.type, values, rows, notes)
     if inner := [size or 1 for size in leaf.cell_sizes[1:]]:
         counts, left_over = np.divmod(levels[-1].offsets, np.int64(min(math.prod(inner), 2**62)))
         if left_over.any():
-            raise Refuted(f"should have a multiple of {math.prod(inner)} values")
-        levels[-1] = Level(counts, levels[-1].valid)
+            raise HintMisfit(f"should have a multiple of {math.prod(inner)} values")
+        levels[-1] = Lists(counts, levels[-1].valid)
         for size in inner:
-            levels.append(Level(np.arange(levels[-1].offsets[-1] + 1) * size, None))
-    return Part(levels, values)
+            levels.append(Lists(np.arange(levels[-1].offsets[-1] + 1) * size, None))
+    return LeafArray(levels, values)
 
 
 def _noted(note: int, kind: pa.DataType, values: pa.Array, rows: np.ndarray, notes: Notes) -> pa.Array:
@@ -130,19 +131,19 @@ def _typed(leaf: Leaf, categories: pa.Array | None, values: pa.Array) -> pa.Arra
     from tfr_arrow._payloads.conform import conform, with_categories  # pyarrow.compute is slow to load.
 
     if types.is_fixed_size_binary(leaf.type) and values.null_count * leaf.type.byte_width > MOST_PADDING:
-        raise Refuted(f"is too often null to be read as {leaf.type}")
+        raise HintMisfit(f"is too often null to be read as {leaf.type}")
     try:
         if leaf.dictionary is None or categories is None:
             return conform(values, leaf.type if leaf.dictionary is None else leaf.dictionary)
         return with_categories(values, leaf.dictionary, categories)
     except Misfit as misfit:
-        raise Refuted(*misfit.args) from None
+        raise HintMisfit(*misfit.args) from None
 
 
 def _built(
-    name: str, kind: pa.DataType, parts: Iterator[Part], depth: int, notes: Notes | None
-) -> tuple[pa.Array, list[Level]]:
-    """The array of a type that lies within `depth` lists, and those lists."""
+    name: str, kind: pa.DataType, parts: Iterator[LeafArray], depth: int, notes: Notes | None
+) -> tuple[pa.Array, list[Lists]]:
+    """Build the array of `kind`, which lies inside `depth` lists. Return those lists too."""
     if isinstance(kind, pa.BaseExtensionType):
         storage, levels = _built(name, kind.storage_type, parts, depth, notes)
         return pa.ExtensionArray.from_storage(kind, storage), levels
@@ -152,11 +153,10 @@ def _built(
     if not isinstance(kind, pa.StructType):
         levels, values = next(parts)
         return values, levels
-    children, all_levels = zip(
-        *(_built(f"{name}/{child.name}", child.type, parts, depth, notes) for child in kind), strict=True
-    )
+    built = [_built(f"{name}/{child.name}", child.type, parts, depth, notes) for child in kind]
+    children, all_levels = zip(*built, strict=True)
     if not all(_same(all_levels[0], levels) for levels in all_levels[1:]):
-        raise Refuted("should have lists of one length in all its fields")
+        raise HintMisfit("should have lists of one length in all its fields")
     valid, rows = None, len(children[0])
     if not depth and all(child.null_count for child in children):
         assert notes
@@ -165,27 +165,26 @@ def _built(
     nulls = 0 if valid is None else rows - int(valid.sum())
     for field, child in zip(kind, children, strict=True):
         if not field.nullable and child.null_count > nulls:
-            raise Refuted(f"should never lack its field {field.name!r}")
+            raise HintMisfit(f"should never lack its field {field.name!r}")
     return pa.Array.from_buffers(kind, rows, [_bits(valid)], nulls, children=children), all_levels[0]
 
 
-def _same(levels: Sequence[Level], others: Sequence[Level]) -> bool:
+def _same(levels: Sequence[Lists], others: Sequence[Lists]) -> bool:
     pairs = (pair for level, other in zip(levels, others, strict=True) for pair in zip(level, other, strict=True))
     return all(np.array_equal(*pair) for pair in pairs)  # type: ignore[arg-type]
 
 
-def _lists(kind: pa.DataType, level: Level, items: pa.Array) -> pa.Array:
+def _lists(kind: pa.DataType, level: Lists, items: pa.Array) -> pa.Array:
     offsets, valid = level
     buffers: list[np.ndarray] = []
     if isinstance(kind, pa.FixedSizeListType):
         lengths = np.diff(offsets) if valid is None else np.diff(offsets)[valid]
         if (lengths != kind.list_size).any():
-            raise Refuted(f"should have {kind.list_size} values, found {lengths[-1]}")
+            raise HintMisfit(f"should have {kind.list_size} values, found {lengths[-1]}")
         items = items if valid is None else _padded(items, valid, kind.list_size)
     else:
-        offsets = offsets.astype(
-            "i8" if isinstance(kind, pa.LargeListType | pa.LargeListViewType) else "i4", copy=False
-        )
+        is_large = isinstance(kind, pa.LargeListType | pa.LargeListViewType)
+        offsets = offsets.astype("i8" if is_large else "i4", copy=False)
         buffers = [offsets, np.diff(offsets)] if isinstance(kind, pa.ListViewType | pa.LargeListViewType) else [offsets]
     return pa.Array.from_buffers(kind, len(offsets) - 1, [_bits(valid), *map(pa.py_buffer, buffers)], children=[items])
 
@@ -204,15 +203,11 @@ def _room(kind: pa.DataType) -> int:
 def _padded(items: pa.Array, valid: np.ndarray, size: int) -> pa.Array:
     """The items, with `size` nulls in the place of each null list."""
     if int((~valid).sum()) * size * _room(items.type) > MOST_PADDING:
-        raise Refuted(f"is too often null to be read as lists of {size} values")
+        raise HintMisfit(f"is too often null to be read as lists of {size} values")
     if "_view" in str(items.type):  # Arrow cannot take from these.
         starts = np.flatnonzero(np.diff(valid, prepend=~valid[0]))
-        runs = zip(
-            valid[starts], np.diff(starts, append=len(valid)) * size, (np.cumsum(valid) - 1)[starts] * size, strict=True
-        )
-        return pa.concat_arrays(
-            [items.slice(at, count) if kept else pa.nulls(count, items.type) for kept, count, at in runs]
-        )
+        counts, firsts = np.diff(starts, append=len(valid)) * size, (np.cumsum(valid) - 1)[starts] * size
+        runs = zip(valid[starts], counts, firsts, strict=True)
+        return pa.concat_arrays([items.slice(at, n) if kept else pa.nulls(n, items.type) for kept, n, at in runs])
     kept = np.repeat(valid, size)
-    positions = array_of_numbers(np.cumsum(kept, dtype=np.int32) - 1)
-    return items.take(pa.Array.from_buffers(pa.int32(), len(kept), [_bits(kept), positions.buffers()[1]]))
+    return items.take(array_of_numbers(np.cumsum(kept, dtype=np.int32) - 1, kept))

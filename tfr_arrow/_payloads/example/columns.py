@@ -1,6 +1,7 @@
-"""The schema rules: from what a survey says of the features, what the annex says and what was declared, to columns."""
+"""The schema rules: choose each column's name and type from the survey, the hints and the user's declared types."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cache, partial, reduce
 from typing import NamedTuple
 
@@ -41,9 +42,23 @@ from tfr_arrow.errors import SchemaError
 
 KIND_NAMES = {HAS_BYTES: "bytes", HAS_FLOAT: "float", HAS_INT: "int64"}
 ANY_KIND = HAS_BYTES | HAS_FLOAT | HAS_INT
+FLAG_NAMES = {
+    HAS_BYTES: "bytes",
+    HAS_FLOAT: "a float",
+    HAS_INT: "an int64",
+    MANY: "more than one value",
+    NOT_TEXT: "bytes that are not text",
+    EMPTY: "an empty list",
+    MISSING: "no value",
+    VALUES: "a value",
+    BYTES_VALUES: "bytes",
+    NOTED_DOUBLE: "a float64",
+    NOTED_UNSIGNED: "a uint64",
+}
+CONTRADICTING = (HAS_BYTES, HAS_FLOAT, HAS_INT, MANY, BYTES_VALUES, NOTED_DOUBLE, NOTED_UNSIGNED)
 
 
-class Wire(NamedTuple):
+class ArrayPlan(NamedTuple):
     """An array for the fill kernel to make. With a STEPS key, `shape` is that of each step."""
 
     key: Key
@@ -52,27 +67,24 @@ class Wire(NamedTuple):
     type: pa.DataType
 
 
-class Column(NamedTuple):
-    """`finish(*arrays, notes=)` makes the column of its wires' arrays, and may raise `Misfit`.
+class ColumnPlan(NamedTuple):
+    """How to make a column: fill `inputs`, then call `finish(*arrays, notes=)` if there is one. It may raise `Misfit`.
 
-    Without it the one wire is the column. `notes` are the keys that it looks up. A `doubtful` column has the type that
-    a stored schema gives it, which only the values can confirm.
-
-    Two kinds of column have no wires. One with an `error` has values that no one type holds: it stands in the schema,
-    so that only the queries that use it fail. One with `as_text` has that feature's integers written out as text.
+    An `unproven` column has a hint's type, which its values may yet contradict. One with an `error` has values that
+    no one type holds, and fails only the queries that use it. `as_text` names a feature whose integers become text.
     """
 
     field: pa.Field
-    wires: tuple[Wire, ...]
+    inputs: tuple[ArrayPlan, ...]
     finish: Callable[..., pa.Array] | None = None
     notes: tuple[int, ...] = ()
-    doubtful: bool = False
+    unproven: bool = False
     error: SchemaError | None = None
     as_text: Key | None = None
 
 
 class Naming(NamedTuple):
-    """The columns that stored schemas describe and the features bear out, and each other feature by its column's name.
+    """By column name, the hints that fit the survey and the features that no such hint covers.
 
     A feature list is given by its STEPS key.
     """
@@ -87,12 +99,12 @@ class Naming(NamedTuple):
         hinted = {
             name: _with_variants_seen(survey, hint)
             for name, hint in survey.hints.columns.items()
-            if name not in survey.hints.refuted
+            if name not in survey.hints.rejected
             and name not in survey.hints.clashes
-            and all(_bears_out(survey, leaf) and (feature_lists or leaf.key[0] != STEPS) for leaf in hint.leaves)
+            and all(_fits(survey, leaf) and (feature_lists or leaf.key[0] != STEPS) for leaf in hint.leaves)
         }
         taken = {leaf.key for hint in hinted.values() for leaf in hint.features}
-        # A feature that has a struct's name needs that name. Its leaves then need theirs, which other structs may have.
+        # A feature named like a struct displaces it. Its leaves become columns, which may displace other structs.
         while displaced := [name for name in hinted if name in context and (CONTEXT, name) not in taken]:
             taken -= {leaf.key for name in displaced for leaf in hinted.pop(name).features}
         features = {name: (CONTEXT, name) for name in context if (CONTEXT, name) not in taken}
@@ -117,22 +129,24 @@ def keys_for(names: Iterable[str], hints: Hints, declared: Declared) -> Iterator
                 name = name.removesuffix(STEPS_SUFFIX)
 
 
-def plan_columns(survey: Survey, naming: Naming, declared: Declared, scalars: bool, wanted: Columns) -> list[Column]:
+def plan_columns(
+    survey: Survey, naming: Naming, declared: Declared, scalars: bool, wanted: Columns
+) -> list[ColumnPlan]:
     hinted, features = naming
     hints = survey.hints
     stored = [name for name in hints.columns if name in hinted or name in features or name in hints.clashes]
     others = sorted((features.keys() | declared.fields.keys()) - set(stored))
     names = list(declared.fields) if declared.complete else stored + others
     if wanted is not None:
-        for name in set(wanted) & hints.refuted.keys() - set(names):
-            raise hints.refuted[name].counted_from(None)
+        for name in set(wanted) & hints.rejected.keys() - set(names):
+            raise hints.rejected[name].counted_from(None)
         names = list(filter(set(wanted).__contains__, names))
 
-    def column(name: str) -> Column:
+    def column(name: str) -> ColumnPlan:
         field = declared.fields.get(name)
         if name in hints.clashes and (field is None or pa.types.is_temporal(innermost(field.type)[0])):
             stored = hints.columns[name].field if name in hints.columns else pa.field(name, pa.null())
-            return Column(field or stored, (), error=hints.clashes[name])
+            return ColumnPlan(field or stored, (), error=hints.clashes[name])
         if name in hinted and field is not None and hinted[name].has_gaps:
             # The records of another file may come before its schema does.
             return _retyped(_declared_leaves(survey, hints.columns[name].typed_by(field)), field)
@@ -148,7 +162,7 @@ def plan_columns(survey: Survey, naming: Naming, declared: Declared, scalars: bo
     return list(map(column, names))
 
 
-def hinted_column(survey: Survey, hint: Hint) -> Column:
+def hinted_column(survey: Survey, hint: Hint) -> ColumnPlan:
     leaf = hint.leaves[0]
     if not hint.field.nullable and not pa.types.is_struct(hint.field.type):
         # Joined files may lack a column that the schema says is never null.
@@ -159,58 +173,53 @@ def hinted_column(survey: Survey, hint: Hint) -> Column:
     if column.finish is None:
         return column
     is_simple = leaf.key[1] == hint.field.name and hint.field.nullable and not any(leaf.sizes)
-    return column._replace(doubtful=not (is_simple and _always_fits(leaf, column.wires[0])))
+    return column._replace(unproven=not (is_simple and _always_fits(leaf, column.inputs[0])))
 
 
-def inferred_column(survey: Survey, key: Key, name: str, scalars: bool) -> Column:
+def inferred_column(survey: Survey, key: Key, name: str, scalars: bool) -> ColumnPlan:
     flags = survey.flags_of(key)
     # A scalar's null cannot stand for both an empty list and a missing feature.
     single = flags & (VALUES | MANY) == VALUES and flags & (EMPTY | MISSING) != EMPTY | MISSING
     was_untyped_list = flags & EMPTY and survey.hints.written.get(key) == pa.null()
     single = single and not was_untyped_list
-    wire = plan_wire(survey, key, scalar=scalars and single and key[0] == CONTEXT, text=scalars)
-    if error := _no_common_type(survey, key, wire):
-        return Column(pa.field(name, wire.type), (), error=error)
-    column = _wire_column(survey, wire, name, _written_type(survey, key))
-    if key[0] == STEPS and (name != key[1] or wire.shape == NULLS):  # Nothing else would tell a writer what it was.
+    plan = plan_array(survey, key, scalar=scalars and single and key[0] == CONTEXT, text=scalars)
+    if error := _no_common_type(survey, key, plan):
+        return ColumnPlan(pa.field(name, plan.type), (), error=error)
+    column = _filled_column(survey, plan, name, _written_type(survey, key))
+    if key[0] == STEPS and (name != key[1] or plan.shape == NULLS):  # Nothing else would tell a writer what it was.
         return column._replace(field=as_feature_list(column.field, key[1]))
     return column
 
 
-def declared_column(survey: Survey, key: Key, field: pa.Field) -> Column:
+def declared_column(survey: Survey, key: Key, field: pa.Field) -> ColumnPlan:
     item, depth = innermost(field.type)
     if is_text(item) and survey.flags_of(key) & (HAS_INT | HAS_FLOAT) == HAS_INT:
-        return Column(field, (), as_text=key)
+        return ColumnPlan(field, (), as_text=key)
     scalar = depth <= (key[0] == STEPS) and not survey.flags_of(key) & MANY
-    wire = plan_wire(survey, key, scalar=scalar, text=is_text(item), whole=not pa.types.is_floating(item))
-    if error := _no_common_type(survey, key, wire):
-        return Column(field, (), error=error)
-    return _retyped(_wire_column(survey, wire, field.name, _written_type(survey, key)), field)
+    plan = plan_array(survey, key, scalar=scalar, text=is_text(item), whole=not pa.types.is_floating(item))
+    if error := _no_common_type(survey, key, plan):
+        return ColumnPlan(field, (), error=error)
+    return _retyped(_filled_column(survey, plan, field.name, _written_type(survey, key)), field)
 
 
-def _declared_leaves(survey: Survey, hint: Hint) -> Column:
-    if not all(_bears_out(survey, leaf) for leaf in hint.leaves):
+def _declared_leaves(survey: Survey, hint: Hint) -> ColumnPlan:
+    if not all(_fits(survey, leaf) for leaf in hint.leaves):
         raise SchemaError(f"the features named '{hint.field.name}/...' do not fit {hint.field.type}")
     return _assembled(survey, _with_variants_seen(survey, hint))
 
 
 def _written_type(survey: Survey, key: Key) -> pa.DataType | None:
-    """Notes need no schema to be understood, so they still speak where it is lost or is yet to come."""
+    """Notes come first, since they give the type even where the stored schema is lost or not yet read."""
     noted = (kind for kind, _, _, flag in NOTED_TYPES if survey.flags_of(key) & flag)
     return next(noted, survey.hints.written.get(key))
 
 
 def _declared_hint(field: pa.Field | None) -> Hint | None:
     """A declared struct or map is read from the features that it would be written to."""
-    try:
-        leaves = [] if field is None else leaves_of(field)
-    except SchemaError:
-        return None
-    return (
-        Hint(field, leaves, [None] * len(leaves))
-        if field is not None and leaves[0].key[1].startswith(f"{field.name}/")
-        else None
-    )
+    with suppress(SchemaError):
+        if field is not None and (leaves := leaves_of(field))[0].key[1].startswith(f"{field.name}/"):
+            return Hint(field, leaves, [None] * len(leaves))
+    return None
 
 
 def _with_variants_seen(survey: Survey, hint: Hint) -> Hint:
@@ -218,7 +227,7 @@ def _with_variants_seen(survey: Survey, hint: Hint) -> Hint:
 
     def is_seen(variant: Leaf) -> bool:
         is_free = variant.key in own or variant.key not in survey.hints.written
-        return bool(_record_flags(survey, variant.key) & SEEN) and is_free and _bears_out(survey, variant)
+        return bool(_record_flags(survey, variant.key) & SEEN) and is_free and _fits(survey, variant)
 
     if not any(leaf.variants for leaf in hint.leaves):
         return hint
@@ -232,11 +241,11 @@ def _record_flags(survey: Survey, key: Key) -> int:
 
 
 def _kinds(flags: int) -> int:
-    """The kinds that a feature has. A list of no type is written as an empty bytes list, so that yields to numbers."""
+    """The kinds that a feature has. Empty bytes lists do not count beside numbers: untyped lists are written so."""
     return flags & ANY_KIND if flags & BYTES_VALUES else flags & (HAS_FLOAT | HAS_INT) or flags & HAS_BYTES
 
 
-def _bears_out(survey: Survey, leaf: Leaf) -> bool:
+def _fits(survey: Survey, leaf: Leaf) -> bool:
     flags = survey.flags_of(leaf.key)
     if flags & (NOTED_DOUBLE | NOTED_UNSIGNED) and _written_type(survey, leaf.key) != leaf.type:
         return False
@@ -249,45 +258,41 @@ def _bears_out(survey: Survey, leaf: Leaf) -> bool:
     return not flags & ANY_KIND & ~allowed and (bool(leaf.cell_sizes) or not flags & MANY)
 
 
-def _always_fits(leaf: Leaf, wire: Wire) -> bool:
+def _always_fits(leaf: Leaf, plan: ArrayPlan) -> bool:
     if leaf.dictionary is not None:
         return False
     if is_text(leaf.type):
-        return "string" in str(wire.type)
+        return "string" in str(plan.type)
     is_wide = pa.types.is_timestamp(leaf.type) or pa.types.is_duration(leaf.type)
     return is_wide or leaf.type in (pa.int64(), pa.uint64(), pa.float32(), pa.float64(), pa.large_binary())
 
 
-def _assembled(survey: Survey, hint: Hint) -> Column:
-    wires = []
+def _assembled(survey: Survey, hint: Hint) -> ColumnPlan:
+    inputs = []
     for leaf in hint.features:
         flags, depth = survey.flags_of(leaf.key), bool(leaf.cell_sizes) + (leaf.key[0] == STEPS)
         kind = DOUBLE if leaf.kind == FLOAT and flags & HAS_INT else leaf.kind
         text = kind == BYTES and not flags & NOT_TEXT and is_text(leaf.type)
-        wires.append(Wire(leaf.key, LIST if leaf.cell_sizes else SCALAR, kind, _wire_type(kind, text, depth)))
+        inputs.append(ArrayPlan(leaf.key, LIST if leaf.cell_sizes else SCALAR, kind, _filled_type(kind, text, depth)))
     notes = [leaf.note for leaf in hint.features if leaf.note is not None]
-    if len(wires) == 1 and wires[0].type == hint.field.type and not notes:
-        return Column(hint.field, (wires[0],))
+    if len(inputs) == 1 and inputs[0].type == hint.field.type and not notes:
+        return ColumnPlan(hint.field, (inputs[0],))
     notes += struct_notes(hint.field.name, hint.field.type)
-    return Column(hint.field, tuple(wires), partial(assemble, hint), tuple(notes))
+    return ColumnPlan(hint.field, tuple(inputs), partial(assemble, hint), tuple(notes))
 
 
-def _wire_column(survey: Survey, wire: Wire, name: str, written: pa.DataType | None) -> Column:
-    """In the wire's own type, unless that would misread the float64s or uint64s that were written."""
-    if written is None or (written, wire.kind) not in [
-        (pa.float64(), FLOAT),
-        (pa.float64(), DOUBLE),
-        (pa.uint64(), INT),
-    ]:
-        return Column(pa.field(name, wire.type), (wire,))
-    sizes = (None,) * ((wire.shape == LIST) + (wire.key[0] == STEPS))
-    leaf = Leaf(wire.key, written, INT if wire.kind == INT else FLOAT, sizes)
+def _filled_column(survey: Survey, plan: ArrayPlan, name: str, written: pa.DataType | None) -> ColumnPlan:
+    """Use the filled array as it is, unless the values were written as float64 or uint64."""
+    if written is None or written != {FLOAT: pa.float64(), DOUBLE: pa.float64(), INT: pa.uint64()}.get(plan.kind):
+        return ColumnPlan(pa.field(name, plan.type), (plan,))
+    sizes = (None,) * ((plan.shape == LIST) + (plan.key[0] == STEPS))
+    leaf = Leaf(plan.key, written, INT if plan.kind == INT else FLOAT, sizes)
     field = pa.field(name, reduce(lambda kind, _: pa.list_(kind), sizes, written))
     assert leaf.note is not None
-    return Column(field, (wire,), partial(assemble, Hint(field, [leaf], [None])), (leaf.note,))
+    return ColumnPlan(field, (plan,), partial(assemble, Hint(field, [leaf], [None])), (leaf.note,))
 
 
-def _retyped(column: Column, field: pa.Field | None) -> Column:
+def _retyped(column: ColumnPlan, field: pa.Field | None) -> ColumnPlan:
     if field is None:
         return column
     if column.field.type == field.type and field.nullable and not field.metadata:
@@ -300,7 +305,7 @@ def _retyped(column: Column, field: pa.Field | None) -> Column:
     return column._replace(field=field, finish=finish)
 
 
-def plan_wire(survey: Survey, key: Key, *, scalar: bool, text: bool, whole: bool = False) -> Wire:
+def plan_array(survey: Survey, key: Key, *, scalar: bool, text: bool, whole: bool = False) -> ArrayPlan:
     """How to fill a feature. With `whole`, floats among integers too large for float64 become integers."""
     flags = survey.flags_of(key)
     kinds = _kinds(flags) & HAS_BYTES or _kinds(flags)
@@ -308,31 +313,28 @@ def plan_wire(survey: Survey, key: Key, *, scalar: bool, text: bool, whole: bool
     if kind == DOUBLE and flags & INEXACT and whole:
         kind = INT
     shape = NULLS if kind == NO_KIND else SCALAR if scalar else LIST
-    return Wire(key, shape, kind, _wire_type(kind, text and not flags & NOT_TEXT, (shape == LIST) + (key[0] == STEPS)))
+    return ArrayPlan(
+        key, shape, kind, _filled_type(kind, text and not flags & NOT_TEXT, (shape == LIST) + (key[0] == STEPS))
+    )
 
 
 @cache
-def _wire_type(kind: int, text: bool, depth: int) -> pa.DataType:
+def _filled_type(kind: int, text: bool, depth: int) -> pa.DataType:
     if depth:
-        return pa.list_(_wire_type(kind, text, depth - 1))
+        return pa.list_(_filled_type(kind, text, depth - 1))
     bytes_type = pa.string() if text else pa.binary()
     return {NO_KIND: pa.null(), BYTES: bytes_type, FLOAT: pa.float32(), INT: pa.int64(), DOUBLE: pa.float64()}[kind]
 
 
-def has_mixed_kinds(survey: Survey, key: Key) -> bool:
-    """Whether a feature is bytes in some records and a number in others."""
-    return survey.flags_of(key) & BYTES_VALUES != 0 and survey.flags_of(key) & ANY_KIND != HAS_BYTES
-
-
-def _no_common_type(survey: Survey, key: Key, wire: Wire) -> SchemaError | None:
-    """The error, if the wire cannot hold all of the feature's values."""
-    if has_mixed_kinds(survey, key):
+def _no_common_type(survey: Survey, key: Key, plan: ArrayPlan) -> SchemaError | None:
+    """The error, if the array cannot hold all of the feature's values."""
+    if survey.flags_of(key) & BYTES_VALUES and survey.flags_of(key) & ANY_KIND != HAS_BYTES:
         (first, first_place), *others = survey.places(key, ANY_KIND)
         other, place = next((kind, place) for kind, place in others if HAS_BYTES in (first, kind))
         reason = f"feature {key[1]!r} should be {KIND_NAMES[first]}, found {KIND_NAMES[other]}"
         fix = "read those files apart" if survey.flags_of(key) & HAS_FLOAT else "make it string in schema_overrides"
         return SchemaError(f"{reason} (it is {KIND_NAMES[first]} in {first_place}); leave it out, or {fix}", *place)
-    if wire.kind == DOUBLE and survey.flags_of(key) & INEXACT:
+    if plan.kind == DOUBLE and survey.flags_of(key) & INEXACT:
         [(_, place)], [(_, float_place)] = survey.places(key, INEXACT), survey.places(key, HAS_FLOAT)
         reason = f"feature {key[1]!r} has an int64 that float64 cannot hold exactly, and is float in {float_place}"
         return SchemaError(reason, *place)

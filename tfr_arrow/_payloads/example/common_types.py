@@ -40,7 +40,7 @@ def _is_untyped(kind: pa.DataType) -> bool:
 
 
 def _yields_to(kind: pa.DataType, other: pa.DataType) -> bool:
-    """Whether `other` says all that `kind` does."""
+    """Whether `kind` lacks a type that `other` can supply."""
     if type(kind) in _LIST_MAKERS and types.is_null(kind.value_type):
         return isinstance(storage_of(other), LISTS)
     return types.is_null(kind) or (_is_untyped(kind) and not types.is_null(other))

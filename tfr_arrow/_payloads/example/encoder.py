@@ -17,7 +17,7 @@ from tfr_arrow._kernels.example.notes import split_doubles
 from tfr_arrow._kernels.example.tape import BYTES, STEPS
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._payloads.categories import categories_of, has_fixed_codes
-from tfr_arrow._payloads.example.flatten import NULL_IN_LIST, Hollow, Level, Values, flatten, for_the_wire
+from tfr_arrow._payloads.example.flatten import NULL_IN_LIST, BlankStructs, LeafValues, ListLevel, flatten, for_the_wire
 from tfr_arrow._payloads.example.hints import Hint, Hints, schema_field
 from tfr_arrow._payloads.example.leaves import Leaf, as_feature_list, leaves_of, struct_notes, unstorable
 from tfr_arrow._payloads.framed import Framed
@@ -53,10 +53,10 @@ class ExampleEncoder:
                 raise unstorable(field.name, f"feature_lists names it, but {field.type} is not a list")
             categories = [None] * len(leaves)
             if first is not None and any(leaf.dictionary is not None for leaf in leaves):
-                parts = [part for part in flatten(field.name, "", first.column(index)) if isinstance(part, Values)]
+                parts = [part for part in flatten(field.name, "", first.column(index)) if isinstance(part, LeafValues)]
                 categories = [_categories(field, part.array) for part in parts]
             columns[field.name] = Hint(field, leaves, categories)
-        _refuse_namesakes(list(columns.values()))
+        _refuse_same_keys(list(columns.values()))
         return cls(Hints(columns, schema.metadata), plain)
 
     @cached_property
@@ -83,7 +83,7 @@ class ExampleEncoder:
             name = hint.field.name
             leaves = zip(hint.leaves, hint.categories, strict=True)
             for part in flatten(name, name, array):
-                if isinstance(part, Hollow):
+                if isinstance(part, BlankStructs):
                     feeds.add_marks(*part)
                     continue
                 leaf, categories = next(leaves)
@@ -122,7 +122,9 @@ class _Feeds:
         self.size, self.cells = 24 * count + 1, 0
         self._alive: list[Any] = []
 
-    def add(self, column: str, leaf: Leaf, key: tuple[int, int], levels: tuple[Level, ...], values: pa.Array) -> None:
+    def add(
+        self, column: str, leaf: Leaf, key: tuple[int, int], levels: tuple[ListLevel, ...], values: pa.Array
+    ) -> None:
         in_steps = leaf.key[0] == STEPS
         # Rows and steps may be null, and nothing below them.
         arrays = [*(level.array for level in levels), values]
@@ -164,8 +166,8 @@ class _Feeds:
             bounds = bounds_of(rows) * len(mark)
             self._add_notes(note, np.frombuffer(mark * (bounds[-1] // len(mark)), np.uint8), bounds)
 
-    def _noted(self, column: str, note: int, leaf: Leaf, levels: tuple[Level, ...], values: pa.Array) -> pa.Array:
-        """The values that features can hold of float64s or uint64s, with notes of the rest."""
+    def _noted(self, column: str, note: int, leaf: Leaf, levels: tuple[ListLevel, ...], values: pa.Array) -> pa.Array:
+        """Return what a feature can hold of float64s or uint64s, and add notes for the rest."""
         rows = _through(levels) if levels else np.arange(self.count + 1)
         assert rows is not None
         # What lies under a null is arbitrary, and must not reach the file.
@@ -198,7 +200,7 @@ class _Feeds:
         return bits.address, bits.size, array.offset
 
 
-def _through(levels: Sequence[Level]) -> np.ndarray | None:
+def _through(levels: Sequence[ListLevel]) -> np.ndarray | None:
     """The offsets of the outermost lists, counted in the innermost values."""
     return reduce(lambda outer, level: level.offsets[outer], levels[1:], levels[0].offsets) if levels else None
 
@@ -225,7 +227,7 @@ def _check_order(column: str, dictionary: pa.Array, categories: pa.Array | None)
         raise unstorable(column, "its ordered categories differ from batch to batch; give all batches the same ones")
 
 
-def _refuse_namesakes(hints: list[Hint]) -> None:
+def _refuse_same_keys(hints: list[Hint]) -> None:
     def claims(hint: Hint) -> Iterator[tuple[Any, str]]:
         for leaf in hint.leaves:
             yield leaf.key, f"the feature {leaf.key[1]!r}"

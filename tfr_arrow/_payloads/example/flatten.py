@@ -20,27 +20,29 @@ _AS_THEY_ARE = {
 }
 
 
-class Level(NamedTuple):
+class ListLevel(NamedTuple):
     """Lists, and their offsets from 0 into the level below. A null list is empty."""
 
     array: pa.Array
     offsets: np.ndarray
 
 
-class Values(NamedTuple):
-    levels: tuple[Level, ...]
+class LeafValues(NamedTuple):
+    levels: tuple[ListLevel, ...]
     array: pa.Array
 
 
-class Hollow(NamedTuple):
+class BlankStructs(NamedTuple):
     """The rows in which a struct is there, though all its fields are null."""
 
     note: int
     rows: np.ndarray
 
 
-def flatten(column: str, name: str, array: pa.Array, levels: tuple[Level, ...] = ()) -> Iterator[Values | Hollow]:
-    """The values of each leaf, in the order of `leaves_of`, and among them the structs that they do not show."""
+def flatten(
+    column: str, name: str, array: pa.Array, levels: tuple[ListLevel, ...] = ()
+) -> Iterator[LeafValues | BlankStructs]:
+    """The values of each leaf, in the order of `leaves_of`, and the rows where a struct has only nulls."""
     kind = array.type
     if isinstance(kind, pa.BaseExtensionType):
         yield from flatten(column, name, array.storage, levels)
@@ -54,12 +56,12 @@ def flatten(column: str, name: str, array: pa.Array, levels: tuple[Level, ...] =
             yield from flatten(column, f"{name}/{field.name}", child, levels)
         if not levels and all(child.null_count > array.null_count for child in children):
             shown = np.logical_or.reduce([validity_of(child) for child in children])
-            yield Hollow(note_key(STRUCT_NOTE, (CONTEXT, name)), validity_of(array) & ~shown)
+            yield BlankStructs(note_key(STRUCT_NOTE, (CONTEXT, name)), validity_of(array) & ~shown)
     elif isinstance(kind, LISTS):
         offsets, items = _items(array)
-        yield from flatten(column, name, items, (*levels, Level(array, offsets)))
+        yield from flatten(column, name, items, (*levels, ListLevel(array, offsets)))
     else:
-        yield Values(levels, array)
+        yield LeafValues(levels, array)
 
 
 def _with_nulls_shown(array: pa.Array) -> pa.Array:

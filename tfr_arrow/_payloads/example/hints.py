@@ -1,4 +1,8 @@
-"""The annex's schema: its stored form (see docs/annex.md), and what the schemas met in a source say together."""
+"""Store, parse and merge the Arrow schemas that our files carry in their annex (see docs/annex.md).
+
+A hint is one column of such a schema. It is only a hint because files may since have been joined or edited:
+if any record contradicts it, the column's type is inferred instead.
+"""
 
 import struct
 from collections.abc import Iterator, Mapping
@@ -22,7 +26,7 @@ MAGIC = b"tfa"
 
 
 class Hint(NamedTuple):
-    """One column. `categories` has, for each leaf, its dictionary's values if they were kept."""
+    """`categories` has, for each leaf, its dictionary's values if they were kept."""
 
     field: pa.Field
     leaves: list[Leaf]
@@ -52,7 +56,7 @@ class Hint(NamedTuple):
         return self
 
     def united(self, later: "Hint") -> "Hint | None":
-        """The hint that reads the files of both: this very one if it does, and None if they disagree."""
+        """Return a hint that reads the files of both (`self` if that will do), or None if they disagree."""
         column = common_field(self.field, later.field)
         if column is None:
             return None
@@ -68,7 +72,8 @@ class Hint(NamedTuple):
                 return None
             if is_typed:
                 first = categories.setdefault(leaf.key[1], own)
-                if _is_ordered(leaf) and own is not None and first is not own and _listed(first) != _listed(own):
+                is_ordered = leaf.dictionary is not None and leaf.dictionary.ordered
+                if is_ordered and own is not None and first is not own and _differ(first, own):
                     return None
         if column.type == self.field.type and leaves == self.leaves:
             return self
@@ -77,23 +82,21 @@ class Hint(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Hints:
-    """`clashes` has an error for each column on which schemas disagree, and `refuted` for each that a record belies."""
+    """`clashes` has an error for each column on which schemas disagree, `rejected` for each that a record breaks."""
 
     columns: Mapping[str, Hint] = field(default_factory=dict)
     metadata: Mapping[bytes, bytes] | None = None
     clashes: Mapping[str, SchemaError] = field(default_factory=dict)
-    refuted: Mapping[str, SchemaError] = field(default_factory=dict)
+    rejected: Mapping[str, SchemaError] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, stored: bytes, place: Place) -> "Hints":
-        """What is not ours, or is damaged, says nothing."""
+        """Foreign or damaged bytes give no hints."""
         if not stored.startswith(MAGIC) or stored == MAGIC:
             return NO_HINTS
         if stored[len(MAGIC)] > VERSION:
-            reason = (
-                f"its annex has version {stored[len(MAGIC)]}; upgrade tfr_arrow, or pass scalars=False to ignore it"
-            )
-            raise SchemaError(reason, *place)
+            fix = "upgrade tfr_arrow, or pass scalars=False to ignore it"
+            raise SchemaError(f"its annex has version {stored[len(MAGIC)]}; {fix}", *place)
         hints, metadata = _parsed(stored)
         place = place._replace(record=None)
         return cls({hint.field.name: hint._replace(place=place) for hint in hints}, metadata)
@@ -116,7 +119,7 @@ class Hints:
         return MAGIC + bytes([version]) + b"".join(struct.pack("<I", len(part)) + bytes(part) for part in parts)
 
     def merged(self, later: "Hints", first_record: int | None = 0) -> "Hints":
-        """This very one, if `later` adds nothing."""
+        """Return `self` if `later` has nothing new."""
         if later is NO_HINTS or later is self:
             return self
         columns, clashes = dict(self.columns), {**later.clashes, **self.clashes}
@@ -133,10 +136,12 @@ class Hints:
                 clashes = dict.fromkeys([name, rival.field.name], _clash(rival, hint)) | clashes
             if united is not None:
                 columns[name], changed = united, True
-        refuted = {name: error.counted_from(first_record) for name, error in later.refuted.items()} | dict(self.refuted)
-        if not changed and len(clashes) == len(self.clashes) and len(refuted) == len(self.refuted):
+        rejected = {name: error.counted_from(first_record) for name, error in later.rejected.items()} | dict(
+            self.rejected
+        )
+        if not changed and len(clashes) == len(self.clashes) and len(rejected) == len(self.rejected):
             return self
-        return Hints(columns, self.metadata if self.columns else later.metadata, clashes, refuted)
+        return Hints(columns, self.metadata if self.columns else later.metadata, clashes, rejected)
 
 
 NO_HINTS = Hints()
@@ -174,12 +179,8 @@ def _parsed(stored: bytes) -> tuple[list[Hint], Mapping[bytes, bytes] | None]:
     return hints, schema.metadata
 
 
-def _is_ordered(leaf: Leaf) -> bool:
-    return leaf.dictionary is not None and leaf.dictionary.ordered
-
-
-def _listed(values: pa.Array | None) -> list | None:
-    return None if values is None else values.to_pylist()
+def _differ(first: pa.Array | None, later: pa.Array) -> bool:
+    return first is None or first.to_pylist() != later.to_pylist()
 
 
 def _clash(first: Hint, later: Hint) -> SchemaError:

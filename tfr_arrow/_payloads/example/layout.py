@@ -1,4 +1,4 @@
-"""Make a batch of some columns from a tape."""
+"""The second pass over a chunk of Examples: fill Arrow arrays from the tape, and finish them as columns."""
 
 from collections.abc import Mapping
 from functools import partial, reduce
@@ -10,8 +10,8 @@ from tfr_arrow._core.arrays import BatchBlock, array_of_numbers, batch_of
 from tfr_arrow._core.types import innermost
 from tfr_arrow._kernels.example.fill import STEP_LIST, TARGET, fill_targets, lay_out
 from tfr_arrow._kernels.example.tape import FEATURE_LIST, INT, KIND, NO_KIND, STEPS
-from tfr_arrow._payloads.example.assemble import Refuted
-from tfr_arrow._payloads.example.columns import Column, inferred_column
+from tfr_arrow._payloads.example.assemble import HintMisfit
+from tfr_arrow._payloads.example.columns import ColumnPlan, inferred_column
 from tfr_arrow._payloads.example.hints import NO_HINTS
 from tfr_arrow._payloads.example.leaves import Key
 from tfr_arrow._payloads.example.notes import Notes, with_noted_types
@@ -21,20 +21,20 @@ from tfr_arrow._payloads.misfit import Misfit, blamed, checked
 from tfr_arrow.errors import SchemaError
 
 
-class Layout:
+class BatchPlan:
     """What to fill for some columns, worked out once for each decoder."""
 
-    def __init__(self, columns: list[Column], metadata: Mapping[bytes, bytes] | None) -> None:
+    def __init__(self, columns: list[ColumnPlan], metadata: Mapping[bytes, bytes] | None) -> None:
         self.columns = columns
         self.schema = pa.schema([column.field for column in columns], metadata)
-        self.is_doubtful = any(column.doubtful for column in columns)
+        self.is_unproven = any(column.unproven for column in columns)
         self.notes = sorted({note for column in columns for note in column.notes})
         self.needs_finish = any(column.finish or column.as_text for column in columns)
         self.conflicts = {column.field.name: column.error for column in columns if column.error}
-        wires = [wire for column in columns for wire in column.wires]
-        self.wire_schema = pa.schema([("", wire.type) for wire in wires]) if self.needs_finish else self.schema
+        inputs = [plan for column in columns for plan in column.inputs]
+        self.filled_schema = pa.schema([("", plan.type) for plan in inputs]) if self.needs_finish else self.schema
         targets: list[tuple[Key, int, int]] = []
-        for key, shape, kind, _ in wires:
+        for key, shape, kind, _ in inputs:
             if key[0] == STEPS:
                 targets.append(((FEATURE_LIST, key[1]), STEP_LIST, NO_KIND))
             targets.append((key, shape, kind))
@@ -43,34 +43,34 @@ class Layout:
         self.targets["shape"] = [shape for _, shape, _ in targets]
         self.targets["kind"] = [kind for _, _, kind in targets]
 
-    def build(self, tape: Tape, refuted: dict[str, SchemaError] | None = None) -> pa.RecordBatch | None:
-        """With `refuted`, the doubtful columns that the values belie are put there, and then there is no batch."""
+    def build(self, tape: Tape, rejected: dict[str, SchemaError] | None = None) -> pa.RecordBatch | None:
+        """If values contradict a hint and `rejected` is given, put the error there and return None."""
         for error in self.conflicts.values():
             raise error.counted_from(0)
         batch = self._fill(tape)
         if not self.needs_finish:
             return batch
         notes = Notes(tape, self.notes) if self.notes else None
-        wires, arrays = iter(batch.columns), []
+        inputs, arrays = iter(batch.columns), []
         for column in self.columns:
             if column.as_text:
                 arrays.append(_as_text(tape, column.as_text, column.field))
                 continue
-            own = [next(wires) for _ in column.wires]
+            own = [next(inputs) for _ in column.inputs]
             try:
                 arrays.append(column.finish(*own, notes=notes) if column.finish else own[0])
             except Misfit as misfit:
                 assert column.finish
                 error = blamed(column.field.name, partial(column.finish, notes=notes), own, tape.records.place)
-                if refuted is None or not column.doubtful or not isinstance(misfit, Refuted):
+                if rejected is None or not column.unproven or not isinstance(misfit, HintMisfit):
                     raise error from None
-                refuted[column.field.name] = error
-        return None if refuted else batch_of(arrays, self.schema, len(batch))
+                rejected[column.field.name] = error
+        return None if rejected else batch_of(arrays, self.schema, len(batch))
 
     def _fill(self, tape: Tape) -> pa.RecordBatch:
-        """A batch with an array for each wire."""
+        """A batch with an array for each input of each column."""
         rows, slot_of = len(tape.records), tape.survey.keys.slots
-        # A feature that this chunk never met gets a slot with no entries: a context one, or the STEPS one after it.
+        # Two empty slots at the end stand for the features, and the steps, that this chunk lacks.
         slots = np.zeros(len(tape.slots) + 2, tape.slots.dtype)
         slots[:-2] = tape.slots
         slots["label"][-1] = STEPS
@@ -84,11 +84,11 @@ class Layout:
         if target >= 0:
             reason = f"feature {self.keys[target][1]!r} should be an integer, found a float that is not whole"
             raise SchemaError(reason, *records.place(row))
-        return block.finish(self.wire_schema)
+        return block.finish(self.filled_schema)
 
 
 def _as_text(tape: Tape, key: Key, field: pa.Field) -> pa.Array:
-    """A feature that is integers in some records and text in others. The kernels fill one kind, so each goes apart."""
+    """A feature that is integers in some records and text in others. The kernels fill one kind, so fill twice."""
     from tfr_arrow._payloads.conform import conform_field  # pyarrow.compute is slow to load.
 
     keys = Keys([(FEATURE_LIST, key[1]), key] if key[0] == STEPS else [key])
@@ -98,7 +98,7 @@ def _as_text(tape: Tape, key: Key, field: pa.Field) -> pa.Array:
     for rows in groups:
         part = locator.tape(tape.records.take(rows))
         column = inferred_column(with_noted_types(part, NO_HINTS), key, field.name, True)
-        batch = Layout([column], None).build(part)
+        batch = BatchPlan([column], None).build(part)
         assert batch is not None
         array = batch.column(0)
         item, depth = innermost(array.type)
@@ -112,8 +112,7 @@ def kinds_by_row(tape: Tape, key: Key) -> np.ndarray:
     """The feature's kind in each record, or NO_KIND."""
     kinds = np.full(len(tape.records), NO_KIND)
     if key in tape.survey.keys.slots:
-        slot = tape.slots[tape.survey.keys.slots[key]]
-        entries = tape.entries[slot["first"] : slot["next"]]
+        entries = tape.entries_of(key)
         entries = entries[entries["form"] & KIND != NO_KIND]
         kinds[entries["row"]] = entries["form"] & KIND
     return kinds

@@ -1,4 +1,4 @@
-"""The type table: which features store a column. Writing, reading back and the TensorFlow spec all follow it."""
+"""Which features store a column: one for each leaf of its type. Writing, reading and `tensorflow_spec` use this."""
 
 import re
 from collections.abc import Iterator
@@ -50,7 +50,7 @@ class Leaf(NamedTuple):
 
     @property
     def note(self) -> int | None:
-        """The key of the notes that say what its values cannot."""
+        """The key of its notes, if its type needs any."""
         role = DOUBLE_NOTE if types.is_float64(self.type) else UNSIGNED_NOTE if types.is_uint64(self.type) else None
         return note_key(role, self.key) if role else None
 
@@ -88,7 +88,7 @@ def struct_notes(name: str, kind: pa.DataType) -> Iterator[int]:
 def _leaves(
     column: str, name: str, kind: pa.DataType, sizes: Sizes, marked: bool, version: int, above: tuple[Leaf, ...] = ()
 ) -> Iterator[Leaf]:
-    """`above` has the features that a file would use if its lists, at some level above, were of no type."""
+    """`above` has the features that a file would use instead if an enclosing list had items of type null."""
     kind = storage_of(kind)
     if kind.num_fields and sizes and sizes[-1] is None:
         above = (*above, Leaf((_section(sizes, marked, version), name), pa.null(), BYTES, sizes))

@@ -1,4 +1,4 @@
-"""The notes of a chunk's records, looked up by key."""
+"""Read the annex's notes, which hold what a feature cannot, such as the rest of a float64's bits."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ from tfr_arrow._payloads.example.leaves import DOUBLE_NOTE, UNSIGNED_NOTE, note_
 from tfr_arrow._payloads.example.survey import ANNEX_EXTRAS, Survey
 from tfr_arrow._payloads.example.tape import Tape
 
-# Each type that has notes: the flag of the features that may have one, their role, and the flag of those that do.
+# A type, the flag of features that may be of it, its notes' role, and the flag to set if such a note is found.
 NOTED_TYPES = [
     (pa.float64(), HAS_FLOAT, DOUBLE_NOTE, NOTED_DOUBLE),
     (pa.uint64(), MAYBE_NEGATIVE, UNSIGNED_NOTE, NOTED_UNSIGNED),
@@ -25,7 +25,7 @@ class Notes:
         """`keys` are sorted."""
         self._data = tape.records.data
         spans = np.zeros((len(keys), len(tape.records), 2), np.int32)
-        if len(extras := _extras(tape)):
+        if len(extras := tape.entries_of(ANNEX_EXTRAS)):
             find_notes(spans, np.array(keys, np.int64), self._data, extras)
         self._spans = dict(zip(keys, spans, strict=True))
 
@@ -41,8 +41,8 @@ class Notes:
 
 
 def with_noted_types(tape: Tape, hints: Hints) -> Survey:
-    """The tape's survey, with a flag on each feature that has notes of a type that no schema gives it."""
-    survey, extras = tape.survey, _extras(tape)
+    """Return the tape's survey, flagging each feature that only its notes show to be float64 or uint64."""
+    survey, extras = tape.survey, tape.entries_of(ANNEX_EXTRAS)
     if not len(extras):
         return survey
     sought = {
@@ -58,18 +58,12 @@ def with_noted_types(tape: Tape, hints: Hints) -> Survey:
     as_one_row["row"] = 0
     spans = np.zeros((len(keys), 1, 2), np.int32)
     find_notes(spans, np.array(keys, np.int64), tape.records.data, as_one_row)
-    records, survey = tape.records, replace(survey, flags=survey.flags.copy(), witnesses=survey.witnesses.copy())
+    records, survey = tape.records, replace(survey, flags=survey.flags.copy(), first_seen=survey.first_seen.copy())
     for key, start in zip(keys, spans[:, 0, 0].tolist(), strict=True):
         if start:
             slot, flag = sought[key]
             row = extras["row"][np.argmax((extras["start"] < start) & (start <= extras["end"]))]
             survey.flags[slot] |= flag
             place = records.file_numbers[row], records.numbers[row], records.offsets[row]
-            survey.witnesses[slot, flag.bit_length() - 1] = place
+            survey.first_seen[slot, flag.bit_length() - 1] = place
     return survey
-
-
-def _extras(tape: Tape) -> np.ndarray:
-    """An entry for each record that has notes."""
-    slot = tape.slots[tape.survey.keys.slots[ANNEX_EXTRAS]]
-    return tape.entries[slot["first"] : slot["next"]]

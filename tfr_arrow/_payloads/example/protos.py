@@ -1,59 +1,36 @@
-"""The rare wire forms: the protobuf library parses them, and writes them again in the form that the kernels know.
+"""Rewrite, with the protobuf library, the rare records that are valid but not encoded as the kernels expect.
 
-The messages live in a private pool, since the default one would clash with TensorFlow's. Maps are declared as repeated
-entries, because upb hides a map entry that holds an unknown field.
+Maps are declared as repeated entries, because protobuf's upb backend hides a map entry that holds an unknown field.
 """
 
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from tfr_arrow._kernels.example.tape import ANNEX_EXTRAS_FIELD, ANNEX_SCHEMA_FIELD
+from tfr_arrow._payloads.message.descriptors import Field, make_class
 
-Field = descriptor_pb2.FieldDescriptorProto
-_ANNEX = [("bytes", "schema", ANNEX_SCHEMA_FIELD), ("bytes", "extras", ANNEX_EXTRAS_FIELD)]
+_ANNEX = [Field(ANNEX_SCHEMA_FIELD, "schema", "bytes"), Field(ANNEX_EXTRAS_FIELD, "extras", "bytes")]
+_CONTEXT = Field(1, "context", "message", "Features")
 _MESSAGES = {
-    "BytesList": [("repeated bytes", "value", 1)],
-    "FloatList": [("repeated fixed32", "value", 1)],  # As bits, so that no NaN changes.
-    "Int64List": [("repeated int64", "value", 1)],
-    "Feature": [("BytesList", "bytes_list", 1), ("FloatList", "float_list", 2), ("Int64List", "int64_list", 3)],
-    "FeatureEntry": [("string", "key", 1), ("Feature", "value", 2)],
-    "Features": [("repeated FeatureEntry", "entries", 1)],
-    "FeatureList": [("repeated Feature", "steps", 1)],
-    "FeatureListEntry": [("string", "key", 1), ("FeatureList", "value", 2)],
-    "FeatureLists": [("repeated FeatureListEntry", "entries", 1)],
-    "Example": [("Features", "context", 1), *_ANNEX],
-    "SequenceExample": [("Features", "context", 1), ("FeatureLists", "lists", 2), *_ANNEX],
+    "Bytes": [Field(1, "value", "bytes", repeated=True)],
+    "Floats": [Field(1, "value", "fixed32", repeated=True)],  # As bits, so that no NaN changes.
+    "Ints": [Field(1, "value", "int64", repeated=True)],
+    "Feature": [Field(n, f"_{n}", "message", of, oneof="kind") for n, of in enumerate(["Bytes", "Floats", "Ints"], 1)],
+    "Entry": [Field(1, "key", "string"), Field(2, "value", "message", "Feature")],
+    "Features": [Field(1, "entries", "message", "Entry", repeated=True)],
+    "List": [Field(1, "steps", "message", "Feature", repeated=True)],
+    "ListEntry": [Field(1, "key", "string"), Field(2, "value", "message", "List")],
+    "Lists": [Field(1, "entries", "message", "ListEntry", repeated=True)],
+    "Example": [_CONTEXT, *_ANNEX],
+    "SequenceExample": [_CONTEXT, Field(2, "lists", "message", "Lists"), *_ANNEX],
 }
-
-
-def _message_classes() -> dict[str, Any]:
-    file = descriptor_pb2.FileDescriptorProto(name="tfr_arrow/example.proto", syntax="proto3")
-    for name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=name)
-        for declaration, field_name, number in fields:
-            repeated, _, kind = declaration.rpartition(" ")
-            field = message.field.add(name=field_name, number=number)
-            field.label = Field.LABEL_REPEATED if repeated else Field.LABEL_OPTIONAL
-            field.type = Field.TYPE_MESSAGE if kind in _MESSAGES else getattr(Field, f"TYPE_{kind.upper()}")
-            if kind in _MESSAGES:
-                field.type_name = f".{kind}"
-            if name == "Feature":
-                field.oneof_index = 0
-        if name == "Feature":
-            message.oneof_decl.add(name="kind")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return {name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in _MESSAGES}
-
-
-_CLASSES = _message_classes()
+_Example, _SequenceExample = (make_class(name, _MESSAGES, "proto3") for name in ("Example", "SequenceExample"))
 
 
 def _parsed(payload: bytes, feature_lists: bool) -> tuple[Any, list[Any]]:
     """The message, and those of its maps that it has."""
-    message = _CLASSES["SequenceExample" if feature_lists else "Example"].FromString(payload)
+    message = (_SequenceExample if feature_lists else _Example).FromString(payload)
     return message, [value for field, value in message.ListFields() if field.message_type]
 
 

@@ -1,4 +1,4 @@
-"""What features have been seen to do, and where each first did it. Surveys of chunks merge into that of a source."""
+"""A survey sums up the records seen, with flags for each feature such as HAS_INT. Columns' types follow from it."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -40,14 +40,14 @@ class Keys:
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """`witnesses[slot, bit]` is the file number, record and offset that first showed a flag.
+    """`first_seen[slot, bit]` is the file number, record number and offset of the first record with that flag.
 
-    `lacks_others` is such a place that has none of the features outside `keys`, if all keys were looked for in any.
+    `lacks_others` is the first record searched for all keys, if any. A feature found later was MISSING there.
     """
 
     keys: Keys
     flags: np.ndarray
-    witnesses: np.ndarray
+    first_seen: np.ndarray
     paths: Mapping[int, str]
     lacks_others: np.ndarray | None
     hints: Hints = NO_HINTS
@@ -65,17 +65,17 @@ class Survey:
         return self.flags if keys is self.keys else np.array([self.flags_of(key) for key in keys.slots], np.int64)
 
     def places(self, key: Key, flags: int) -> list[tuple[int, Place]]:
-        """Those of the flags that the feature has, each with where it first showed, in the source's order."""
+        """Return each of `flags` that the feature has, with the place where it first appeared, earliest first."""
         flags &= self.flags_of(key)
         bits = [bit for bit in range(FLAG_COUNT) if flags >> bit & 1]
-        found = [(self.witnesses[self.keys.slots[key], bit].tolist(), bit) for bit in bits]
+        found = [(self.first_seen[self.keys.slots[key], bit].tolist(), bit) for bit in bits]
         return [
             (1 << bit, Place(self.paths[file], record if record >= 0 else None, offset))
             for (file, record, offset), bit in sorted(found, key=lambda pair: (pair[0][FILE], pair[0][OFFSET]))
         ]
 
     def merged(self, later: "Survey", first_record: int | None) -> "Survey":
-        """Both surveys as one: this very one if `later`, whose records count from `first_record`, adds nothing."""
+        """Add `later`, whose records are numbered from `first_record`. Return `self` if it has nothing new."""
         survey, hints = self._with_flags_of(later, first_record), self.hints.merged(later.hints, first_record)
         return survey if hints is survey.hints else replace(survey, hints=hints)
 
@@ -88,27 +88,27 @@ class Survey:
         keys = self.keys
         if not later.keys.slots.keys() <= keys.slots.keys():
             keys = Keys([*keys.slots, *later.keys.slots])
-        own_flags, witnesses = self._spread_over(keys)
-        later_flags, later_witnesses = later._spread_over(keys)
+        own_flags, first_seen = self._spread_over(keys)
+        later_flags, later_seen = later._spread_over(keys)
         added = later_flags & ~own_flags
         if keys is self.keys and not added.any() and (self.lacks_others is not None or later.lacks_others is None):
             return self
         is_added = added[:, None] >> np.arange(FLAG_COUNT) & 1 == 1
-        witnesses[is_added] = later_witnesses[is_added] + shift
+        first_seen[is_added] = later_seen[is_added] + shift
         lacks_others = self.lacks_others
         if lacks_others is None and later.lacks_others is not None:
             lacks_others = later.lacks_others + shift
-        cited = set(witnesses[..., FILE].ravel().tolist()) | {-1 if lacks_others is None else int(lacks_others[FILE])}
+        cited = set(first_seen[..., FILE].ravel().tolist()) | {-1 if lacks_others is None else int(lacks_others[FILE])}
         paths = {number: path for number, path in {**later.paths, **self.paths}.items() if number in cited}
-        return Survey(keys, own_flags | later_flags, witnesses, paths, lacks_others, self.hints)
+        return Survey(keys, own_flags | later_flags, first_seen, paths, lacks_others, self.hints)
 
     def _spread_over(self, keys: Keys) -> tuple[np.ndarray, np.ndarray]:
-        """Flags and witnesses for a superset of the keys."""
+        """Flags and first_seen for a superset of the keys."""
         flags = np.zeros(len(keys), np.int64)
-        witnesses = np.zeros((len(keys), FLAG_COUNT, 3), np.int64)
+        first_seen = np.zeros((len(keys), FLAG_COUNT, 3), np.int64)
         if self.lacks_others is not None:
             flags[keys.sections != STEPS] = MISSING
-            witnesses[:] = self.lacks_others
+            first_seen[:] = self.lacks_others
         slots = [keys.slots[key] for key in self.keys.slots]
-        flags[slots], witnesses[slots] = self.flags, self.witnesses
-        return flags, witnesses
+        flags[slots], first_seen[slots] = self.flags, self.first_seen
+        return flags, first_seen

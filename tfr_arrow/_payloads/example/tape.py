@@ -1,4 +1,4 @@
-"""Run the survey kernel over a chunk, with enough room, and with rare wire forms rewritten first."""
+"""The first pass over a chunk of Examples: make the tape, which says where each feature's values lie."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,7 +17,7 @@ from tfr_arrow.errors import DecodeError, SchemaError, TFRecordError
 
 @dataclass(slots=True)
 class Tape:
-    """The located features of `records`, which lack those in `problems`. `rewritten` counts the irregular ones."""
+    """`records` are the valid ones; each other has an error in `problems`. Protobuf re-encoded `rewritten` of them."""
 
     records: Records
     slots: np.ndarray
@@ -27,6 +27,10 @@ class Tape:
     rewritten: int
     has_new_keys: bool = False
 
+    def entries_of(self, key: Key) -> np.ndarray:
+        slot = self.slots[self.survey.keys.slots[key]]
+        return self.entries[slot["first"] : slot["next"]]
+
     @property
     def batch_bytes(self) -> int:
         """Roughly the size of the Arrow batch of all that was located. A sparse feature takes a cell in every row."""
@@ -35,7 +39,7 @@ class Tape:
 
 @dataclass(frozen=True)
 class Locator:
-    """Looks for `keys`, and with `learn_keys` for all others too. `known_flags` spares checks that are settled.
+    """Looks for `keys`, and with `learn_keys` for all others too. It does not check for `known_flags` again.
 
     With `other_keys`, the tape says whether the records have any key that is in neither set.
     """
@@ -68,13 +72,13 @@ class Locator:
             keys = Keys([*keys.slots, *_new_keys(slots[len(keys) :], key_bytes, entries, irregular)])
         flags = slots["flags"].astype(np.int64)
         places = records.file_numbers, records.numbers, records.offsets
-        witnesses = np.zeros((len(slots), FLAG_COUNT, 3), np.int64)
+        first_seen = np.zeros((len(slots), FLAG_COUNT, 3), np.int64)
         if len(records) and flags.tobytes() != self.known_flags.tobytes():
             for axis, place in enumerate(places):
-                witnesses[..., axis] = place[first_rows]
+                first_seen[..., axis] = place[first_rows]
         lacks_others = np.array([place[0] for place in places]) if self.learn_keys and len(records) else None
         paths = {number: file.path for number, file in records.files.items()}
-        survey = Survey(keys, flags, witnesses, paths, lacks_others)
+        survey = Survey(keys, flags, first_seen, paths, lacks_others)
         return Tape(records, slots, entries, survey, [], 0, has_new_keys), irregular
 
     @cached_property
@@ -90,12 +94,12 @@ class Locator:
         known, labels = keys.packed
         learn_keys = self.learn_keys or self.other_keys is not None
         slot_room = len(labels) + (256 if learn_keys else 0)
-        # Room that is not used is never touched, while too little costs the whole survey again.
+        # Unused room costs nothing, while too little means running the kernel again.
         entry_room = min(len(records.data), 10 << 20) // 6 + 32 * slot_room
         key_room = len(known) + 64 * slot_room
         used = np.zeros(2, np.int64)
         while True:
-            # Roomy even for a few keys: an unwanted key that lands on a wanted one's cell leaves the hot loop.
+            # The hash table is large even for a few keys, because each collision leaves the kernel's fast path.
             table = np.zeros(max(16 << slot_room.bit_length(), 8192), np.int32)
             slots, key_bytes, entries = allocate(slot_room, SLOT), allocate(key_room), allocate(entry_room, ENTRY)
             first_rows, irregular = np.zeros((slot_room, FLAG_COUNT), np.int32), np.zeros(len(records), np.uint8)
@@ -129,9 +133,8 @@ class Locator:
             raise TFRecordError("a record in an unusual wire form is too large to read", *records.place(rows[-1]))
         starts, ends = records.starts.copy(), records.ends.copy()
         starts[list(rewritten)], ends[list(rewritten)] = bounds[:-1], bounds[1:]
-        return replace(records, data=data, starts=starts, ends=ends).take(
-            np.delete(np.arange(len(starts)), bad)
-        ), problems
+        good = np.delete(np.arange(len(starts)), bad)
+        return replace(records, data=data, starts=starts, ends=ends).take(good), problems
 
 
 def too_many_columns(limit: int, path: str | None) -> SchemaError:

@@ -11,7 +11,7 @@ from tfr_arrow._core.decoder import Columns, Decoder, Located
 from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.records import Records, Rows
 from tfr_arrow._payloads.message.descriptors import Types
-from tfr_arrow._payloads.message.parser import Parser
+from tfr_arrow._payloads.message.parser import MessageParser
 from tfr_arrow._payloads.message.tables import TooManyColumns, Unfolding
 from tfr_arrow.errors import SchemaError
 
@@ -57,12 +57,12 @@ class MessageDecoder(Decoder):
         return {"unfolding": self.unfolding, "max_depth": self.max_depth}
 
     @cached_property
-    def _parsers(self) -> dict[Columns, Parser]:
+    def _parsers(self) -> dict[Columns, MessageParser]:
         return {}
 
-    def _parser(self, columns: Columns) -> Parser:
+    def _parser(self, columns: Columns) -> MessageParser:
         if columns not in self._parsers:
             types = self.unfolding.types
             omitted = set() if columns is None else {field.name for field in types.messages[types.root]} - set(columns)
-            self._parsers[columns] = Parser(self.unfolding, self.max_depth, omitted)
+            self._parsers[columns] = MessageParser(self.unfolding, self.max_depth, omitted)
         return self._parsers[columns]

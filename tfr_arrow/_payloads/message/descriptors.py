@@ -1,4 +1,4 @@
-"""From protobuf's descriptors to `Types`."""
+"""Our own description of message types, `Types`, made from protobuf's descriptors."""
 
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from google.protobuf import descriptor_pb2, descriptor_pool
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 
@@ -110,6 +110,26 @@ def _reachable(root: Any) -> Iterator[tuple[Any, list[Any]]]:
             if inner is not None and inner.full_name not in seen:
                 seen.add(inner.full_name)
                 pending.append(inner)
+
+
+def make_class(root: str, messages: Mapping[str, Sequence[Field]], syntax: str) -> Any:
+    """Make a protobuf class. It has a pool of its own, since the default one would clash with TensorFlow's."""
+    file = descriptor_pb2.FileDescriptorProto(name="tfr_arrow.proto", syntax=syntax)
+    for name, fields in messages.items():
+        oneofs = sorted({item.oneof for item in fields if item.oneof})
+        message = file.message_type.add(name=name, oneof_decl=[{"name": oneof} for oneof in oneofs])
+        for item in fields:
+            message.field.add(
+                name=item.name,
+                number=item.number,
+                label="LABEL_REPEATED" if item.repeated else "LABEL_OPTIONAL",
+                type=f"TYPE_{item.kind.upper()}",
+                type_name=item.type_name or None,
+                oneof_index=oneofs.index(item.oneof) if item.oneof else None,
+            )
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(root))
 
 
 def types_of(descriptor: Any) -> Types:

@@ -25,13 +25,6 @@ TOO_LARGE = "the messages from here on unfold to far more cells than they have b
 NOTHING = np.zeros(0, np.uint8)
 
 
-class Parsed(NamedTuple):
-    """`batch` has the good messages, and `faults` the reason for each other one, by its index."""
-
-    batch: pa.RecordBatch
-    faults: dict[int, str]
-
-
 class Scratch(NamedTuple):
     arena: np.ndarray
     groups: np.ndarray
@@ -39,15 +32,15 @@ class Scratch(NamedTuple):
     faults: np.ndarray
 
 
-class Parser:
+class MessageParser:
     """Threads may share one. The fields at the dotted paths in `omitted` are skipped, and their insides not checked."""
 
     def __init__(self, unfolding: Unfolding, max_depth: int, omitted: Collection[str] = ()) -> None:
         self.tables = Tables(unfolding, omitted)
         self.schema = self.tables.schema
         self.type_name, self.max_depth = unfolding.types.root, max_depth
-        # The scratch that each group took for a byte of the last input, from which the next one's is guessed.
-        self._appetites = np.zeros(len(self.tables.widths))
+        # Each group's scratch bytes per byte of the last input, as a guess for the next.
+        self._usage = np.zeros(len(self.tables.widths))
 
     def records(self, records: Records) -> tuple[pa.RecordBatch, Records, list[TFRecordError]]:
         """The batch, the records that are in it, and an error for each other one."""
@@ -70,22 +63,22 @@ class Parser:
         if not faults:
             return batch
         ends[list(faults)] = starts[list(faults)]
-        return self._parse(data, starts, ends).batch
+        return self._parse(data, starts, ends)[0]
 
-    def _parse(self, data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> Parsed:
-        """`data` has PAD spare bytes after the last message."""
+    def _parse(self, data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> tuple[pa.RecordBatch, dict[int, str]]:
+        """Return the good messages, and why each other is bad. `data` ends with PAD spare bytes."""
         scratch = self._walk(data, starts, ends, NOTHING)
         bad = np.flatnonzero(scratch.faults)
         faults = dict(zip(bad.tolist(), map(self._reason, scratch.faults[bad].tolist()), strict=True))
         if len(replaced := self._replaced_entries(data, scratch)):
             scratch = self._walk(data, np.delete(starts, bad), np.delete(ends, bad), replaced)
-        return Parsed(self._batch(data, scratch, len(starts) - len(bad)), faults)
+        return self._batch(data, scratch, len(starts) - len(bad)), faults
 
     def _walk(self, data: np.ndarray, starts: np.ndarray, ends: np.ndarray, replaced: np.ndarray) -> Scratch:
         tables = self.tables
         size = int(ends.sum() - starts.sum()) + 1
         most = MOST_CELL_BYTES + MOST_CELL_BYTES_A_BYTE * size
-        rooms = (self._appetites * (1.1 * min(size, 2 * CHUNK_BYTES))).astype(np.int64)
+        rooms = (self._usage * (1.1 * min(size, 2 * CHUNK_BYTES))).astype(np.int64)
         rooms *= rooms.sum() < most // 4  # A guess from other messages must not get these refused.
         rooms[0] = len(starts) * tables.widths[0]
         bounds = np.cumsum(np.append(0, rooms + PAD))
@@ -101,7 +94,7 @@ class Parser:
                 data, starts, ends, replaced, tables.lookup, tables.root_tags, tables.far_tags, tables.actions,
                 tables.columns, tables.enums, arena, groups, scratch.placements, frames, scratch.faults,
             ) >= 0:  # fmt: skip
-                self._appetites = np.minimum((groups["next"] - groups["start"])[:-1] / size, 16)
+                self._usage = np.minimum((groups["next"] - groups["start"])[:-1] / size, 16)
                 return scratch
             spare *= 4
         raise SchemaError(TOO_LARGE)

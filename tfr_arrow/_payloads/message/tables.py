@@ -13,7 +13,7 @@ from tfr_arrow._payloads.message.descriptors import Field, Types
 
 # Arrow refuses to pass on types that are nested more than 64 deep, and Parquet takes two levels for a list.
 DEEPEST_TYPE = 40
-# Larger tags are searched for, where these are looked up.
+# Tags below this index a table. Larger ones are searched for.
 DIRECT_TAGS = 8 * 512
 SCALARS = {
     "double": (FIXED64, t.BITS64, pa.float64()),
@@ -40,7 +40,7 @@ Item = dict[str, int]
 
 
 class TooManyColumns(Exception):
-    pass
+    """The type unfolds to more than `max_columns`."""
 
 
 class Unfolding(NamedTuple):
@@ -62,7 +62,7 @@ class Context(NamedTuple):
 
 
 class Tables:
-    """The fields at the dotted paths in `omitted` are skipped. See kernels.message.tables for the tables' meaning."""
+    """The fields at the dotted paths in `omitted` are skipped. _kernels/message/tables.py explains the tables."""
 
     def __init__(self, unfolding: Unfolding, omitted: Collection[str] = ()) -> None:
         builder = _Builder(unfolding, omitted)
@@ -122,7 +122,7 @@ class _Builder:
         arrow_fields = []
         for field in fields:
             action = self._checks(field)
-            if is_entry:  # What an entry lacks has its default, and a value that its enum lacks costs the whole entry.
+            if is_entry:  # A missing key or value takes its default. An unknown enum value drops the entry.
                 field = field._replace(optional=False)
                 action["flags"] &= ~t.CLOSED_ENUM
             if context.path + field.name in self.omitted:
@@ -200,10 +200,8 @@ class _Builder:
         return self.check_tables[type_name]
 
     def _column(self, group: int, **items: int) -> Item:
-        first_cell = self.widths[group]
-        self.columns.append(
-            {"group": group, "child_group": t.NONE, "present": t.NONE, "first_cell": first_cell} | items
-        )
+        defaults = {"group": group, "child_group": t.NONE, "present": t.NONE, "first_cell": self.widths[group]}
+        self.columns.append(defaults | items)
         return self.columns[-1]
 
     def _repeated(self, field: Field, action: Item, context: Context) -> pa.DataType:

@@ -28,7 +28,7 @@ class Restored(NamedTuple):
     levels: list[np.ndarray]
 
 
-class Stored(NamedTuple):
+class FlatValues(NamedTuple):
     """A feature's values. Outside any sequence `levels` is empty, and `valid` may say which records have it."""
 
     values: pa.Array
@@ -92,7 +92,7 @@ class Restorer(NamedTuple):
         # Strings have their type inferred, so they may come as scalars, or not yet have been seen.
         return conform(array, pa.list_(pa.binary() if pa.types.is_binary(array.type) else pa.string()))
 
-    def _stored(self, tensor: Tensor, key: str, unit: int, any_size: bool = False) -> Stored:
+    def _stored(self, tensor: Tensor, key: str, unit: int, any_size: bool = False) -> FlatValues:
         """`unit` values make one item, or with `any_size` one step along the unknown dimension."""
         *length_keys, value_key = tensor.ragged_keys(key)
         lists = self._lists(value_key)
@@ -102,7 +102,7 @@ class Restorer(NamedTuple):
             lengths = offsets[1:] - offsets[:-1]
             if (wrong := lengths != (unit if valid is None else unit * valid)).any():
                 raise Misfit(f"should have {unit} values in {key!r}, found {lengths[wrong][0]}")
-            return Stored(values, offsets, [], valid)
+            return FlatValues(values, offsets, [], valid)
         items = offsets
         if unit > 1:
             items, spare = np.divmod(offsets, unit)
@@ -111,7 +111,7 @@ class Restorer(NamedTuple):
                 raise Misfit(f"should have a multiple of {unit} values in {key!r}, found {found}")
         if any_size:
             was_scalar = not pa.types.is_list(self.columns[value_key].type)  # Then null stands for an empty list.
-            return Stored(values, offsets, [], validity_of(lists) if lists.null_count and not was_scalar else None)
+            return FlatValues(values, offsets, [], validity_of(lists) if lists.null_count and not was_scalar else None)
         levels: list[np.ndarray] = []
         for length_key in reversed(length_keys):
             rows, lengths_array = list_parts(self._lists(length_key))
@@ -120,9 +120,9 @@ class Restorer(NamedTuple):
             if lengths.view(np.uint64).max(initial=0) >= 2**31 or not np.array_equal(levels[0][rows], items):
                 raise Misfit(f"has row lengths in {length_key!r} that do not add up to its values")
             items = rows
-        return Stored(values, offsets, [items, *levels], None)
+        return FlatValues(values, offsets, [items, *levels], None)
 
-    def _shapes(self, tensor: Tensor, values: Stored) -> np.ndarray:
+    def _shapes(self, tensor: Tensor, values: FlatValues) -> np.ndarray:
         stored = self._stored(tensor, f"{tensor.key}/shape", len(tensor.shape))
         shapes = numbers_of(stored.values).reshape(-1, len(tensor.shape))
         same_records = np.array_equal(stored.offsets, values.offsets * len(tensor.shape))
