@@ -255,3 +255,30 @@ def test_sql_names_a_column_that_duckdb_cannot_read_and_get_takes_a_slash(tmp_pa
     assert "column 'half' holds float16" in run_command(*query, check=False).stderr
     assert run_command(*query, "--schema-overrides", "half=float32").stdout == '{"half": 1.5}\n'
     assert run_command("get", path, "-c", "user/age").stdout == "2\n"
+
+
+def loaded_by(*arguments):
+    code = """if True:
+        import atexit, sys
+        atexit.register(lambda: print(*{"filelock", "numba", "pyarrow"} & sys.modules.keys(), file=sys.stderr))
+        from tfr_arrow._cli.main import main
+        main()
+    """
+    return set(run_python("-c", code, *arguments).stderr.split())
+
+
+def test_help_loads_no_large_library_and_only_writes_load_filelock(photos, tmp_path):
+    assert loaded_by("--help") == loaded_by("convert", "--help") == set()
+    assert "filelock" not in loaded_by("head", photos)
+    assert "filelock" in loaded_by("convert", photos, tmp_path / "copy.parquet")
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.arrow"])
+def test_the_commands_read_the_columnar_formats_that_their_help_names(run, name, tmp_path):
+    tfr.write_tfrecord(pa.table({"size": [812, 5]}), tmp_path / "a.tfrecord")
+    [path] = tfr.convert(tmp_path / "a.tfrecord", tmp_path / name).files
+    shown = {"inspect": "5 to 812", "head": "812", "schema": "int64", "count": "2", "get": "812", "verify": "2 intact"}
+    for command, text in shown.items():
+        assert "Parquet" in run(command, "--help").text
+        assert text in run(command, path).text
+    assert "817" in run("sql", "select sum(size) from data", path).text

@@ -225,3 +225,12 @@ def test_a_private_file_stays_private(tmp_path):
     (tmp_path / "t").touch(0o600)
     tfr.write_tfrecord(table(0), tmp_path / "t", overwrite=True)
     assert stat.S_IMODE((tmp_path / "t").stat().st_mode) == 0o600
+
+
+def test_a_commit_that_version_0_2_left_unfinished_is_refused(tmp_path):
+    [path] = tfr.write_tfrecord(pa.table({"a": [1]}), tmp_path / "a.tfrecord").files
+    (tmp_path / ".tfr_arrow-swaps").mkdir()
+    marker = tmp_path / ".tfr_arrow-swaps" / "0123456789ab-0123456789ab.json"
+    marker.write_text('{"renames": {"a.tfrecord": ".tfr_arrow-0.tmp"}, "stale": ["a.tfrecord"]}')
+    with pytest.raises(tfr.TFRecordError, match="is being replaced"):
+        tfr.read_table(path)

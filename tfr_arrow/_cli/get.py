@@ -1,4 +1,4 @@
-"""The get command: one value, such as an image."""
+"""The get command, which saves one value, such as an image."""
 
 import posixpath
 import re

@@ -12,9 +12,9 @@ from contextlib import contextmanager
 
 import typer
 
-from tfr_arrow._cli import checking as care
-from tfr_arrow._cli import convert, sql
-from tfr_arrow._cli import inspecting as look
+from tfr_arrow._cli.commands import convert, count, head, index, inspect, repair, schema, verify
+from tfr_arrow._cli.get import get
+from tfr_arrow._cli.sql import sql
 from tfr_arrow.errors import TFRecordError, printable
 
 REPEAT_SECONDS = 0.3
@@ -22,7 +22,7 @@ REPEAT_SECONDS = 0.3
 
 @contextmanager
 def insisting_on_ctrl_c() -> Iterator[None]:
-    """After Ctrl-C, raise KeyboardInterrupt again until the block is left, but never into a clean-up."""
+    """Repeat a Ctrl-C until the block is left, in case a library swallows it. Exception handlers are spared."""
     pressed, left = threading.Event(), threading.Event()
 
     def repeat() -> None:
@@ -46,12 +46,12 @@ def insisting_on_ctrl_c() -> Iterator[None]:
 
 
 app = typer.Typer(
-    help="Look inside TFRecord and MindRecord files, and convert them, without TensorFlow.",
+    help="Inspect and convert TFRecord, MindRecord, ArrayRecord, Parquet and Arrow IPC files, without TensorFlow.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (*convert.COMMANDS, *look.COMMANDS, *sql.COMMANDS, *care.COMMANDS):
+for command in (convert, inspect, head, schema, count, get, sql, verify, repair, index):
     app.command()(command)
 
 

@@ -1,10 +1,11 @@
 """Arguments that several commands share. The flags for options are made from their declarations."""
 
+import csv
 import inspect
 import json
+import re
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,12 +14,11 @@ import typer
 
 from tfr_arrow._core.options import ReadKeywords, WriteKeywords, declared_in
 
-Sources = Annotated[
-    list[str],
-    typer.Argument(
-        metavar="SOURCE...", help="Files, folders, globs, name@N shard sets or manifests; - is standard input."
-    ),
-]
+SOURCES = (
+    "TFRecord, MindRecord, ArrayRecord, Parquet or Arrow IPC: "
+    "files, folders, globs, name@N shard sets or manifests; - is standard input."
+)
+Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help=SOURCES)]
 ColumnNames = Annotated[
     list[str] | None, typer.Option("--columns", "-c", metavar="A,B", help="Only these columns. May be repeated.")
 ]
@@ -36,26 +36,37 @@ def source_of(sources: list[str]) -> Any:
     return items[0] if len(items) == 1 else items
 
 
-def messages_beside(dest: str | None) -> AbstractContextManager[Any]:
-    """When the data has gone to standard output, what the command prints goes to standard error."""
-    return redirect_stdout(sys.stderr) if dest == "-" else nullcontext()
-
-
 def names_in(lists: list[str] | None) -> list[str] | None:
     """Names separated by commas. One that holds a comma goes in double quotes."""
-    import csv
-
     return [name for row in csv.reader(lists) for name in row] if lists else None
 
 
-def _types(pairs: list[str] | None) -> dict[str, Any] | None:
-    from tfr_arrow._cli.type_names import parse_type
+def _type(text: str) -> Any:
+    """An Arrow type as it is typed in a shell: `int32`, `list<string>`, `timestamp[ms]`, `uint8[28,28]`."""
+    import pyarrow as pa
 
+    text = text.strip()
+    if match := re.fullmatch(r"list<(?:item: )?(.+)>", text):
+        return pa.list_(_type(match[1]))
+    if match := re.fullmatch(r"(.+)\[([0-9]+(?:, *[0-9]+)*)\]", text):
+        return pa.fixed_shape_tensor(_type(match[1]), [int(size) for size in match[2].split(",")])
+    if match := re.fullmatch(r"timestamp\[(\w+), *(.+)\]", text):
+        return pa.timestamp(match[1], match[2])
+    if match := re.fullmatch(r"dictionary<(.+)>", text):
+        return pa.dictionary(pa.int32(), _type(match[1]))
+    try:
+        return pa.type_for_alias(text)
+    except ValueError:
+        examples = "int32, string, list<float32>, timestamp[ms] or uint8[28,28]"
+        raise ValueError(f"unknown type {text!r}; try {examples}") from None
+
+
+def _types(pairs: list[str] | None) -> dict[str, Any] | None:
     if not pairs:
         return None
     if bad := [pair for pair in pairs if "=" not in pair]:
         raise ValueError(f"expected NAME=TYPE, not {bad[0]!r}")
-    return {pair.rpartition("=")[0]: parse_type(pair.rpartition("=")[2]) for pair in pairs}
+    return {pair.rpartition("=")[0]: _type(pair.rpartition("=")[2]) for pair in pairs}
 
 
 def _sample_size(text: str) -> int | None:
@@ -85,7 +96,7 @@ _MESSAGE_FLAGS = [
     _flag("descriptor", Path | None, None, "From protoc --include_imports --descriptor_set_out.", "SET.pb", READING),
     _flag("message", str | None, None, "The records' message type, which --descriptor describes.", "pkg.Name", READING),
 ]
-# Options that are typed differently in a shell: their type there, and how to read a value.
+# Options whose flags have another type than in Python: that type, and a function that converts the flag's value.
 _TYPED: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     **dict.fromkeys(["schema", "schema_overrides", "tensors"], (list[str] | None, _types)),
     **dict.fromkeys(["partition_by", "feature_lists", "index_fields"], (list[str] | None, names_in)),

@@ -17,7 +17,7 @@ from tfr_arrow._threads.write_pool import Workers
 # A grid is measured before it is printed, so a long result is printed as several.
 ROWS_AT_A_TIME = 10_000
 MOST_BYTES_HELD = 128 << 20
-# DuckDB passes on only the text of our errors. This advice is in all those that a sample causes.
+# DuckDB passes on only the text of our errors. Every error that a sampled schema causes has this advice.
 SAMPLE_MISLED = "infer_schema_bytes=None"
 
 
@@ -47,7 +47,7 @@ def sql(
 
 
 class _NeedsExactSchema(Exception):
-    """The sample missed something, or may yet prove to have. Nothing has been printed."""
+    """The query must run again with a schema from every record. Nothing has been printed yet."""
 
 
 def _run(query: str, data: Any, threads: int | None, as_json: bool, *, is_sampled: bool) -> None:
@@ -116,6 +116,3 @@ def _brief(error: Exception) -> Exception:
     if isinstance(error, BrokenPipeError):
         return error
     return ValueError(" ".join(str(error).split("\n\n")[0].partition(". Detail: Python exception")[0].split()))
-
-
-COMMANDS = [sql]

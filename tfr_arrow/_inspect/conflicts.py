@@ -1,4 +1,4 @@
-"""Find the files on each side of a feature that is of different kinds in different records."""
+"""For a feature whose kind differs between records, find the files that hold each kind."""
 
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -19,7 +19,7 @@ Conflicts = dict[str, dict[str, list[str]]]
 
 
 def find_conflicts(plan: ScanPlan, names: tuple[str, ...], n_rows: int | None) -> tuple[Conflicts, Counter[str]]:
-    """The conflicts of those columns whose features have several kinds, and how many rows have each."""
+    """The conflicts among these columns, and the number of rows that have each conflicting feature."""
     survey: Survey = plan.source.decoder.findings
     features = Naming.of(survey, True).features
     keys = {name: features.get(name, (CONTEXT, name)) for name in names}

@@ -1,4 +1,4 @@
-"""Arrow values as plain Python and in a few words, and types by short names.
+"""Turn Arrow values into plain Python, short text and JSON.
 
 pyarrow's own conversion of times loads pandas, and fails beyond the year 9999, so they go through NumPy.
 """
@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow._core.types import LISTS, is_time
+from tfr_arrow._inspect.media_types import file_format
 from tfr_arrow._storage.wording import size_text
 
 # A brief form stops growing at about this many characters, however large the value.
@@ -85,8 +86,6 @@ def brief(scalar: pa.Scalar, room: int = BRIEF_CHARACTERS, *, quoted: bool = Fal
 
 
 def brief_bytes(content: memoryview, room: int) -> str:
-    from tfr_arrow._inspect.media_types import file_format
-
     if named := file_format(content):
         return f"<{' '.join(filter(None, named))}, {size_text(len(content))}>"
     text = repr(bytes(content[:room]))

@@ -1,4 +1,4 @@
-"""Name what a bytes value holds."""
+"""Guess what a bytes value holds, such as a JPEG, text or a protobuf message."""
 
 import re
 import struct
@@ -32,7 +32,7 @@ SIGNATURES = {
 }
 HEAD_BYTES = 4096
 TEXT, JSON, UNKNOWN = "text", "JSON", "bytes"
-# Bytes of no kind look like these by chance.
+# Random bytes can look like these by chance.
 DOUBTFUL = {TEXT, JSON, "protobuf", "zlib"}
 
 
@@ -44,7 +44,7 @@ class Content(NamedTuple):
 
 
 def file_format(content: memoryview) -> Content | None:
-    """What a signature says."""
+    """The format that the first bytes announce, if any."""
     head = bytes(content[:256])
     kind = next((kind for kind, signature in SIGNATURES.items() if re.match(signature, head, re.DOTALL)), None)
     if kind is None:

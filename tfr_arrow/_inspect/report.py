@@ -1,4 +1,4 @@
-"""What `inspect` finds, and how it reads."""
+"""The report that `inspect` returns, and its printed form."""
 
 import dataclasses
 import json
@@ -117,17 +117,11 @@ class Report:
         rows = [["feature", "type", "present", "length", "bytes", "", "values"]]
         for feature in self.features:
             name = printable(feature.name) or '""'
-            rows.append(
-                [
-                    name if len(name) <= 60 else f"{name[:19]}…{name[-40:]}",
-                    clipped(feature.type, 32),
-                    _percent(feature.present / max(self.rows, 1)),
-                    " x ".join(f"{low:,}" if low == high else f"{low:,}-{high:,}" for low, high in feature.lengths),
-                    _percent(feature.share),
-                    _bar(feature.share),
-                    _values(feature),
-                ]
-            )
+            name = name if len(name) <= 60 else f"{name[:19]}…{name[-40:]}"
+            present = _percent(feature.present / max(self.rows, 1))
+            lengths = " x ".join(f"{low:,}" if low == high else f"{low:,}-{high:,}" for low, high in feature.lengths)
+            share = _percent(feature.share), _bar(feature.share)
+            rows.append([name, clipped(feature.type, 32), present, lengths, *share, _values(feature)])
         if not any(feature.lengths for feature in self.features):
             return grid([[*row[:3], *row[4:]] for row in rows], right=(2, 3))
         return grid(rows, right=(2, 3, 4))
@@ -179,9 +173,8 @@ def _values(feature: Feature) -> str:
         shown = feature.samples[:1] if {UNKNOWN, "protobuf"} & set(feature.holds) else feature.samples
         quote = '"' if feature.holds == [TEXT] else ""
         samples = ", ".join(quote + sample + quote for sample in shown)
-        return ", ".join(filter(None, [kinds, low if low == high else f"{low} to {high}"])) + f": {samples}" * bool(
-            samples
-        )
+        summary = ", ".join(filter(None, [kinds, low if low == high else f"{low} to {high}"]))
+        return f"{summary}: {samples}" if samples else summary
     ends = [_end_text(feature.min), _end_text(feature.max)]
     extent = "" if feature.min is None else f"always {ends[0]}" if feature.min == feature.max else " to ".join(ends)
     if feature.nans:

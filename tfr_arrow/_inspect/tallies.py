@@ -1,4 +1,4 @@
-"""Running statistics of a column, in a tree of the column's shape. They hold a few values, however many they see."""
+"""Running statistics of a column, in constant memory. The tally of a nested column holds its children's."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -17,6 +17,10 @@ from tfr_arrow._payloads.layouts import plain_layout
 SAMPLES = 3
 SAMPLE_CHARACTERS = 40
 VALUES_EXAMINED_AT_FIRST = 32
+# With thousands of columns, the wrappers in pyarrow.compute take longer than the functions do.
+_MIN_MAX, _IS_NAN, _BINARY_LENGTH, _SUM = (
+    pc.get_function(name).call for name in ("min_max", "is_nan", "binary_length", "sum")
+)
 
 
 class Extremes:
@@ -48,10 +52,10 @@ class Tally:
         yield Feature(name, type_name(self.kind), self.count, self.count, 0)
 
     def _add(self, values: pa.Array) -> None:
-        """Some of these values are not null."""
+        """Tally a batch in which at least one value is not null."""
 
 
-class Numbers(Tally):
+class NumberTally(Tally):
     def __init__(self, kind: pa.DataType) -> None:
         super().__init__(kind)
         self.extremes = Extremes()
@@ -75,9 +79,7 @@ class Numbers(Tally):
         yield replace(next(super().features(name)), bytes=size, min=low, max=high, nans=self.nans)
 
 
-class Strings(Tally):
-    """Text or bytes."""
-
+class BytesTally(Tally):
     def __init__(self, kind: pa.DataType) -> None:
         super().__init__(kind)
         self.sizes = Extremes()
@@ -114,12 +116,11 @@ class Strings(Tally):
     def features(self, name: str) -> Iterator[Feature]:
         holds = [kind for kind, _ in self.kinds.most_common() if kind not in DOUBTFUL or UNKNOWN not in self.kinds]
         samples = [sample for kind in holds for sample in self.samples[kind] if sample][:SAMPLES]
-        yield replace(
-            next(super().features(name)), bytes=self.bytes, sizes=self.sizes.ends, holds=holds, samples=samples
-        )
+        feature = next(super().features(name))
+        yield replace(feature, bytes=self.bytes, sizes=self.sizes.ends, holds=holds, samples=samples)
 
 
-class Lists(Tally):
+class ListTally(Tally):
     def __init__(self, kind: pa.DataType) -> None:
         super().__init__(kind)
         self.is_map = pa.types.is_map(kind)
@@ -138,7 +139,7 @@ class Lists(Tally):
             yield replace(item, type=f"list<{item.type}>", present=self.count, lengths=lengths)
 
 
-class Structs(Tally):
+class StructTally(Tally):
     def __init__(self, kind: pa.DataType) -> None:
         super().__init__(kind)
         self.fields = [tally_for(field.type) for field in kind]
@@ -152,7 +153,7 @@ class Structs(Tally):
             yield from tally.features(f"{name}.{field.name}")
 
 
-class Wrapped(Tally):
+class WrappedTally(Tally):
     """A dictionary or an extension type, which is tallied as what it stands for."""
 
     def __init__(self, kind: pa.DataType) -> None:
@@ -170,18 +171,12 @@ class Wrapped(Tally):
 
 def tally_for(kind: pa.DataType) -> Tally:
     if pa.types.is_dictionary(kind) or isinstance(kind, pa.BaseExtensionType):
-        return Wrapped(kind)
+        return WrappedTally(kind)
     if isinstance(kind, LISTS):
-        return Lists(kind)
+        return ListTally(kind)
     if pa.types.is_struct(kind) and kind.num_fields:
-        return Structs(kind)
+        return StructTally(kind)
     if is_bytes(kind):
-        return Strings(kind)
+        return BytesTally(kind)
     is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-    return Numbers(kind) if is_number or is_time(kind) or pa.types.is_boolean(kind) else Tally(kind)
-
-
-# With thousands of columns, the wrappers in pyarrow.compute take longer than the functions do.
-_MIN_MAX, _IS_NAN, _BINARY_LENGTH, _SUM = (
-    pc.get_function(name).call for name in ("min_max", "is_nan", "binary_length", "sum")
-)
+    return NumberTally(kind) if is_number or is_time(kind) or pa.types.is_boolean(kind) else Tally(kind)

@@ -1,1 +1,1 @@
-"""Sources to byte streams and back: listing, compression, atomic outputs."""
+"""Finding, reading, compressing and committing files, on disk and in object storage."""

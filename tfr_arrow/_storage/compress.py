@@ -1,7 +1,8 @@
-"""Plain bytes in, compressed bytes out, in blocks that threads can compress apart. No I/O.
+"""Plain bytes in, compressed bytes out, with no I/O.
 
-gzip and zlib are one stream of flushed deflate blocks, since TensorFlow can silently stop at the end of a member.
-Blocks are cut at fixed offsets, so the output does not depend on how the input arrived.
+`Compressor` works on blocks, which threads can compress apart. They are cut at fixed offsets, so the output does not
+depend on how the input arrived. `StreamCompressor` is for writers that get one record at a time. Both write gzip and
+zlib as one member, since TensorFlow can silently stop at the end of a member.
 """
 
 import posixpath
@@ -9,7 +10,7 @@ import struct
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from isal import isal_zlib
@@ -25,9 +26,22 @@ FAST_LEVEL = 2
 ADLER_BASE = 65521
 _HEADS = {"gzip": b"\x1f\x8b\x08\0\0\0\0\0\0\xff", "zlib": b"\x78\x9c"}
 _LAST_BLOCK = b"\x03\x00"
+# TensorFlow cannot read a larger block, whether it counts the plain bytes or the stored ones.
+SNAPPY_BLOCK_BYTES = 192 << 10
+WINDOW_BITS = {"zlib": range(9, 16), "gzip": range(25, 32), "deflate": range(-9, -16, -1)}
+_ALLOWED: dict[str, tuple[Any, str]] = {
+    "compression_level": (range(-1, 10), "from -1 to 9"),
+    "window_bits": ([bits for allowed in WINDOW_BITS.values() for bits in allowed], "9 to 15, 25 to 31 or -9 to -15"),
+    "mem_level": (range(1, 10), "from 1 to 9"),
+    "compression_strategy": (range(5), "from 0 to 4"),
+    "compression_method": ([zlib.DEFLATED], "8"),
+    "flush_mode": ([0, 1, 2, 3, 5], "0, 1, 2, 3 or 5"),
+    "input_buffer_size": (range(1, 1 << 31), "from 1 to 2**31 - 1"),
+    "output_buffer_size": (range(2, 1 << 31), "from 2 to 2**31 - 1"),
+}
 
 
-class Block(NamedTuple):
+class CompressedBlock(NamedTuple):
     """Compressed bytes, and the size and checksum of the plain ones."""
 
     pieces: list[Any]
@@ -40,7 +54,7 @@ def compression_by_name(path: str) -> str:
 
 
 def in_blocks(pieces: Iterable[Any]) -> Iterator[list[memoryview]]:
-    """At least one block, if an empty one."""
+    """Regroup bytes into blocks of `BLOCK_BYTES`. No bytes give one empty block."""
     held: list[memoryview] = []
     room = BLOCK_BYTES
     for given in pieces:
@@ -69,20 +83,20 @@ class Compressor:
             allowed = f"from {levels[0]} to {levels[-1]}" if levels else "left out"
             raise ValueError(f"with compression {self.compression!r}, compression_level must be {allowed}")
 
-    def block(self, pieces: list[memoryview]) -> Block:
+    def block(self, pieces: list[memoryview]) -> CompressedBlock:
         data = pieces[0] if len(pieces) == 1 else b"".join(pieces)
         if self.compression == "zstd":
             options = {
                 zstd.CompressionParameter.checksum_flag: 1,
                 zstd.CompressionParameter.compression_level: self.level or 0,
             }
-            return Block([zstd.compress(data, options=options)], len(data), 0)  # type: ignore[arg-type]
+            return CompressedBlock([zstd.compress(data, options=options)], len(data), 0)  # type: ignore[arg-type]
         library: Any = isal_zlib if self.level is None else zlib_ng
         deflater = library.compressobj(FAST_LEVEL if self.level is None else self.level, zlib.DEFLATED, -15, 9)
         checksum = isal_zlib.crc32(data) if self.compression == "gzip" else isal_zlib.adler32(data)
-        return Block([deflater.compress(data), deflater.flush(zlib.Z_SYNC_FLUSH)], len(data), checksum)
+        return CompressedBlock([deflater.compress(data), deflater.flush(zlib.Z_SYNC_FLUSH)], len(data), checksum)
 
-    def stream(self, blocks: Iterable[Block]) -> Iterator[Any]:
+    def stream(self, blocks: Iterable[CompressedBlock]) -> Iterator[Any]:
         """One file's bytes."""
         size, checksum = 0, int(self.compression == "zlib")
         yield _HEADS.get(self.compression, b"")
@@ -99,24 +113,8 @@ class Compressor:
 def _adler32_combine(first: int, second: int, second_size: int) -> int:
     """The checksum of two runs of bytes, end to end. See RFC 1950, section 8.2."""
     total = (first & 0xFFFF) - 1
-    return ((first >> 16) + (second >> 16) + second_size * total) % ADLER_BASE << 16 | (
-        total + (second & 0xFFFF)
-    ) % ADLER_BASE
-
-
-# TensorFlow cannot read a larger block, whether it counts the plain bytes or the stored ones.
-SNAPPY_BLOCK_BYTES = 192 << 10
-WINDOW_BITS = {"zlib": range(9, 16), "gzip": range(25, 32), "deflate": range(-9, -16, -1)}
-_ALLOWED: dict[str, tuple[Any, str]] = {
-    "compression_level": (range(-1, 10), "from -1 to 9"),
-    "window_bits": ([bits for allowed in WINDOW_BITS.values() for bits in allowed], "9 to 15, 25 to 31 or -9 to -15"),
-    "mem_level": (range(1, 10), "from 1 to 9"),
-    "compression_strategy": (range(5), "from 0 to 4"),
-    "compression_method": ([zlib.DEFLATED], "8"),
-    "flush_mode": ([0, 1, 2, 3, 5], "0, 1, 2, 3 or 5"),
-    "input_buffer_size": (range(1, 1 << 31), "from 1 to 2**31 - 1"),
-    "output_buffer_size": (range(2, 1 << 31), "from 2 to 2**31 - 1"),
-}
+    high = ((first >> 16) + (second >> 16) + second_size * total) % ADLER_BASE
+    return high << 16 | (total + (second & 0xFFFF)) % ADLER_BASE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,22 +142,9 @@ class ZlibOptions:
                 raise ValueError(f"{field.name} must be {in_words}, not {value!r}")
 
 
-class StreamCompressor(Protocol):
-    def compress(self, data: Any) -> Any: ...
+class StreamCompressor:
+    """This base class leaves bytes as they are. `flush` gives what makes all bytes so far readable."""
 
-    def flush(self) -> bytes:
-        """What makes everything so far readable."""
-
-    def finish(self) -> bytes: ...
-
-
-def stream_compressor(compression: str, options: ZlibOptions | None) -> StreamCompressor:
-    if compression in WINDOW_BITS:
-        return _Deflate(compression, options)
-    return _Zstd() if compression == "zstd" else _Snappy() if compression == "snappy" else _Plain()
-
-
-class _Plain:
     def compress(self, data: Any) -> Any:
         return data
 
@@ -170,7 +155,7 @@ class _Plain:
         return b""
 
 
-class _Snappy(_Plain):
+class _Snappy(StreamCompressor):
     def compress(self, data: Any) -> bytes:
         view = memoryview(data)
         starts = range(0, len(view), SNAPPY_BLOCK_BYTES)
@@ -178,7 +163,7 @@ class _Snappy(_Plain):
         return b"".join(len(block).to_bytes(4, "big") + block for block in blocks)
 
 
-class _Zstd:
+class _Zstd(StreamCompressor):
     def __init__(self) -> None:
         self._frame = zstd.ZstdCompressor(options={zstd.CompressionParameter.checksum_flag: 1})
 
@@ -192,7 +177,7 @@ class _Zstd:
         return self._frame.flush(self._frame.FLUSH_FRAME)
 
 
-class _Deflate:
+class _Deflate(StreamCompressor):
     """Without options it is ISA-L's, which is many times faster than zlib's."""
 
     def __init__(self, compression: str, options: ZlibOptions | None) -> None:
@@ -204,17 +189,12 @@ class _Deflate:
                 f"window_bits={bits} would write {other}; {compression} takes {allowed[0]} to {allowed[-1]}"
             )
         self._flush_mode = options.flush_mode if options else zlib.Z_NO_FLUSH
-        self._stream: Any = (
-            zlib.compressobj(
-                options.compression_level,
-                options.compression_method,
-                bits,
-                options.mem_level,
-                options.compression_strategy,
-            )
-            if options
-            else isal_zlib.compressobj(FAST_LEVEL, zlib.DEFLATED, bits, 9)
-        )
+        self._stream: Any
+        if options:
+            level, method = options.compression_level, options.compression_method
+            self._stream = zlib.compressobj(level, method, bits, options.mem_level, options.compression_strategy)
+        else:
+            self._stream = isal_zlib.compressobj(FAST_LEVEL, zlib.DEFLATED, bits, 9)
 
     def compress(self, data: Any) -> bytes:
         return self._stream.compress(data) + self._stream.flush(self._flush_mode)
@@ -224,3 +204,9 @@ class _Deflate:
 
     def finish(self) -> bytes:
         return self._stream.flush()
+
+
+def stream_compressor(compression: str, options: ZlibOptions | None) -> StreamCompressor:
+    if compression in WINDOW_BITS:
+        return _Deflate(compression, options)
+    return {"zstd": _Zstd, "snappy": _Snappy}.get(compression, StreamCompressor)()

@@ -72,7 +72,7 @@ class HadoopSnappy:
         while len(held) >= 4:
             size = int.from_bytes(held[:4], "big")
             if not self._owed:
-                # Hadoop ends some files with an empty block, but many in a row are a stretch that was wiped.
+                # Hadoop ends some files with an empty block, but many in a row mean that bytes were wiped.
                 self._owed, self._empty_blocks = size, 0 if size else self._empty_blocks + 1
                 if self._empty_blocks > MOST_EMPTY_BLOCKS:
                     raise OSError("found zero bytes where a block should be")
@@ -156,7 +156,7 @@ class Inflater:
         piece = b""
         while data or (self._member and (piece or not self._member.needs_input)):
             if self._member is None:
-                if not self._begin_member(data):
+                if not self._can_begin_member(data):
                     self._waiting = data
                     return
                 self._member = _MEMBERS[self.compression]()
@@ -170,8 +170,7 @@ class Inflater:
             if piece:
                 yield piece
 
-    def _begin_member(self, data: bytes) -> bool:
-        """Whether enough of the next member is here to start on it."""
+    def _can_begin_member(self, data: bytes) -> bool:
         if self.compression in ("snappy", "hadoop_snappy", "deflate"):
             return True
         if len(data) < 4:

@@ -12,15 +12,15 @@ from tfr_arrow._storage.locating import store_for
 from tfr_arrow._storage.scratch import naming
 from tfr_arrow._storage.stores import LocalStore, Store
 
-# Stricter than a source's `name@N`, which is tried only when no file has that name: `icon@2x.tfrecord` is one file.
+# This is stricter than the pattern for sources, so that `icon@2x.tfrecord` names one file.
 SHARD_SET = re.compile(r"(?P<stem>.+)@(?P<count>[0-9]{1,18})(?P<suffix>\..*|)", re.DOTALL)
 STANDARD_OUTPUT = "-"
 
 
 class StandardOutput(LocalStore):
-    """A private folder in which the file named `-` is standard output.
+    """A temporary folder, in which the name `-` is standard output.
 
-    A conversion may start again, and what was sent cannot be taken back, so the output waits here until it is whole.
+    A conversion may start again, and what was sent cannot be taken back, so output waits here until it is whole.
     """
 
     def __init__(self) -> None:
@@ -60,17 +60,6 @@ class Destination(NamedTuple):
     shards: int | None = None
     stem: str = ""
 
-    @classmethod
-    def of(cls, store: Store, path: str) -> "Destination":
-        name = posixpath.basename(path)
-        # As for a source, a name that exists is taken literally.
-        if not (wanted := SHARD_SET.fullmatch(name)) or store.entry(path):
-            return cls(store, path)
-        if not int(wanted["count"]):
-            raise ValueError(f"{store.shown(path)!r} names no shards; the number after @ must be at least 1")
-        plain = path.removesuffix(name) + wanted["stem"] + wanted["suffix"]
-        return cls(store, plain, int(wanted["count"]), wanted["stem"])
-
     def agreed_shards(self, shards: int | None) -> int | None:
         """The number of shards, which the name and the option may both give."""
         if self.shards and shards not in (None, self.shards):
@@ -83,4 +72,12 @@ class Destination(NamedTuple):
 
 
 def destination(dest: str | os.PathLike[str], filesystem: Any = None) -> Destination:
-    return Destination.of(*destination_store(dest, filesystem))
+    store, path = destination_store(dest, filesystem)
+    name = posixpath.basename(path)
+    # As for a source, a name that exists is taken literally.
+    if not (wanted := SHARD_SET.fullmatch(name)) or store.entry(path):
+        return Destination(store, path)
+    if not int(wanted["count"]):
+        raise ValueError(f"{store.shown(path)!r} names no shards; the number after @ must be at least 1")
+    plain = path.removesuffix(name) + wanted["stem"] + wanted["suffix"]
+    return Destination(store, plain, int(wanted["count"]), wanted["stem"])

@@ -35,10 +35,7 @@ def name_of(file: Any) -> str:
 
 
 class Borrowed:
-    """A caller's file object, from its current position, where it is left.
-
-    One that cannot seek is copied to a temporary file.
-    """
+    """A caller's file object, read from its current position and left there. One that cannot seek is copied first."""
 
     def __init__(self, file: BinaryIO) -> None:
         if not can_be_read_in_place(file):
@@ -67,7 +64,7 @@ class Borrowed:
 
 
 class Neighbours:
-    """The paths of the data files that one folder or glob found. A worker's copy is empty, to keep its plan small."""
+    """The paths of the data files that one folder or glob found. It is pickled empty, to keep plans small."""
 
     def __init__(self, paths: Sequence[str] = ()) -> None:
         self._paths = paths
@@ -77,7 +74,7 @@ class Neighbours:
         return Neighbours, ()
 
     def globs_without(self, path: str) -> list[str]:
-        # Each answer looks at every path, and is of no use where many files are bad.
+        # Each answer looks at every path, so there is a limit for sources with many bad files.
         if path not in self._globs and len(self._globs) < MOST_GLOBS_OFFERED:
             self._globs[path] = globs_without(path, self._paths)
         return self._globs.get(path, [])
@@ -116,7 +113,7 @@ class DataFile:
         return isinstance(self.origin, Borrowed) or self.origin[0].is_local
 
     def way_around(self) -> str:
-        """The end of an error that says that this file cannot be read: how to read those that were found with it."""
+        """Advice on how to read the other files, to append to an error about this one."""
         globs = self.neighbours.globs_without(self.path) if self.neighbours else []
         if len(globs) > 1:
             return f"; to read the other files, use the globs {globs!r}"
@@ -144,7 +141,7 @@ class DataFile:
         return head[-32:] if len(head) == self.size else self.read(self.size - 32, 32)
 
     def fetched(self, most_bytes: int) -> "DataFile":
-        """A remote file of at most `most_bytes` as a copy in memory, got with one request. Any other file as it is."""
+        """Copy a remote file of at most `most_bytes` into memory with one request. Other files stay as they are."""
         if self.is_local or self.size > most_bytes:
             return self
         return replace(self, origin=Borrowed(io.BytesIO(self.read(0, self.size))))

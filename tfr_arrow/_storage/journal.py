@@ -18,20 +18,19 @@ from tfr_arrow._storage.stores import Entry, Store, join
 from tfr_arrow.errors import TFRecordError
 
 VERSION = 1
-# Notes wait for at most this share of the time so far, so that a long job has few pages and a kill loses little.
+# Notes stay unsaved for this fraction of the time so far, so that a long job has few pages and a kill loses little.
 WAITING_SHARE = 0.005
 
 
 def digest(value: Any) -> str:
-    """A digest of what JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
 class Journal(UserDict[str, Any]):
-    """A dict of JSON values in the files `<prefix>journal-<n>.json` of a folder.
+    """A dict of JSON values, stored in the files `<prefix>journal-<n>.json` of a folder.
 
-    `job` has a digest for each thing that the notes depend on. Pages of another job are not read; `changed` names what
-    differs in the last of them, and `other_pages` and `other_notes` have that job's pages and notes.
+    `job` has a digest for each thing that the notes depend on. If pages of another job are found, they go to
+    `other_pages` and their notes to `other_notes`, and `changed` names the digests that differ.
     """
 
     def __init__(self, store: Store, folder: str, prefix: str, job: Mapping[str, str]) -> None:
@@ -74,12 +73,8 @@ class Journal(UserDict[str, Any]):
         if self._unsaved:
             name = f"{self.prefix}journal-{self._next_page}.json"
             self._next_page += 1
-            page = {
-                "version": VERSION,
-                "job": self.job,
-                "notes": self._unsaved,
-                "digest": digest([self.job, self._unsaved]),
-            }
+            notes = self._unsaved
+            page = {"version": VERSION, "job": self.job, "notes": notes, "digest": digest([self.job, notes])}
             with self.store.create(join(self.folder, name)) as file:
                 file.write(json.dumps(page).encode())
             self.pages.append(name)

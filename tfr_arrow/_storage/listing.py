@@ -12,12 +12,12 @@ from dataclasses import dataclass, field
 from itertools import compress, groupby
 from typing import Any, NamedTuple, Self
 
-from tfr_arrow._storage.commit import MARKERS, refuse_half_swapped
-from tfr_arrow._storage.company import ZEROED, data_among
+from tfr_arrow._storage.commit import MARKERS, refuse_half_committed
 from tfr_arrow._storage.files import Borrowed, DataFile, Neighbours
 from tfr_arrow._storage.locating import Stores
 from tfr_arrow._storage.manifests import is_manifest, read_manifest
 from tfr_arrow._storage.patterns import SHARD_SET, WILDCARD, find_gaps, glob, is_visible, shard_set
+from tfr_arrow._storage.sidecars import ZEROED, data_among
 from tfr_arrow._storage.stores import Entry, Store, join
 from tfr_arrow.errors import TFRecordError
 
@@ -25,9 +25,9 @@ DIGITS = re.compile(r"[0-9]+")
 
 
 class Found(NamedTuple):
-    """A file, how it was reached ("path", "list", "folder" or "glob"), and its path below the folder or glob.
+    """A file, and how it was reached: "path", "list", "folder" or "glob".
 
-    In a list of sources, that is its path below the folder that holds them all.
+    `below` is its path below the folder or glob or, in a list of sources, below the folder that holds them all.
     """
 
     file: DataFile
@@ -61,7 +61,6 @@ class Listing:
         return [found.file.path for found in self.passed_over]
 
     def without_gaps(self) -> Self:
-        """Raises the first of `gaps`."""
         if self.gaps:
             raise self.gaps[0]
         return self
@@ -100,7 +99,7 @@ def list_source(source: Any, filesystem: Any, format_of: Callable[[DataFile], ob
             lister.listing.found += [Found(_as_data_file(file), "path") for _, file in run]
     if len(items) > 1 and any("=" in file.path for file in lister.listing.files):
         lister.listing.found = _below_common_folder(lister.listing.found)
-    lister.refuse_half_swapped()
+    lister.refuse_half_committed()
     return lister.listing
 
 
@@ -109,7 +108,7 @@ def _as_data_file(file: Any) -> DataFile:
 
 
 def _below_common_folder(listed: list[Found]) -> list[Found]:
-    """A glob that the shell expanded then has the same `key=value` folders as one that it left alone."""
+    """Set `below` so that a glob gives the same `key=value` folders whether or not the shell expanded it."""
 
     def top_of(found: Found) -> str | None:
         if isinstance(found.file.origin, Borrowed):
@@ -169,14 +168,14 @@ class _Lister:
                 for found in self.listing.found[first:]:
                     found.file.search = path
 
-    def refuse_half_swapped(self) -> None:
+    def refuse_half_committed(self) -> None:
         folders: dict[Store, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         for file in self.listing.files:
             if not isinstance(file.origin, Borrowed) and file.path not in self._seen_unmarked:
                 store, entry = file.origin
                 folders[store][entry.path[: entry.path.rfind("/") + 1]].append(entry.path)
         for store, paths in folders.items():
-            store.each(lambda item: refuse_half_swapped(store, *item), list(paths.items()))  # noqa: B023
+            store.each(lambda item: refuse_half_committed(store, *item), list(paths.items()))  # noqa: B023
 
     def _add_manifest(self, store: Store, entry: Entry) -> None:
         files, missing, records = read_manifest(self.stores, store, entry)

@@ -14,14 +14,6 @@ from tfr_arrow.errors import TFRecordError, printable
 COUNT = re.compile(r"[0-9]{1,20}")
 
 
-class Manifest(NamedTuple):
-    """`missing` has an error for each line that names no file."""
-
-    files: list[DataFile]
-    missing: list[FileNotFoundError]
-    records: int | None
-
-
 class Line(NamedTuple):
     """`where` is for messages. `places` has where the file may be: beside the manifest first, then as written."""
 
@@ -33,7 +25,10 @@ def is_manifest(path: str) -> bool:
     return ".list_tfrecord" in path.rpartition("/")[2].lower()
 
 
-def read_manifest(stores: Stores, store: Store, entry: Entry) -> Manifest:
+def read_manifest(
+    stores: Stores, store: Store, entry: Entry
+) -> tuple[list[DataFile], list[FileNotFoundError], int | None]:
+    """The files, an error for each line that names no file, and the number of records if it is given."""
     manifest = DataFile.stored(store, entry)
     texts = [(number, text) for number, text in enumerate(_texts(manifest), 1) if text]
     counts = [int(text) for _, text in texts if COUNT.fullmatch(text)]
@@ -48,7 +43,7 @@ def read_manifest(stores: Stores, store: Store, entry: Entry) -> Manifest:
     missing = [item for item in found if isinstance(item, FileNotFoundError)]
     # Manifests that were joined have a count line for each part.
     records = sum(counts) if COUNT.fullmatch(texts[0][1]) and not missing else None
-    return Manifest([item for item in found if isinstance(item, DataFile)], missing, records)
+    return [item for item in found if isinstance(item, DataFile)], missing, records
 
 
 def _texts(manifest: DataFile) -> list[str]:

@@ -1,10 +1,8 @@
 """A set of output files that appears whole or not at all.
 
-Files are written under hidden names that share nothing with the final ones, so that no glob for shards matches them,
-and get their names when all are complete.
+Files are written under hidden names, which no glob for shards matches, and renamed when all are complete.
 """
 
-import contextlib
 import errno
 import hashlib
 import os
@@ -14,19 +12,13 @@ import secrets
 import shutil
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, Self
 
-from tfr_arrow._storage.commit import (
-    HIDDEN,
-    Swap,
-    another_write,
-    finish_swap,
-    is_only_swap,
-    locked,
-    swap_in,
-    unfinished_swaps,
-)
+from tfr_arrow._storage import commit
+from tfr_arrow._storage.commit import HIDDEN, Commit, another_write, locked
 from tfr_arrow._storage.destinations import StandardOutput
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.own_input import Inputs
@@ -46,14 +38,14 @@ class WriteResult:
 
 
 class OutputSet:
-    """Use as a context manager: write to each `temporary()` path, then `publish`. Leaving sooner removes them.
+    """A context manager: write to `temporary()` paths, then `publish` them. Leaving sooner removes them.
 
-    `members` matches the names, relative to `folder`, that belong to this set: those that exist are an error, or with
-    `overwrite` are replaced or removed. It also identifies the set, unless `known_as` has another pattern for that.
-    `name` is the set's in messages. Without one the set is a folder of parts, which may be in `key=value` folders too.
+    `members` is a pattern for the set's names within `folder`. Existing members are an error, unless `overwrite`
+    replaces them. The set's id is a hash of `known_as`, or else of `members`. `name` is for messages; a set without one
+    is a folder of parts, which may have `key=value` folders.
 
-    On local disk a lock keeps other writes of the set out, so any hidden files of the set are a dead write's. Other
-    stores have no lock, so there a write removes only the hidden files that it made itself.
+    On local disk a lock keeps other writes out, so hidden files of the set are a dead write's and can be removed. Other
+    stores have no lock, so there a write removes only its own hidden files.
     """
 
     def __init__(
@@ -83,21 +75,21 @@ class OutputSet:
         self._prefix = f"{HIDDEN}{self.set_id}-"
         self._recovered: set[str] = set()
         self._inputs: Inputs | None = None
-        self._held = contextlib.ExitStack()
+        self._held = ExitStack()
 
     def __getstate__(self) -> dict[str, Any]:
         """Other processes only write temporary files. The lock stays with the one that publishes."""
         return vars(self) | {"_inputs": None, "_held": None}
 
     def __enter__(self) -> Self:
-        with contextlib.ExitStack() as held:
+        with ExitStack() as held:
             held.push(self._name_destination)
             if self.folder and self.store.entry(self.folder) is None:
                 held.push(self._remove_new_folder)
             self.store.make_folder(self.folder)
             if isinstance(self.store, LocalStore):
                 held.enter_context(locked(self.store.absolute(self._lock_in(self.folder)), self.shown))
-            self._finish_earlier_swaps()
+            self._finish_earlier_commits()
             self._prepare()
             held.push(self._tidy)
             self._held = held.pop_all()
@@ -107,14 +99,14 @@ class OutputSet:
         self._held.__exit__(*details)
 
     def claim(self, members: str) -> None:
-        """Say which names are the set's, where only a look at the folder under the lock can tell."""
+        """Change `members`, for a format that must look at the locked folder to know its names."""
         self.members = re.compile(members)
         self._existing()
 
     def keep_out_of(self, files: Sequence[DataFile], likely_names: Sequence[str] = ()) -> None:
-        """Refuse to publish what a later listing of the source of these files would find, unless it replaces them all.
+        """Refuse to publish where the next read of these source files would find the output too.
 
-        If the listing would find every one of `likely_names`, the refusal comes now, before the work is done.
+        If that is so for all of `likely_names`, the refusal comes now, before the work is done.
         """
         if not files:
             return
@@ -137,17 +129,18 @@ class OutputSet:
             return []
         old = self._in_partitions(files, existing) if self.overwrite == "partitions" else existing
         self.refuse_own_input(files, old)
-        swap = Swap({name: posixpath.basename(path) for name, path in files.items()}, sorted(old))
+        change = Commit({name: posixpath.basename(path) for name, path in files.items()}, sorted(old))
         is_one_rename = len(files) == 1 and old.keys() <= files.keys() and "/" not in next(iter(files))
         if not is_one_rename:
-            self._check_swap(swap)
+            self._check_commit(change)
         if old:
             self._ready_to_replace(files, old)
         if is_one_rename:
             [(name, path)] = files.items()
             self.store.move(path, join(self.folder, name))
         else:
-            swap_in(self.store, self.folder, self._write_id, swap, lambda: self._confirm_alone(swap, existing))
+            confirm = partial(self._confirm_alone, change, existing)
+            commit.commit_files(self.store, self.folder, self._write_id, change, confirm)
         if old and not self.store.is_local:
             self._remove_receipt()
         return [self.store.shown(join(self.folder, name)) for name in files]
@@ -156,12 +149,12 @@ class OutputSet:
         self._existing()
         self.discard()
 
-    def _finish_earlier_swaps(self) -> None:
-        """This may be the rerun of a write that was killed in mid-swap, so it may replace the files of that swap."""
-        for write_id in unfinished_swaps(self.store, self.folder, self.set_id):
+    def _finish_earlier_commits(self) -> None:
+        """Finish the commits of killed writes. This write is probably their rerun, so it may replace their files."""
+        for write_id in commit.unfinished_commits(self.store, self.folder, self.set_id):
             if not self._may_take_over:
                 raise another_write(self.shown, "; if it was interrupted, pass overwrite=True (--overwrite)")
-            given = finish_swap(self.store, self.folder, write_id)
+            given = commit.finish_commit(self.store, self.folder, write_id)
             self._recovered.update(given if self.store.is_local else ())
 
     @property
@@ -172,28 +165,28 @@ class OutputSet:
     def _lock_in(self, folder: str) -> str:
         return join(folder, f"{HIDDEN}{self.set_id}.lock")
 
-    def _confirm_alone(self, swap: Swap, existing: Mapping[str, Entry]) -> None:
-        """Two writes may both have come this far: where there are no locks, or if one names a partition by path."""
-        partitions = [join(self.folder, below) for below in swap.by_folder() if below]
+    def _confirm_alone(self, change: Commit, existing: Mapping[str, Entry]) -> None:
+        """Raise if another write got this far too, as it can without locks, or if its destination is a partition."""
+        partitions = [join(self.folder, below) for below in change.by_folder() if below]
         if isinstance(self.store, LocalStore):
             for lock in filter(self.store.entry, map(self._lock_in, partitions)):
                 with locked(self.store.absolute(lock), posixpath.dirname(lock)):
                     pass
-        elif not is_only_swap(self.store, self.folder, self._write_id):
+        elif not commit.is_only_commit(self.store, self.folder, self._write_id):
             raise another_write(self.shown)
         if (partitions or not self.store.is_local) and self._existing() != existing:
             raise another_write(self.shown)
 
     def _tidy(self, failure: type[BaseException] | None, *details: object) -> None:
         # A failure to tidy up must not hide the failure that led to it.
-        with contextlib.suppress(OSError):
-            if failure:  # A swap that has begun can only go forward.
-                finish_swap(self.store, self.folder, self._write_id)
+        with suppress(OSError):
+            if failure:  # A commit that has begun can only go forward.
+                commit.finish_commit(self.store, self.folder, self._write_id)
             self.discard()
 
     def _remove_new_folder(self, failure: type[BaseException] | None, *details: object) -> None:
         if failure:
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 self.store.remove_if_empty(self.folder)
 
     def _name_destination(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -204,8 +197,8 @@ class OutputSet:
             if str(error.filename).startswith(self.store.working_folder):
                 error.filename = posixpath.dirname(self.store.working_folder)
         elif isinstance(self.store, LocalStore):
-            is_spool = str(error.filename).rstrip("/") == self.store.absolute(self.folder).rstrip("/")
-            if is_spool or (error.filename2 is None and f"{HIDDEN}{self.set_id}" in str(error.filename)):
+            is_folder = str(error.filename).rstrip("/") == self.store.absolute(self.folder).rstrip("/")
+            if is_folder or (error.filename2 is None and f"{HIDDEN}{self.set_id}" in str(error.filename)):
                 error.filename = self.shown
         elif error.errno is None and self._write_id in str(error):
             error.args = (f"cannot write {self.shown!r}: {error}",)
@@ -217,7 +210,7 @@ class OutputSet:
         self.store.each(self.store.remove, [join(self.folder, name) for name in names])
 
     def _remove_receipt(self) -> None:
-        """The journal of a finished job goes with the files that it lists. That of an unfinished one has parts."""
+        """Remove the journal of the job whose files were replaced, unless an unfinished job still has parts here."""
         hidden = [name for name in self._names("") if name.startswith(self._prefix)]
         if not any(name.endswith(".tmp") for name in hidden):
             self._remove(hidden)
@@ -235,7 +228,7 @@ class OutputSet:
         return {name: entry for name, entry in existing.items() if "/".join(name.split("/")[: len(keys)]) in written}
 
     def refuse_own_input(self, names: Collection[str], old: Mapping[str, Entry] | None = None) -> None:
-        """Raise if the source would find one of these names, unless all its files are among the `old` ones that go."""
+        """Raise if the source would find one of these names, unless all its files are `old` ones being replaced."""
         if self._inputs is None or (old and self._inputs.are_among(self.store, old.values())):
             return
         for name in names:
@@ -254,16 +247,16 @@ class OutputSet:
     def _ready_to_replace(self, files: Mapping[str, str], existing: Collection[str]) -> None:
         for name, path in files.items():
             self.store.sync(path)
-            if isinstance(self.store, LocalStore):  # What was private stays so.
+            if isinstance(self.store, LocalStore):  # A private file stays private.
                 old = join(self.folder, name if name in existing else min(existing))
-                with contextlib.suppress(OSError):
+                with suppress(OSError):
                     shutil.copymode(self.store.absolute(old), self.store.absolute(path))
 
-    def _check_swap(self, swap: Swap) -> None:
-        """A swap that failed half way for one of these reasons could never be finished."""
-        if not set(swap.renames.values()) <= set(self._names("")):
+    def _check_commit(self, change: Commit) -> None:
+        """Raise now for what would stop the commit half way, and stop every attempt to finish it."""
+        if not set(change.renames.values()) <= set(self._names("")):
             raise OSError(f"the temporary files for {self.shown!r} were removed during the write; run it again")
-        for name in swap.renames if self.store.is_local else ():
+        for name in change.renames if self.store.is_local else ():
             if len(os.fsencode(posixpath.basename(name))) > LONGEST_NAME:
                 raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG), join(self.folder, name))
 
@@ -271,7 +264,7 @@ class OutputSet:
         folder = join(self.folder, below)
         if not isinstance(self.store, LocalStore):
             return [posixpath.basename(entry.path) for entry in self.store.entries(folder)]
-        try:  # Asking after each of a crowded folder's files would take far longer than a small write.
+        try:  # A stat of each file in a crowded folder would take far longer than a small write.
             return os.listdir(self.store.absolute(folder))
         except (FileNotFoundError, NotADirectoryError):
             return []

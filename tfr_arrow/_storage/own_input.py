@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 
 from tfr_arrow._storage.files import Borrowed, DataFile
-from tfr_arrow._storage.patterns import SHARD, SHARD_SET, WILDCARD, path_fits
+from tfr_arrow._storage.patterns import SHARD, SHARD_SET, WILDCARD, glob_parts, path_fits
 from tfr_arrow._storage.stores import Entry, LocalStore, Store, join
 
 
@@ -15,23 +15,22 @@ class Inputs:
 
     def __init__(self, files: Sequence[DataFile]) -> None:
         stored = [(*file.origin, file.search) for file in files if not isinstance(file.origin, Borrowed)]
-        self._identities = {identity(store, entry) for store, entry, _ in stored}
+        self._identities = {_identity(store, entry) for store, entry, _ in stored}
         self._has_borrowed = len(stored) < len(files)
         # The files' own folders count too, since a link may have led the listing out of the folder where it began.
-        places = dict.fromkeys((store, search, entry.path.rpartition("/")[0]) for store, entry, search in stored)
-        self._searches: dict[tuple[Store, str], _Search] = {}
-        for store, search, folder in places:
-            if search:
-                if (store, search) not in self._searches:
-                    self._searches[store, search] = _Search(store, search)
-                self._searches[store, search].add_folder(folder)
+        places = [(store, search, entry.path.rpartition("/")[0]) for store, entry, search in stored if search]
+        self._searches: dict[tuple[Store, str], _SourcePattern] = {}
+        for store, search, folder in dict.fromkeys(places):
+            if (store, search) not in self._searches:
+                self._searches[store, search] = _SourcePattern(store, search)
+            self._searches[store, search].add_folder(folder)
 
     def are_among(self, store: Store, entries: Iterable[Entry]) -> bool:
         """Whether replacing these files replaces the whole source."""
-        return not self._has_borrowed and self._identities <= {identity(store, entry) for entry in entries}
+        return not self._has_borrowed and self._identities <= {_identity(store, entry) for entry in entries}
 
     def includes(self, store: Store, entry: Entry) -> bool:
-        return identity(store, entry) in self._identities
+        return _identity(store, entry) in self._identities
 
     def search_finding(self, store: Store, path: str) -> str | None:
         """The folder or pattern, as users know it, that would find a new file at this path."""
@@ -39,12 +38,12 @@ class Inputs:
         return next((search.shown for search in self._searches.values() if search.finds(places)), None)
 
 
-def identity(store: Store, entry: Entry) -> Hashable:
-    """On local disk, a file may have other names."""
+def _identity(store: Store, entry: Entry) -> Hashable:
+    """What tells a file from all others. On local disk its path does not, because of links."""
     return entry.version if store.is_local else _place(store, entry.path)
 
 
-class _Search:
+class _SourcePattern:
     """A folder, a glob or a `name@N`, as a folder to start from and a rule for the paths below it."""
 
     def __init__(self, store: Store, search: str) -> None:
@@ -58,8 +57,7 @@ class _Search:
             self._root = search[: search.rfind("/", 0, wildcard.start() if wildcard else None) + 1]
         else:
             self._root = join(search, "")
-        pattern = search[len(self._root) :]
-        self._parts = [part for part in (pattern + "*" * pattern.endswith("/")).split("/") if part]
+        self._parts = glob_parts(search[len(self._root) :])
         # For each real folder, the paths below the root by which the listing reaches it.
         self._below: dict[str, list[list[str]]] = {_place(store, self._root): [[]]}
 

@@ -8,13 +8,14 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from glob import escape
-from glob import escape as escape_glob
 from itertools import chain
 
 from tfr_arrow._storage.stores import Entry, Store, join
 from tfr_arrow.errors import TFRecordError
 
 SHARD = re.compile(r"(?P<stem>.*)-(?P<index>[0-9]{3,})-of-(?P<count>[0-9]{3,})(?P<suffix>[^/0-9][^/]*|)", re.DOTALL)
+SHARD_SET = re.compile(r"(?P<stem>.+)@(?P<count>[0-9]{1,18})(?P<suffix>[^/*?[]*)", re.DOTALL)
+WILDCARD = re.compile(r"[*?[]")
 
 
 def shard_name(stem: str, index: int, count: int, suffix: str = "") -> str:
@@ -40,14 +41,10 @@ def find_gaps(paths: Iterable[str]) -> list[TFRecordError]:
         missing = int(count) - sum(first <= index < first + int(count) for index in present)
         if missing > 0:
             index = next(index for index in range(first, first + int(count)) if index not in present)
-            pattern = f"{escape_glob(stem)}-*-of-{count}{escape_glob(suffix)}"
+            pattern = f"{escape(stem)}-*-of-{count}{escape(suffix)}"
             reason = f"this shard is missing ({missing} of {int(count)} are); to read those that exist, use {pattern!r}"
             gaps.append(TFRecordError(reason, f"{stem}-{index:0{len(count)}d}-of-{count}{suffix}"))
     return gaps
-
-
-SHARD_SET = re.compile(r"(?P<stem>.+)@(?P<count>[0-9]{1,18})(?P<suffix>[^/*?[]*)", re.DOTALL)
-WILDCARD = re.compile(r"[*?[]")
 
 
 def is_visible(name: str, is_folder: bool = True) -> bool:
@@ -56,9 +53,13 @@ def is_visible(name: str, is_folder: bool = True) -> bool:
     return not is_hidden or (is_folder and name.startswith("_") and "=" in name)
 
 
+def glob_parts(pattern: str) -> list[str]:
+    return [part for part in (pattern + "*" * pattern.endswith("/")).split("/") if part]
+
+
 def glob(store: Store, root: str, pattern: str) -> list[Entry]:
     """The files below `root` that match, and those in the folders that do. `**` stands for any number of folders."""
-    parts = [part for part in (pattern + "*" * pattern.endswith("/")).split("/") if part]
+    parts = glob_parts(pattern)
     # A walk needs its top folder's version, to notice a link back to it.
     matches = [(store.is_local and store.entry(root)) or Entry(root, True, None, None)]
     while parts and parts[0] != "**":
@@ -102,7 +103,7 @@ def globs_without(unwanted: str, paths: Sequence[str]) -> list[str]:
 
 
 def _wildcard_for(endings: list[str]) -> str:
-    """It is as narrow as is simple, so that it leaves out what the user's own glob did."""
+    """A wildcard that keeps the endings' common suffix, so as to leave out what the user's own glob did."""
     if len({ending.count("/") for ending in endings}) > 1:
         return "*"
     columns = zip(*(ending.split("/") for ending in endings), strict=True)

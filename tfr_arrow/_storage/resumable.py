@@ -1,4 +1,4 @@
-"""An output set whose finished parts outlive a failed write, for the next one to go on from."""
+"""An output set that keeps its finished parts when a write fails, so that the next write can resume."""
 
 import posixpath
 from collections.abc import Iterable, Mapping
@@ -26,14 +26,13 @@ class FinishedPart(NamedTuple):
 
 
 class ResumableOutputs(OutputSet):
-    """An output set that keeps its `journal`, and the parts noted in it, when a write fails.
+    """`job` has a digest for each thing that must not change between runs, and `journal` lists the finished parts.
 
-    `job` says what is being written: a digest for each thing that must not change. After entering, `finished` is the
-    result of an earlier run that left nothing to do.
+    After entering, `finished` is the result of an earlier run, if that left nothing to do.
     """
 
     def __init__(self, outputs: OutputSet, job: Mapping[str, str]) -> None:
-        # It goes on as the same write, so that the temporary files that tasks get from `outputs` are its own.
+        # Taking over the write id of `outputs` makes the temporary files that tasks get from it this set's own.
         vars(self).update(vars(outputs))
         self.journal = Journal(self.store, self.folder, self._prefix, job)
         self.finished: WriteResult | None = None
@@ -99,7 +98,7 @@ class ResumableOutputs(OutputSet):
 
 
 def _receipt_in(notes: Mapping[str, Any], entries: Mapping[str, Entry]) -> dict[str, FinishedPart]:
-    """The parts by name, if they were published. The receipt itself is written just before that."""
+    """The published parts by name. A receipt is written before the commit, so it counts once its parts are renamed."""
     parts = {name: FinishedPart(*part) for name, part in notes.get("published", {}).items()}
     return {} if any(part.temporary in entries for part in parts.values()) else parts
 

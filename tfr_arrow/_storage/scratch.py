@@ -1,14 +1,14 @@
 """Local files whose failed writes say where they were going. The system's own error for a full disk names no file."""
 
-import contextlib
 import io
 import os
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
-@contextlib.contextmanager
+@contextmanager
 def naming(path: str, advice: str = "") -> Iterator[None]:
     """Give `path` to the errors of calls that know only a descriptor."""
     try:

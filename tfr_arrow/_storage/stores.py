@@ -3,14 +3,13 @@
 Paths are strings with `/` between their parts. Failures are `OSError`s.
 """
 
-import contextlib
 import errno
 import io
 import os
 import re
 import stat
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any, BinaryIO, NamedTuple, Protocol, TypeVar
 
 from tfr_arrow._storage.scratch import NamingFile, naming
@@ -19,7 +18,7 @@ from tfr_arrow.errors import TFRecordError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 ReadInto = Callable[[int, Any], None]
-# Windows finds a name with a wildcard invalid.
+# EINVAL is what Windows gives for a name with a wildcard.
 NAMES_NOTHING = errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EINVAL
 URI = re.compile(r"[A-Za-z][\w+.-]+://")
 
@@ -40,7 +39,7 @@ class Store(Protocol):
         """The path as users know it."""
 
     def each(self, call: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """A call on the store for each item: side by side, where calls mostly wait."""
+        """Make the call for each item. A remote store makes several at once."""
 
     def entry(self, path: str) -> Entry | None: ...
 
@@ -51,7 +50,7 @@ class Store(Protocol):
         """The files in a folder, and at any depth in those of its folders whose names `enters` accepts."""
 
     def pinned(self, entries: Sequence[Entry]) -> Sequence[Entry]:
-        """Files that are about to be planned on, with versions that any later change will differ from."""
+        """The entries with versions precise enough to notice any later change to the files."""
 
     def read(self, entry: Entry, offset: int, size: int, *, may_grow: bool = False) -> bytes:
         """Exactly these bytes of the file that `entry` describes; it is an error if the file has changed."""
@@ -67,7 +66,7 @@ class Store(Protocol):
     def make_folder(self, folder: str) -> None: ...
 
     def sync(self, path: str) -> None:
-        """Make a file's content, or a folder's names, survive a power cut."""
+        """Make a file's content survive a power cut."""
 
     def move(self, path: str, new_path: str) -> None: ...
 
@@ -143,11 +142,13 @@ class LocalStore:
 
     def entry(self, path: str) -> Entry | None:
         try:
-            return self._described(path, os.stat(self.absolute(path)))
+            status = os.stat(self.absolute(path))
         except OSError as error:
             if error.errno in NAMES_NOTHING:
                 return None
             raise
+        size = status.st_size if stat.S_ISREG(status.st_mode) else None
+        return Entry(path, stat.S_ISDIR(status.st_mode), size, (status.st_dev, status.st_ino, status.st_mtime_ns))
 
     def entries(self, folder: str) -> list[Entry]:
         try:
@@ -175,11 +176,6 @@ class LocalStore:
         return entries
 
     @staticmethod
-    def _described(path: str, status: os.stat_result) -> Entry:
-        size = status.st_size if stat.S_ISREG(status.st_mode) else None
-        return Entry(path, stat.S_ISDIR(status.st_mode), size, (status.st_dev, status.st_ino, status.st_mtime_ns))
-
-    @staticmethod
     def _confirm(descriptor: int, entry: Entry, may_grow: bool) -> None:
         if entry.size is None:
             return
@@ -205,7 +201,7 @@ class LocalStore:
         finally:
             os.close(descriptor)
 
-    @contextlib.contextmanager
+    @contextmanager
     def reader(self, entry: Entry, *, may_grow: bool = False) -> Iterator[ReadInto]:
         def read_into(offset: int, buffer: Any) -> None:
             fill(file, offset, buffer, entry.path)
@@ -216,7 +212,7 @@ class LocalStore:
             yield read_into
 
     def open(self, entry: Entry, *, may_grow: bool = False) -> BinaryIO:
-        with contextlib.ExitStack() as on_failure:
+        with ExitStack() as on_failure:
             file = on_failure.enter_context(open(self.absolute(entry.path), "rb", buffering=0))
             self._confirm(file.fileno(), entry, may_grow)
             on_failure.pop_all()
@@ -229,10 +225,7 @@ class LocalStore:
         os.makedirs(self.absolute(folder), exist_ok=True)
 
     def sync(self, path: str) -> None:
-        is_folder = os.path.isdir(self.absolute(path))
-        if is_folder and os.name == "nt":  # Windows cannot open a folder.
-            return
-        descriptor = os.open(self.absolute(path), os.O_RDONLY if is_folder else os.O_RDWR)
+        descriptor = os.open(self.absolute(path), os.O_RDWR)
         try:
             with naming(self.absolute(path)):
                 os.fsync(descriptor)
@@ -243,9 +236,9 @@ class LocalStore:
         os.replace(self.absolute(path), self.absolute(new_path))
 
     def remove(self, path: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
+        with suppress(FileNotFoundError):
             os.remove(self.absolute(path))
 
     def remove_if_empty(self, folder: str) -> None:
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             os.rmdir(self.absolute(folder))

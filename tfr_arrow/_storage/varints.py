@@ -1,4 +1,4 @@
-"""Base-128 varints in plain Python, as protobuf, Thrift and Snappy write them. Bulk data goes through the kernels."""
+"""Base-128 varints in plain Python, as protobuf, Thrift and Snappy write them. Hot loops use the kernels."""
 
 
 def varint(value: int) -> bytes:

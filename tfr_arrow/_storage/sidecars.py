@@ -1,8 +1,7 @@
-"""Tell the data files in a folder from their company: label maps, checksums, pictures and so on.
+"""Tell the data files in a folder from sidecar files, such as label maps, checksums and pictures.
 
-Content decides, but looking into every file would cost a request each. So names are used for one thing only: to take a
-file for data without a look. That is safe, because such a file is an error when it is read if it turns out not to be
-data. No file is passed over without a look.
+Content decides, but reading every file would cost a request each. So a file may be taken for data by its name alone,
+which is safe because reading it fails if it is not. No file is passed over by its name alone.
 """
 
 import re
@@ -15,10 +14,10 @@ from typing import Any
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.stores import Store
 
-# All these patterns are for names in lower case, whose digits have been made 0.
+# These patterns match names in lower case, with every digit replaced by 0.
 COMPRESSION_SUFFIX = re.compile(r"\.(gz|gzip|z|zz|zlib|zst|zstd|bz0|snappy|deflate)$")
 DATA_EXTENSION = re.compile(r"\.(tf_?rec(ord)?s?|records?|tfr|mindrecord|parquet|arrows?|feather)([-_.0]|-of-)*$")
-COMPANY_EXTENSION = re.compile(
+SIDECAR_EXTENSION = re.compile(
     r"jsonl?|txt|md|rst|[ct]sv|pbtxt|ya?ml|toml|xml|html?|ini|cfg|conf(ig)?|log|py|sh|ipynb|pdf|spec|list_tfrecord|"
     r"idx|index|tfindex|db|crc|md|sha(sum)?|jpe?g|png|gif|bmp|webp|tiff?|svg"
 )
@@ -26,7 +25,7 @@ SHARD_NUMBERS = re.compile(r"([-_.]0+(-of-0+)?)+$|0+$")
 NUMBER_OR_DIGEST = re.compile(r"\b[a-f]*0[0a-f]*\b|0+")
 ZEROED = str.maketrans("123456789", "0" * 9)
 # No name holds a slash, so these cannot be mistaken for other kinds.
-_DATA, _COMPANY = "/data", "/company/"
+_DATA, _SIDECAR = "/data", "/sidecar/"
 
 
 def data_among(store: Store, files: Sequence[DataFile], format_of: Callable[[DataFile], Any]) -> list[bool]:
@@ -41,15 +40,15 @@ def data_among(store: Store, files: Sequence[DataFile], format_of: Callable[[Dat
     for index, kind in enumerate(kinds):
         members[kind].append(index)
     data_kinds = {_DATA}
-    # One file that is data speaks for all that are named like it, and the first of them usually is.
+    # If one file of a kind is data, all are. The first usually is, so it is read before the rest.
     for part in (slice(1), slice(1, None)):
         asked = [index for kind, alike in members.items() if kind not in data_kinds for index in alike[part]]
         data_kinds |= {kinds[index] for index, verdict in zip(asked, store.each(look, asked), strict=True) if verdict}
     # With no data in sight, reading the files of unknown kinds will say what is wrong with them.
     if not data_kinds & members.keys():
-        return [not kind.startswith(_COMPANY) for kind in kinds]
+        return [not kind.startswith(_SIDECAR) for kind in kinds]
     verdicts = [kind in data_kinds for kind in kinds]
-    empty = [at for at, kind in enumerate(kinds) if not (verdicts[at] or files[at].size or kind.startswith(_COMPANY))]
+    empty = [at for at, kind in enumerate(kinds) if not (verdicts[at] or files[at].size or kind.startswith(_SIDECAR))]
     # An empty file is a TFRecord file with no records, but beside another format it is a marker such as DONE.
     first = next((index for index, file in enumerate(files) if verdicts[index] and file.size), None)
     may_be_empty = bool(empty) and (first is None or getattr(look(first), "allows_empty_files", False))
@@ -60,17 +59,17 @@ def data_among(store: Store, files: Sequence[DataFile], format_of: Callable[[Dat
 
 @lru_cache(256)
 def _kind(zeroed_name: str) -> str:
-    """What files that are named alike have in common: an extension, or else the same pattern of words and numbers.
+    """A key that files with similar names share: their extension, or their pattern of words and numbers.
 
-    An extension that is usual for company says too little, and so does a single word: there the words must match too.
+    Single words, and names with a sidecar's extension, share a key only if their words match too.
     """
     name = COMPRESSION_SUFFIX.sub("", zeroed_name.lower())
     if DATA_EXTENSION.search(name):
         return _DATA
     stem, _, extension = SHARD_NUMBERS.sub("", name).rpartition(".")
     pattern = NUMBER_OR_DIGEST.sub("0", name)
-    if (stem and COMPANY_EXTENSION.fullmatch(extension)) or re.match(r"licen[cs]e|copying|notice|readme", name):
-        return _COMPANY + pattern
+    if (stem and SIDECAR_EXTENSION.fullmatch(extension)) or re.match(r"licen[cs]e|copying|notice|readme", name):
+        return _SIDECAR + pattern
     if "tfevents" in name or (not stem and re.match(r"part\b|.*-0-of-0", pattern)):
         return _DATA
     if stem:
