@@ -154,7 +154,7 @@ def index(
             print(written if result.files else "every index is up to date")
 
 
-def _show(report: Any, as_json: bool, summary: str) -> None:
+def _show(report: "tfr.CheckReport", as_json: bool, summary: str) -> None:
     if as_json:
         problems = [{"kind": type(problem).__name__, **vars(problem)} for problem in report.problems]
         print_json({"ok": report.ok, **vars(report), "problems": problems})

@@ -29,7 +29,8 @@ def sql(
     **options: Any,
 ) -> None:
     """Run a SQL query on the source, in place. With --json, one object a line."""
-    from tfr_arrow._engines.dataset.datasets import FRAGMENT_BYTES, RecordDataset
+    from tfr_arrow._engines.dataset import FRAGMENT_BYTES
+    from tfr_arrow._engines.dataset.datasets import RecordDataset
     from tfr_arrow._scan.dividing.parts import Parts
     from tfr_arrow._scan.opening.sources import open_source
     from tfr_arrow._scan.plan import ScanPlan

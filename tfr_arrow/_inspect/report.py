@@ -1,8 +1,6 @@
 """The report that `inspect` returns, and its printed form."""
 
 import dataclasses
-import json
-import posixpath
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +12,7 @@ from tfr_arrow._storage.wording import counted, size_text
 from tfr_arrow.errors import printable
 
 BAR_CELLS = 10
-SHARDS_SHOWN = FILES_NAMED = 20
+FILES_NAMED = 20
 PAYLOAD_NAMES = {
     "example": "Examples",
     "sequence_example": "SequenceExamples",
@@ -98,11 +96,9 @@ class Report:
 
     def _summary(self) -> list[tuple[str, str]]:
         kinds = [kind if len(self.compression) == 1 else f"{kind} ({n:,})" for kind, n in self.compression.items()]
-        lines = [
-            ("format", ", ".join(filter(None, [format_named(self.container).title, PAYLOAD_NAMES.get(self.payload)])))
-        ]
-        if self.mindrecord:
-            lines = _header_lines(self.mindrecord)
+        file_format = format_named(self.container)
+        title = ", ".join(filter(None, [file_format.title, PAYLOAD_NAMES.get(self.payload)]))
+        lines = file_format.report_lines(vars(self)) or [("format", title)]
         lines += [("compression", ", ".join(kinds)), ("files", f"{self.files:,} ({size_text(self.stored_bytes)})")]
         if self.records is not None:
             lines.append(("records", f"{self.records:,}"))
@@ -130,22 +126,6 @@ class Report:
 def _some(paths: list[str]) -> str:
     more = f" and {len(paths) - FILES_NAMED:,} more (--json lists all)" if len(paths) > FILES_NAMED else ""
     return ", ".join(paths[:FILES_NAMED]) + more
-
-
-def _header_lines(header: dict[str, Any]) -> list[tuple[str, str]]:
-    lines = [("format", f"MindRecord {header['version']}, pages of {size_text(header['page_size'])}")]
-    lines += [(key.replace("_", " "), ", ".join(header[key])) for key in ("blob_fields", "index_fields")]
-    lines += [("description", str(header["description"] or "")), ("header size", size_text(header["header_size"]))]
-    lines += [("statistics", json.dumps(entry, ensure_ascii=False)) for entry in header["statistics"]]
-    for shard in header["shards"][:SHARDS_SHOWN]:
-        holds = f"{counted(shard['rows'], 'row')}, {counted(shard['pages'], 'page')}"
-        used = f"{size_text(shard['used_bytes'])} used" + ", no .db" * (not shard["has_index"])
-        lines.append(
-            (f"shard {shard['shard']} of {shard['of']}", f"{holds}, {used}: {posixpath.basename(shard['path'])}")
-        )
-    if len(header["shards"]) > SHARDS_SHOWN:
-        lines.append(("", f"and {len(header['shards']) - SHARDS_SHOWN:,} more"))
-    return lines
 
 
 def _percent(share: float) -> str:
