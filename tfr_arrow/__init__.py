@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from tfr_arrow._api.querying import dataset, scan_mindrecord, scan_tfrecord
     from tfr_arrow._api.reading import count, infer_schema, read_batches, read_table, read_tfrecord
     from tfr_arrow._api.training import training_batches
-    from tfr_arrow._api.writing import convert, write_mindrecord, write_tfrecord
+    from tfr_arrow._api.writing import convert, write_array_record, write_mindrecord, write_tfrecord
     from tfr_arrow._engines.dataset.datasets import RecordDataset
     from tfr_arrow._engines.dataset.fragments import RecordFragment
     from tfr_arrow._engines.dataset.scanner import RecordScanner
@@ -38,7 +38,7 @@ __all__ = [
     "RecordFragment", "RecordIterator", "RecordScanner", "RecordWriter", "Report", "SchemaError", "TFRecordError",
     "TruncatedFileError", "WriteResult", "ZlibOptions", "convert", "count", "dataset", "feature_spec", "infer_schema",
     "inspect", "read_batches", "read_table", "read_tfrecord", "repair", "scan_mindrecord", "scan_tfrecord",
-    "training_batches", "verify", "write_index", "write_mindrecord", "write_tfrecord",
+    "training_batches", "verify", "write_array_record", "write_index", "write_mindrecord", "write_tfrecord",
 ]  # fmt: skip
 
 _MODULES = {
@@ -47,7 +47,7 @@ _MODULES = {
     "_api.querying": ["dataset", "scan_mindrecord", "scan_tfrecord"],
     "_api.reading": ["count", "infer_schema", "read_batches", "read_table", "read_tfrecord"],
     "_api.training": ["training_batches"],
-    "_api.writing": ["convert", "write_mindrecord", "write_tfrecord"],
+    "_api.writing": ["convert", "write_array_record", "write_mindrecord", "write_tfrecord"],
     "_engines.dataset.datasets": ["RecordDataset"],
     "_engines.dataset.fragments": ["RecordFragment"],
     "_engines.dataset.scanner": ["RecordScanner"],

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from tfr_arrow._core.options import ReadKeywords, ReadOptions, RecordKeywords, WriteOptions, public, require_at_least
-from tfr_arrow._engines.ray.tasks import RayRunner, cluster_cores
+from tfr_arrow._engines.ray.tasks import TASKS_PER_CORE, RayRunner, cluster_cores
 from tfr_arrow._formats.registry import format_named
 from tfr_arrow._scan.dividing.tasks import needs_first_pass, open_for_tasks, run_first_pass, tasks_of
 from tfr_arrow._scan.plan import ScanPlan, as_columns
@@ -16,9 +16,8 @@ from tfr_arrow._write.tasks import publish_finished
 
 __all__ = ["read_tfrecord", "write_tfrecord"]
 
-# A task's stored bytes: enough to outweigh Ray's cost for it, and no more than Ray likes in a block.
+# A task reads enough to outweigh the cost of starting it, and no more than Ray likes to have in a block.
 LEAST_TASK_BYTES, MOST_TASK_BYTES = 16 << 20, 128 << 20
-TASKS_A_CORE = 2
 
 
 @public
@@ -34,8 +33,8 @@ def read_tfrecord(
     """A `ray.data.Dataset` with one schema. Its projections and filters are pushed down into the read.
 
     A task reads about `task_bytes` of files; by default that follows from the source's size and the cluster's.
-    `concurrency` and `ray_remote_args` are Ray's, and `options` are the fields of `ReadOptions`. The schema comes from
-    a sample of `infer_schema_bytes`; with None, the cluster first reads everything to infer it.
+    `concurrency` and `ray_remote_args` are Ray's. The schema comes from a sample of `infer_schema_bytes`; with None,
+    the cluster first reads everything to infer it.
     """
     from ray.data import read_datasource
 
@@ -44,10 +43,9 @@ def read_tfrecord(
     require_at_least(1, "task_bytes", task_bytes)
     caller, wanted = ReadOptions(**options), as_columns(columns)
     opened = open_for_tasks(source, caller)
-
-    share = sum(file.size for file in opened.files) // (TASKS_A_CORE * cluster_cores()) + 1
+    even_size = sum(file.size for file in opened.files) // (TASKS_PER_CORE * cluster_cores()) + 1
     runner = RayRunner(caller.threads)
-    tasks = tasks_of(opened, task_bytes or min(max(share, LEAST_TASK_BYTES), MOST_TASK_BYTES), runner, {})
+    tasks = tasks_of(opened, task_bytes or min(max(even_size, LEAST_TASK_BYTES), MOST_TASK_BYTES), runner, {})
     if (
         caller.row_index_name is not None
         or opened.claims

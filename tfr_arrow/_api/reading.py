@@ -88,7 +88,7 @@ def read_batches(
     plan = ScanPlan.sampled(open_source(source, ReadOptions(**options)), wanted if filter is None else None)
     row_filter = plan.bound(filter)
     if part.total > 1:
-        # Files that the filter rules out would make some parts short. Row numbers count them all the same.
+        # Files that the filter rules out would make some parts short, so they are dropped unless rows are numbered.
         splits = plan.pruned(plan.splits, row_filter if plan.source.options.row_index_name is None else None)
         plan = plan_of(plan, Sharding(plan.source, [split.file for split in splits], wanted).selections(part))
     batches = plan.batches(wanted, row_filter, n_rows)

@@ -47,7 +47,6 @@ def training_batches(
     `shuffle_buffer` mixes at least that many rows at a time, from several files, in a new order of files each epoch;
     `seed` makes it repeatable. `epochs=None` repeats for ever. `shard=(index, count)` reads one of `count` parts that
     together hold every row once, and `equal_shards` counts the rows first, to give every part as many batches.
-    The other keywords are the fields of `ReadOptions`.
     """
     require_at_least(1, "batch_size", batch_size)
     for name, value in {"shuffle_buffer": shuffle_buffer, "seed": seed, "epochs": epochs}.items():

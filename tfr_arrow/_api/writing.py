@@ -1,4 +1,4 @@
-"""The functions that write: a table as TFRecord or MindRecord, and a source as any format."""
+"""The functions that write: one for each format that a table can be written as, and `convert` for a source."""
 
 import os
 from collections.abc import Sequence
@@ -60,6 +60,15 @@ def write_mindrecord(data: Any, dest: str | os.PathLike[str], **options: Unpack[
     `write_tfrecord`. The result lists the shards written.
     """
     return _write_table("mindrecord", data, dest, WriteOptions(**options))
+
+
+@public
+def write_array_record(data: Any, dest: str | os.PathLike[str], **options: Unpack[RecordKeywords]) -> WriteResult:
+    """Write a record for each row as ArrayRecord, which Grain and TFDS read. It needs the `array-record` extra.
+
+    `compression` is "zstd" (the default), "brotli", "snappy" or "none". All else is as for `write_tfrecord`.
+    """
+    return _write_table("array_record", data, dest, WriteOptions(**options))
 
 
 def _write_table(to: str, data: Any, dest: str | os.PathLike[str], options: WriteOptions) -> WriteResult:

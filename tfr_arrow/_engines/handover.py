@@ -1,4 +1,4 @@
-"""Let other engines' threads pull from our generators, and still exit cleanly.
+"""Hand batches to other engines: join small ones, and let their threads pull from us without a crash at exit.
 
 Polars, DataFusion and Arrow go on pulling after a query has its rows. A thread of theirs that is inside Python while
 the interpreter is torn down aborts the process, so at exit new pulls are refused and those in flight are waited for.
@@ -21,6 +21,9 @@ from tfr_arrow._threads import read_pool as pool  # noqa: F401  Its exit hook mu
 Item = TypeVar("Item")
 # How long an engine's thread is given to leave Python with what it pulled.
 GRACE_SECONDS = 0.05
+# Joining batches copies them, so it pays only when they are small.
+SMALL_BYTES, JOINED_BYTES = 512 << 10, 1 << 20
+MOST_JOINED = 16
 
 
 class _Visits:
@@ -30,14 +33,14 @@ class _Visits:
     def reset(self) -> None:
         self.changed = threading.Condition()
         self.in_flight = 0
-        self.last_foreign = -float("inf")
+        self.last_engine_visit = -float("inf")
         self.exiting = False
 
     def note(self, step: int) -> None:
         with self.changed:
             self.in_flight += step
             if threading.get_ident() != threading.main_thread().ident:
-                self.last_foreign = time.monotonic()
+                self.last_engine_visit = time.monotonic()
             self.changed.notify_all()
 
     def end(self) -> None:
@@ -46,9 +49,9 @@ class _Visits:
             self.changed.wait_for(lambda: self.in_flight <= 0, timeout=10)
         seen = time.monotonic() - 1
         for _ in range(40):
-            if self.last_foreign <= seen:
+            if self.last_engine_visit <= seen:
                 return
-            seen = self.last_foreign
+            seen = self.last_engine_visit
             time.sleep(GRACE_SECONDS)
 
 
@@ -84,13 +87,8 @@ def guarded(items: Iterator[Item]) -> Generator[Item, None, None]:
         _visits.note(-1)
 
 
-# Joining copies, so it pays only for batches that are small.
-SMALL_BYTES, JOINED_BYTES = 512 << 10, 1 << 20
-MOST_JOINED = 16
-
-
 def coalesced(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    """The same rows. The first batches are not held back, since a consumer may want no more than those."""
+    """Join small batches. The first ones are not held back, since a consumer may want no more than those."""
     if any(map(has_dictionary, schema.types)):  # Joined dictionaries may outgrow their index type.
         yield from batches
         return

@@ -1,4 +1,4 @@
-"""Whatever a user calls a table, as a stream of Arrow batches. Polars and pandas are never imported for it."""
+"""Turn a user's table into a stream of Arrow batches. Polars and pandas are imported only for their own frames."""
 
 import re
 import secrets
@@ -18,11 +18,13 @@ from tfr_arrow._scan.plan import ScanPlan
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import SchemaError
 
+# Polars copies text on its way to Arrow, so a frame goes in slices. Wide frames get larger ones, to make fewer calls.
+SLICE_BYTES, SLICE_BYTES_PER_COLUMN, LARGEST_SLICE_BYTES = 16 << 20, 64 << 10, 256 << 20
 _plans: weakref.WeakValueDictionary[str, ScanPlan] = weakref.WeakValueDictionary()
 
 
 def scan_label(plan: ScanPlan) -> str:
-    """A name for the scan in Polars' query plans. It is all that a query built on the scan tells of it."""
+    """Name a scan in Polars' query plans. That name is the only way to find the scan again from a LazyFrame."""
     label = f"tfr_arrow {secrets.token_hex(4)}"
     _plans[label] = plan
     return label
@@ -41,10 +43,6 @@ def scanned_plans(data: Any) -> list[ScanPlan]:
     if type(data).__module__.startswith("tfr_arrow.") and hasattr(data, "_parts"):
         return [data._parts.plan]
     return []
-
-
-# Polars copies text on its way to Arrow, so a frame goes a slice at a time. Each slice costs for each column.
-SLICE_BYTES, SLICE_BYTES_A_COLUMN, LARGEST_SLICE_BYTES = 16 << 20, 64 << 10, 256 << 20
 
 
 def as_reader(data: Any) -> pa.RecordBatchReader:
@@ -122,7 +120,7 @@ def _from_polars(types: Any, frames: Iterable[Any], scans: Iterable[ScanPlan] = 
     schema = pl.DataFrame(schema=types).to_arrow().schema
     for scan in scans:
         schema = _with_tfds_marks(schema, types, scan.schema)
-    size = min(max(SLICE_BYTES, SLICE_BYTES_A_COLUMN * len(types)), LARGEST_SLICE_BYTES)
+    size = min(max(SLICE_BYTES, SLICE_BYTES_PER_COLUMN * len(types)), LARGEST_SLICE_BYTES)
     listed_text = [index for index, kind in enumerate(schema.types) if re.search("list<.*(string|binary)", str(kind))]
 
     def batches() -> Iterator[pa.RecordBatch]:

@@ -1,9 +1,10 @@
-"""The Dataset. The reading methods that it inherits all go through `scanner`."""
+"""The Dataset. Its reading methods all go through `scanner`, since pyarrow's own take only pyarrow filters."""
 
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.dataset as ds
 
 from tfr_arrow._core.decoder import RowFilter
@@ -35,6 +36,21 @@ class RecordDataset(ds.UnionDataset):
     def scanner(self, columns: Any = None, filter: Any = None, *settings: Any, **named: Any) -> RecordScanner:
         """As `Dataset.scanner`. Only the columns and rows that are asked for are decoded."""
         return RecordScanner(self._parts, RecordFragment, self._filter, columns, filter, *settings, **named)
+
+    def to_batches(self, *arguments: Any, **named: Any) -> Iterator[pa.RecordBatch]:
+        return self.scanner(*arguments, **named).to_batches()
+
+    def to_table(self, *arguments: Any, **named: Any) -> pa.Table:
+        return self.scanner(*arguments, **named).to_table()
+
+    def take(self, indices: Any, *arguments: Any, **named: Any) -> pa.Table:
+        return self.scanner(*arguments, **named).take(indices)
+
+    def head(self, num_rows: int, *arguments: Any, **named: Any) -> pa.Table:
+        return self.scanner(*arguments, **named).head(num_rows)
+
+    def count_rows(self, *arguments: Any, **named: Any) -> int:
+        return self.scanner(None, *arguments, **named).count_rows()
 
     def get_fragments(self, filter: "Filter | None" = None) -> Iterator[RecordFragment]:
         """The fragments that their folders do not rule out. Those of a filtered dataset are filtered too."""

@@ -1,4 +1,4 @@
-"""A scan plan as a Ray Data source."""
+"""A scan plan as a Ray Data source, and an output as its sink."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from tfr_arrow._write.plan import write_batches
 from tfr_arrow._write.tasks import finished
 from tfr_arrow.errors import unknown_column
 
-# Ray loses the rows of a block with no columns, which count() asks for. Its own readers add this one, and it hides it.
+# Ray's count() asks for no columns, but Ray loses the rows of such a block. It hides a column that has this name.
 STUB = "__bsp_stub"
 
 
@@ -46,7 +46,7 @@ class TFRecordDatasource(Datasource):
     def apply_projection(self, projection_map: dict[str, str] | None) -> "TFRecordDatasource":
         projected = super().apply_projection(projection_map)
         if projection_map is not None:
-            # Ray's own merge keeps the earlier order, and passes over a name that is no column.
+            # Ray's own merge would keep the earlier order, and ignore an unknown name.
             for name in projection_map.keys() - projected._projection_map.keys():
                 raise unknown_column(name, self._projection_map or ())
             projected._projection_map = {name: name for name in projection_map}

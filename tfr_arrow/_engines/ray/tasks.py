@@ -14,7 +14,7 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError("this needs Ray: pip install 'ray[data]'", name="ray") from error
 
 # Tasks that wait for a core keep workers fed, and tell an autoscaler to grow the cluster.
-TASKS_A_CORE, LEAST_TASKS = 2, 16
+TASKS_PER_CORE, LEAST_TASKS = 2, 16
 
 
 @ray.remote
@@ -38,7 +38,7 @@ class RayRunner:
 
     @property
     def slots(self) -> int:
-        return max(TASKS_A_CORE * cluster_cores() // self.cores_each, LEAST_TASKS)
+        return max(TASKS_PER_CORE * cluster_cores() // self.cores_each, LEAST_TASKS)
 
     def threads_each(self, tasks: int) -> int:
         return self.cores_each
