@@ -1,4 +1,4 @@
-"""Writing any format that holds serialized records: rows become Examples, or raw records stay as they are."""
+"""Write any format that holds serialized records. Rows become Examples, and raw records stay as they are."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
@@ -43,7 +43,7 @@ class RecordOutput(Output):
         return CopyingWriter(self, sink, opening)
 
     def file_name(self, number: int, count: int) -> str:
-        """A part's name has the count, so that readers notice when one is missing."""
+        """A part's name includes the count, so that readers notice a missing part."""
         return super().file_name(number, count) if self.name else shard_name("part", number, count, self.part_suffix)
 
     @property
@@ -57,16 +57,16 @@ class RecordOutput(Output):
 
 @dataclass
 class CopyingWriter(Writer):
-    """Writes batches of framed records. `opening` is the annex's schema, which ends the first record of each file."""
+    """Writes framed records. `opening` is the annex's schema, which is appended to each file's first record."""
 
     output: RecordOutput
     sink: Sink
     opening: bytes
 
     def room(self, most_bytes: int) -> int:
-        if self.output.options.compression not in (None, "none"):  # What cannot be compressed grows a little.
+        if self.output.options.compression not in (None, "none"):  # Compression can add a little.
             most_bytes -= most_bytes // 256 + 64
-        if len(self.opening) > max(most_bytes, LARGE_OPENING_BYTES):  # Each row would get a file of that size.
+        if len(self.opening) > max(most_bytes, LARGE_OPENING_BYTES):  # Every row would need its own file.
             raise ValueError(
                 f"the schema and its categories take {len(self.opening):,} bytes in each file; raise "
                 "max_bytes_per_file, or cast the dictionary columns to the type of their values"
@@ -77,9 +77,9 @@ class CopyingWriter(Writer):
         return Framed.of_batch(batch).bounds
 
     def write(self, files: Files[pa.RecordBatch]) -> None:
-        self.output.write_records(((part, self._opened(batches)) for part, batches in files), self.sink)
+        self.output.write_records(((part, self._with_opening(batches)) for part, batches in files), self.sink)
 
-    def _opened(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Framed]:
+    def _with_opening(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Framed]:
         records = map(Framed.of_batch, batches)
         if self.opening and (first := next(records, None)):
             yield first.first_with(self.opening)

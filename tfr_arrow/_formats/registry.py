@@ -1,8 +1,7 @@
-"""The formats, and the questions that are put to all of them. To add a format, add its line."""
+"""Find the format of a file, a source or a destination. To add a format, add its line here."""
 
 import importlib
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
@@ -30,23 +29,19 @@ def format_named(name: str) -> Format:
     return getattr(importlib.import_module(f"{__package__}.{module}"), attribute)()
 
 
-def _formats() -> Iterator[Format]:
-    return map(format_named, FORMATS)
-
-
 def format_of_file(file: DataFile) -> Format | None:
     """The format that recognises a file, whole or damaged, or None if it is not data."""
     head = file.read(0, LOOK_BYTES)
-    return next((each for each in _formats() if each.resembles(file, head)), None)
+    return next((each for each in map(format_named, FORMATS) if each.resembles(file, head)), None)
 
 
 def format_of_source(listing: Listing, options: ReadOptions) -> Format:
     """The format of the first file that is not empty."""
-    # This is only a look, and the file may be a log that is still being written.
-    first = next((replace(file, may_grow=True) for file in listing.files if file.size), None)
-    head = first.read(0, HEAD_BYTES) if first else b""
-    found = next((each for each in _formats() if each.opens(first, head, options)), None) if first else None
-    found = found or format_named(FALLBACK)
+    found = format_named(FALLBACK)
+    # The file may be a log that is still being written.
+    if first := next((replace(file, may_grow=True) for file in listing.files if file.size), None):
+        head = first.read(0, HEAD_BYTES)
+        found = next((each for each in map(format_named, FORMATS) if each.opens(first, head, options)), found)
     options.refuse_all_but(found.read_keywords, f"reading {found.title}")
     return found
 
@@ -54,8 +49,8 @@ def format_of_source(listing: Listing, options: ReadOptions) -> Format:
 def format_to_write(to: str | None, path: str) -> Format:
     """The format that `to` names or, without it, the one that the path's name implies."""
     if to is None:
-        # The other formats' extensions must end the name, so they say more than the fallback's does.
-        implied = [each.name for each in _formats() if re.search(each.extension, path, re.IGNORECASE)]
+        # The last match wins, since TFRecord's extension also matches in the middle of a name.
+        implied = [name for name in FORMATS if re.search(format_named(name).extension, path, re.IGNORECASE)]
         to = implied[-1] if implied else FOR_FOLDERS if path.endswith("/") else ""
     if to.lower() not in FORMATS:
         raise ValueError(f"cannot tell what to write to {path!r}: pass to= (--to), one of {', '.join(FORMATS)}")

@@ -29,6 +29,7 @@ from tfr_arrow.errors import CorruptRecordError, TFRecordError
 # A record's `bytes` object takes about this much beyond its content, which counts where records are tiny.
 OBJECT_BYTES = 48
 MOST_INDEXES_KEPT = 16
+PERHAPS_LOST = "; if this library wrote the file, its column types were in this first record, and are lost too"
 
 # Some neighbouring rows of a file, with their payloads or with the reason why they have none.
 Batch = tuple[range, list[bytes] | TFRecordError]
@@ -156,6 +157,8 @@ class ArrayRecordContainer(Container):
         chunk = Chunk(records, [(file, len(positions))], start, stop, stop - start, opens_split=start == split.start)
         if isinstance(content, TFRecordError):
             reason = content.reason + (f", so {len(positions):,} records are lost" if len(positions) > 1 else "")
+            if start == 0 and len(positions) and self.options.on_error == "skip":
+                reason += PERHAPS_LOST
             place = (0, int(positions[0])) if len(positions) else (None, None)
             problem = type(content)(reason, file.path, *place, stop - start)
             if self.options.on_error == "skip":

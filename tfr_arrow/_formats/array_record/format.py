@@ -32,8 +32,13 @@ class ArrayRecord(Format):
             raise ValueError("an ArrayRecord file says how it is compressed; leave the input's compression out")
         container = ArrayRecordContainer(options)
         source = self.source(listing, container, RawDecoder(), options)
-        # A count must agree with a read, and a read that skips damage may give fewer records than the index lists.
-        return replace(source, known_counts=container.counts(listing.files)) if options.on_error == "raise" else source
+        if options.on_error == "skip":  # Then a read may give fewer records than the index lists.
+            return source
+        counts = container.counts(listing.files)
+        # Where a manifest claims another count, the files must be read, since that is what reports it.
+        if any(sum(counts.get(file.number, 0) for file in files) != records for _, files, records in listing.claims):
+            return source
+        return replace(source, known_counts=counts)
 
     def output_class(self) -> type[Output]:
         from tfr_arrow._formats.array_record.output import ArrayRecordOutput

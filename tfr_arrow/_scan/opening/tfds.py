@@ -1,4 +1,4 @@
-"""Open a folder that TensorFlow Datasets prepared: its splits, its shards and their lengths, and its features."""
+"""Open a folder that TensorFlow Datasets prepared: its splits, shards and features."""
 
 import json
 import posixpath
@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from tfr_arrow._core.decoder import Decoder
@@ -27,7 +28,7 @@ DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 @dataclass
 class TfdsListing(Listing):
-    """The wanted splits' shards. `sidecars` go by name; `splits` and the trusted `lengths` go by a shard's path."""
+    """The wanted shards. `sidecars` is keyed by name, and `splits` and `lengths` by a shard's path."""
 
     sidecars: Mapping[str, DataFile] = field(default_factory=dict)
     splits: dict[str, str] = field(default_factory=dict)
@@ -35,7 +36,7 @@ class TfdsListing(Listing):
 
 
 @contextmanager
-def _understanding(file: DataFile) -> Iterator[None]:
+def _parsing(file: DataFile) -> Iterator[None]:
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError) as error:
@@ -43,15 +44,12 @@ def _understanding(file: DataFile) -> Iterator[None]:
         raise TFRecordError(reason, file.path) from None
 
 
-def _json_in(file: DataFile) -> Any:
-    with _understanding(file):
-        return json.loads(file.read(0, file.size))
-
-
-def _text_in(file: DataFile) -> str:
+def _class_names(listing: TfdsListing, name: str) -> str | None:
+    if (file := listing.sidecars.get(name)) is None:
+        return None
     with suppress(UnicodeDecodeError):
         text = file.read(0, file.size).decode("utf-8-sig")
-        if "\0" not in text:  # UTF-16 with no byte order mark often passes for UTF-8, but for its zero bytes.
+        if "\0" not in text:  # UTF-16 often decodes as UTF-8, but has zero bytes.
             return text
     raise TFRecordError("these class names are not UTF-8; save the file as UTF-8", file.path)
 
@@ -59,8 +57,9 @@ def _text_in(file: DataFile) -> str:
 def _prepared_folders(listing: Listing) -> Iterator[tuple[DataFile, dict[str, Any]]]:
     for file, by, _ in listing.passed_over:
         if by == "folder" and posixpath.basename(file.path) == INFO:
-            info = _json_in(file)
-            # Other tools write a file of this name too, in which the splits are no list.
+            with _parsing(file):
+                info = json.loads(file.read(0, file.size))
+            # Other tools write a file of this name too, but its splits are not a list.
             if isinstance(info, dict) and isinstance(info.get("splits"), list) and info["splits"] and "name" in info:
                 yield file, info
 
@@ -77,22 +76,20 @@ def tfds_listing(listing: Listing, options: ReadOptions) -> TfdsListing | None:
     folder = prepared[0][0].path.removesuffix(INFO) if len(prepared) == 1 else None
     if folder is None or not all(file.path.startswith(folder) for file in listing.files):
         if options.split is not None:
-            raise ValueError(
-                f"split={options.split!r} needs a folder that TFDS prepared, with its {INFO}, as the source"
-            )
+            raise ValueError(f"split={options.split!r} needs a folder that TFDS prepared, with its {INFO}")
         return None
     [(info_file, info)] = prepared
-    with _understanding(info_file):
+    with _parsing(info_file):
         splits = {str(split["name"]): split for split in info["splits"]}
     stored_as = info.get("fileFormat", "tfrecord")
     if not isinstance(stored_as, str) or stored_as not in FORMATS or not format_named(stored_as).holds_records:
-        raise TFRecordError(f"the shards are in the format {stored_as!r}, not TFRecord", info_file.path)
+        raise TFRecordError(f"the shards are in the format {stored_as!r}, not TFRecord or ArrayRecord", info_file.path)
     if options.split is not None and options.split not in splits:
         raise ValueError(f"no split {options.split!r}; the splits are {', '.join(map(repr, splits))}")
     sidecars = {file.path.removeprefix(folder): file for file, _, _ in listing.passed_over}
     chosen = TfdsListing(passed_over=listing.passed_over, sidecars=sidecars)
     present = {found.file.path.removeprefix(folder): found for found in listing.found}
-    with _understanding(info_file):
+    with _parsing(info_file):
         for name in splits if options.split is None else [options.split]:
             _add_split(chosen, present, info_file.path, info, splits[name])
     if not chosen.found and not chosen.gaps:
@@ -104,7 +101,7 @@ def _add_split(chosen: TfdsListing, present: Mapping[str, Found], info_path: str
     lengths = [int(length) for length in split.get("shardLengths", ())]
     count = len(lengths) or int(split.get("numShards", 0))
     files, missing = [], []
-    # The count is only a claim, so look for no more shards than would show it to be false.
+    # A false count may be huge, so stop once it exceeds the files present.
     for index in range(min(count, len(lengths) or len(present) + 1)):
         name = _shard_name(split.get("filepathTemplate") or DEFAULT_TEMPLATE, info, split["name"], index, count)
         if name not in present:
@@ -120,7 +117,7 @@ def _add_split(chosen: TfdsListing, present: Mapping[str, Found], info_path: str
         reason = f"this shard of split {split['name']!r} is missing; name another split, or read what exists by a glob"
         chosen.gaps.append(TFRecordError(reason, info_path.removesuffix(INFO) + missing[0]))
         return
-    # Shards that have been cut or replaced have another size. Old versions count the framing, and new ones do not.
+    # The lengths are trusted only if the size is as recorded. Only old versions of TFDS count the framing.
     size = sum(file.size for file in files)
     if lengths and min(lengths) >= 0 and int(split.get("numBytes", 0)) in (0, size, size - OVERHEAD * sum(lengths)):
         chosen.lengths.update(zip((file.path for file in files), lengths, strict=True))
@@ -138,12 +135,9 @@ def restoring_decoder(listing: TfdsListing, first: Records | None, options: Read
     from tfr_arrow._payloads.tfds.decoder import TfdsDecoder, flat_types
     from tfr_arrow._payloads.tfds.features import read_features
 
-    def read_text(name: str) -> str | None:
-        file = listing.sidecars.get(name)
-        return None if file is None else _text_in(file)
-
-    with _understanding(listing.sidecars[FEATURES]):
-        features = read_features(_json_in(listing.sidecars[FEATURES]), read_text)
+    file = listing.sidecars[FEATURES]
+    with _parsing(file):
+        features = read_features(json.loads(file.read(0, file.size)), partial(_class_names, listing))
     flat_options = options.changed(payload="sequence_example", schema=None, schema_overrides=flat_types(features))
     decoder: Decoder = TfdsDecoder(choose_decoder(None, False, flat_options), features, options.max_record_bytes)
     if first is not None:
@@ -157,7 +151,7 @@ def with_splits(source: Source, listing: TfdsListing) -> Source:
         for file in source.files:
             file.partition = {**file.partition, column: listing.splits[file.path]}
         source = replace(source, partitions=Partitions.of(source.files, text_keys=[column]))
-    if source.options.on_error == "skip":  # Then the rows that can be read may be fewer.
+    if source.options.on_error == "skip" or not source.format.is_sequential:  # Damage or an index decides the count.
         return source
     counts = {file.number: listing.lengths[file.path] for file in source.files if file.path in listing.lengths}
     return replace(source, known_counts=counts)
