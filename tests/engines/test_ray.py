@@ -10,8 +10,8 @@ import warnings
 from pathlib import Path
 
 import pandas as pd
+import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
@@ -237,21 +237,15 @@ def test_conversion_is_exact_and_equals_that_of_threads(logs, tmp_path, to):
 
 
 def dying_once(marker):
-    """A filter that kills its worker the first time that it meets row 1500."""
+    """A Polars filter that kills its worker the first time that it meets row 1500."""
 
-    class Filter:
-        columns = ("id",)
+    def passes(ids):
+        if 1500 in ids and not marker.exists():
+            marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return ids.is_not_null()
 
-        def bound(self, schema):
-            return self
-
-        def passing(self, batch):
-            if 1500 in batch["id"].to_pylist() and not marker.exists():
-                marker.touch()
-                os.kill(os.getpid(), signal.SIGKILL)
-            return pc.indices_nonzero(batch["id"].is_valid()).to_numpy().astype("int64")
-
-    return Filter()
+    return pl.col("id").map_batches(passes, pl.Boolean, is_elementwise=True)
 
 
 def test_a_worker_killed_in_mid_conversion_repeats_and_loses_nothing(logs, tmp_path):
