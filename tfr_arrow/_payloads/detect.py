@@ -32,7 +32,9 @@ def choose_decoder(first: Records | None, has_records: bool, options: ReadOption
         is_raw = options.payload == "auto" and has_records and not declared.fields
         return RawDecoder() if is_raw else decoder
     located = replace(decoder, declared=Declared({}, False)).locate(first, None)
-    if options.payload == "auto" and not _is_example(first.payload(0) if located.work.rewritten else None, located):
+    if options.payload == "auto" and not _is_example(
+        first.payload(0) if located.work.tape.rewritten else None, located
+    ):
         return with_declared(RawDecoder(), declared)
     return decoder.learn(located.findings, 0)
 

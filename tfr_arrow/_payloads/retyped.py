@@ -14,7 +14,7 @@ from tfr_arrow._core.records import Rows
 from tfr_arrow._payloads.conform import conform_field
 from tfr_arrow._payloads.declared import Declared
 from tfr_arrow._payloads.misfit import checked
-from tfr_arrow.errors import Place, SchemaError
+from tfr_arrow.errors import SchemaError
 
 
 class Conversion(NamedTuple):
@@ -24,11 +24,8 @@ class Conversion(NamedTuple):
     convert: Callable[..., pa.Array]
 
 
-class Conversions(NamedTuple):
-    """The columns that have no conversion are the inner decoder's, as they are."""
-
-    schema: pa.Schema
-    conversions: Mapping[str, Conversion]
+# A decoder's schema, and the conversion for each column that is not the inner decoder's as it is.
+Converted = tuple[pa.Schema, Mapping[str, Conversion]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,14 +39,14 @@ class Converting(Decoder):
             object.__setattr__(self, name, getattr(self.inner, name))
 
     @abstractmethod
-    def output(self, inner_schema: pa.Schema, columns: Columns) -> Conversions:
+    def output(self, inner_schema: pa.Schema, columns: Columns) -> Converted:
         """`inner_schema` is that of `inner_columns(columns)`."""
 
     def inner_columns(self, columns: Columns) -> Columns:
         return columns
 
     def schema(self, columns: Columns = None) -> pa.Schema:
-        return self._output(columns).schema
+        return self._output(columns)[0]
 
     def conflicts(self, columns: Columns = None) -> dict[str, SchemaError]:
         return self.inner.conflicts(self.inner_columns(columns))
@@ -69,16 +66,12 @@ class Converting(Decoder):
         present = dict(zip(batch.schema.names, batch.columns, strict=True))
         schema, conversions = self._output(columns)
 
-        def place(row: int) -> Place:
-            return located.each_row.place(row)
-
         def converted(name: str) -> pa.Array:
             inputs = [present[key] if key in present else pa.nulls(len(batch)) for key in conversions[name].inputs]
-            return checked(name, conversions[name].convert, inputs, place)
+            return checked(name, conversions[name].convert, inputs, lambda row: located.each_row.place(row))
 
-        return batch_of(
-            [converted(name) if name in conversions else present[name] for name in schema.names], schema, len(batch)
-        )
+        arrays = [converted(name) if name in conversions else present[name] for name in schema.names]
+        return batch_of(arrays, schema, len(batch))
 
     @property
     def findings(self) -> Any:
@@ -100,10 +93,10 @@ class Converting(Decoder):
         return type(self), tuple(getattr(self, field.name) for field in fields(self))
 
     @cached_property
-    def _outputs(self) -> dict[Columns, Conversions]:
+    def _outputs(self) -> dict[Columns, Converted]:
         return {}
 
-    def _output(self, columns: Columns) -> Conversions:
+    def _output(self, columns: Columns) -> Converted:
         if columns not in self._outputs:
             self._outputs[columns] = self.output(self.inner.schema(self.inner_columns(columns)), columns)
         return self._outputs[columns]
@@ -113,13 +106,11 @@ class Converting(Decoder):
 class Retyped(Converting):
     declared: Declared
 
-    def output(self, inner_schema: pa.Schema, columns: Columns) -> Conversions:
+    def output(self, inner_schema: pa.Schema, columns: Columns) -> Converted:
         declared = self.declared.fields
         kept = {} if self.declared.complete else {field.name: field for field in inner_schema}
         schema = narrowed(pa.schema((kept | dict(declared)).values(), inner_schema.metadata), columns)
-        return Conversions(
-            schema, {name: Conversion((name,), partial(conform_field, field=to)) for name, to in declared.items()}
-        )
+        return schema, {name: Conversion((name,), partial(conform_field, field=to)) for name, to in declared.items()}
 
     def inner_columns(self, columns: Columns) -> Columns:
         if not self.declared.complete:

@@ -34,10 +34,6 @@ class DType(NamedTuple):
     name: str
     field: str
 
-    @property
-    def width(self) -> int:
-        return 2 if self.name == "bfloat16" else np.dtype(self.name).itemsize
-
 
 STRING = 7
 DTYPES = {
@@ -56,6 +52,10 @@ DTYPES = {
     22: DType("uint32", "uint32"),
     23: DType("uint64", "uint64"),
 }
+
+
+def width_of(dtype_name: str) -> int:
+    return 2 if dtype_name == "bfloat16" else np.dtype(dtype_name).itemsize
 
 
 def raw_values(content: np.ndarray, dtype_name: str) -> np.ndarray:
@@ -112,7 +112,7 @@ class TensorProtos:
         self._has_content = content_sizes > 0
         self.stored = np.full(len(batch), np.nan)
         for code in DTYPES.keys() & _distinct(self.dtypes):
-            in_content = np.nan if code == STRING else content_sizes / DTYPES[code].width
+            in_content = np.nan if code == STRING else content_sizes / width_of(DTYPES[code].name)
             counts = np.where(self._has_content, in_content, lengths_of(batch[DTYPES[code].field]))
             self.stored = np.where(self.dtypes == code, counts, self.stored)
         self.is_valid = np.where(self._has_content, self.stored == self.sizes, self.stored <= self.sizes)

@@ -16,7 +16,7 @@ from tfr_arrow._core.types import is_bytes, is_list
 from tfr_arrow._payloads.conform import conform
 from tfr_arrow._payloads.misfit import Misfit
 from tfr_arrow._payloads.nested import bytes_parts, list_parts, lists_of, picked, spread, tensors_of
-from tfr_arrow._payloads.retyped import Conversion, Conversions, Converting
+from tfr_arrow._payloads.retyped import Conversion, Converted, Converting
 from tfr_arrow._payloads.tensor_protos import DTYPES, STRING, TensorProtos, raw_values
 from tfr_arrow.errors import SchemaError, unknown_column
 
@@ -84,9 +84,8 @@ def decode_tensors(array: pa.Array, target: Target) -> pa.Array:
         parts.append((rows[chosen], _from_protos(protos, chosen, lengths[rows], target)))
     if len(rows := np.flatnonzero(is_raw)):
         content = bytes_parts(picked(array, rows))[1] if parts else content
-        parts.append(
-            (rows, target.holding(array_of_numbers(raw_values(content, target.dtype)), lengths[rows] // width))
-        )
+        values = array_of_numbers(raw_values(content, target.dtype))
+        parts.append((rows, target.holding(values, lengths[rows] // width)))
     return spread(len(array), target.type, *parts)
 
 
@@ -100,9 +99,8 @@ def _from_protos(protos: TensorProtos, rows: np.ndarray, lengths: np.ndarray, ta
             fits &= protos.dim(axis) == size
     if len(wrong := rows[~fits[rows]]):
         row = wrong[0]
-        raise Misfit(
-            f"should be {target}, found {protos.describe(row) if protos.dtypes[row] else f'{lengths[row]:,} bytes'}"
-        )
+        found = protos.describe(row) if protos.dtypes[row] else f"{lengths[row]:,} bytes"
+        raise Misfit(f"should be {target}, found {found}")
     if CODES[target.value_type] == STRING:
         values = conform(protos.strings(rows), target.value_type)
     else:
@@ -148,14 +146,14 @@ def path_in(name: str, schema: pa.Schema) -> Path | None:
 class WithTensors(Converting):
     targets: Mapping[Path, Target]
 
-    def output(self, inner_schema: pa.Schema, columns: Columns) -> Conversions:
+    def output(self, inner_schema: pa.Schema, columns: Columns) -> Converted:
         schema, conversions = inner_schema, {}
         for name in {path[0] for path in self.targets} & set(schema.names):
             convert = partial(self._converted, name)
             conversions[name] = Conversion((name,), convert)
             field = schema.field(name)
             schema = schema.set(schema.get_field_index(name), field.with_type(convert(pa.nulls(0, field.type)).type))
-        return Conversions(schema, conversions)
+        return schema, conversions
 
     def _converted(self, name: str, array: pa.Array) -> pa.Array:
         for path, target in self.targets.items():

@@ -27,8 +27,7 @@ class Summaries:
     """Has a method for each column. `plugins` gives each value's plugin as an index into `plugin_names`."""
 
     def __init__(self, values: pa.Array, plugins: np.ndarray, plugin_names: Sequence[str], max_depth: int) -> None:
-        self._values, self._plugins, self._max_depth = values, plugins, max_depth
-        self._plugin_names = plugin_names
+        self._values, self._plugins, self._plugin_names, self._max_depth = values, plugins, plugin_names, max_depth
         self._tensor_rows = rows = self._rows_with("tensor")
         # Not a cached property: in Python 3.11 all threads would take turns at it.
         self._protos = TensorProtos(picked(values.field("tensor"), rows)) if len(rows) else None

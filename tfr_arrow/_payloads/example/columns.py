@@ -151,7 +151,8 @@ def plan_columns(
             # The records of another file may come before its schema does.
             return _retyped(_declared_leaves(survey, hints.columns[name].typed_by(field)), field)
         if name in hinted:
-            return _retyped(hinted_column(survey, hinted[name]), field)
+            plan = hinted_column(survey, hinted[name])
+            return plan if field is None else _retyped(plan, field)
         key = features.get(name, (CONTEXT, name))
         if field is None:
             return inferred_column(survey, key, name, scalars)
@@ -180,8 +181,8 @@ def inferred_column(survey: Survey, key: Key, name: str, scalars: bool) -> Colum
     flags = survey.flags_of(key)
     # A scalar's null cannot stand for both an empty list and a missing feature.
     single = flags & (VALUES | MANY) == VALUES and flags & (EMPTY | MISSING) != EMPTY | MISSING
-    was_untyped_list = flags & EMPTY and survey.hints.written.get(key) == pa.null()
-    single = single and not was_untyped_list
+    if flags & EMPTY and survey.hints.written.get(key) == pa.null():  # It was written as a list.
+        single = False
     plan = plan_array(survey, key, scalar=scalars and single and key[0] == CONTEXT, text=scalars)
     if error := _no_common_type(survey, key, plan):
         return ColumnPlan(pa.field(name, plan.type), (), error=error)
@@ -273,7 +274,7 @@ def _assembled(survey: Survey, hint: Hint) -> ColumnPlan:
         flags, depth = survey.flags_of(leaf.key), bool(leaf.cell_sizes) + (leaf.key[0] == STEPS)
         kind = DOUBLE if leaf.kind == FLOAT and flags & HAS_INT else leaf.kind
         text = kind == BYTES and not flags & NOT_TEXT and is_text(leaf.type)
-        inputs.append(ArrayPlan(leaf.key, LIST if leaf.cell_sizes else SCALAR, kind, _filled_type(kind, text, depth)))
+        inputs.append(ArrayPlan(leaf.key, LIST if leaf.cell_sizes else SCALAR, kind, filled_type(kind, text, depth)))
     notes = [leaf.note for leaf in hint.features if leaf.note is not None]
     if len(inputs) == 1 and inputs[0].type == hint.field.type and not notes:
         return ColumnPlan(hint.field, (inputs[0],))
@@ -285,16 +286,14 @@ def _filled_column(survey: Survey, plan: ArrayPlan, name: str, written: pa.DataT
     """Use the filled array as it is, unless the values were written as float64 or uint64."""
     if written is None or written != {FLOAT: pa.float64(), DOUBLE: pa.float64(), INT: pa.uint64()}.get(plan.kind):
         return ColumnPlan(pa.field(name, plan.type), (plan,))
-    sizes = (None,) * ((plan.shape == LIST) + (plan.key[0] == STEPS))
+    sizes = (None,) * innermost(plan.type)[1]
     leaf = Leaf(plan.key, written, INT if plan.kind == INT else FLOAT, sizes)
     field = pa.field(name, reduce(lambda kind, _: pa.list_(kind), sizes, written))
     assert leaf.note is not None
     return ColumnPlan(field, (plan,), partial(assemble, Hint(field, [leaf], [None])), (leaf.note,))
 
 
-def _retyped(column: ColumnPlan, field: pa.Field | None) -> ColumnPlan:
-    if field is None:
-        return column
+def _retyped(column: ColumnPlan, field: pa.Field) -> ColumnPlan:
     if column.field.type == field.type and field.nullable and not field.metadata:
         return column._replace(field=field)
     from tfr_arrow._payloads.conform import conform_field
@@ -314,14 +313,14 @@ def plan_array(survey: Survey, key: Key, *, scalar: bool, text: bool, whole: boo
         kind = INT
     shape = NULLS if kind == NO_KIND else SCALAR if scalar else LIST
     return ArrayPlan(
-        key, shape, kind, _filled_type(kind, text and not flags & NOT_TEXT, (shape == LIST) + (key[0] == STEPS))
+        key, shape, kind, filled_type(kind, text and not flags & NOT_TEXT, (shape == LIST) + (key[0] == STEPS))
     )
 
 
 @cache
-def _filled_type(kind: int, text: bool, depth: int) -> pa.DataType:
+def filled_type(kind: int, text: bool, depth: int) -> pa.DataType:
     if depth:
-        return pa.list_(_filled_type(kind, text, depth - 1))
+        return pa.list_(filled_type(kind, text, depth - 1))
     bytes_type = pa.string() if text else pa.binary()
     return {NO_KIND: pa.null(), BYTES: bytes_type, FLOAT: pa.float32(), INT: pa.int64(), DOUBLE: pa.float64()}[kind]
 

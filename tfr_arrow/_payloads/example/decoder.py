@@ -30,10 +30,6 @@ class Work:
     layout: BatchPlan | None = None
     batch: pa.RecordBatch | None = None
 
-    @property
-    def rewritten(self) -> int:
-        return self.tape.rewritten
-
 
 def stored_schemas(tape: Tape) -> Iterator[tuple[int, bytes]]:
     """Each row that carries a schema, and its bytes."""

@@ -1,7 +1,7 @@
 """The second pass over a chunk of Examples: fill Arrow arrays from the tape, and finish them as columns."""
 
 from collections.abc import Mapping
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -9,9 +9,9 @@ import pyarrow as pa
 from tfr_arrow._core.arrays import BatchBlock, array_of_numbers, batch_of
 from tfr_arrow._core.types import innermost
 from tfr_arrow._kernels.example.fill import STEP_LIST, TARGET, fill_targets, lay_out
-from tfr_arrow._kernels.example.tape import FEATURE_LIST, INT, KIND, NO_KIND, STEPS
+from tfr_arrow._kernels.example.tape import BYTES, FEATURE_LIST, INT, KIND, NO_KIND, STEPS
 from tfr_arrow._payloads.example.assemble import HintMisfit
-from tfr_arrow._payloads.example.columns import ColumnPlan, inferred_column
+from tfr_arrow._payloads.example.columns import ColumnPlan, filled_type, inferred_column
 from tfr_arrow._payloads.example.hints import NO_HINTS
 from tfr_arrow._payloads.example.leaves import Key
 from tfr_arrow._payloads.example.notes import Notes, with_noted_types
@@ -103,7 +103,7 @@ def _as_text(tape: Tape, key: Key, field: pa.Field) -> pa.Array:
         array = batch.column(0)
         item, depth = innermost(array.type)
         if pa.types.is_integer(item):
-            array = array.cast(reduce(lambda kind, _: pa.list_(kind), range(depth), pa.string()))
+            array = array.cast(filled_type(BYTES, True, depth))
         arrays.append(checked(field.name, partial(conform_field, field=field), [array], part.records.place))
     return pa.concat_arrays(arrays).take(array_of_numbers(np.argsort(np.concatenate(groups))))
 

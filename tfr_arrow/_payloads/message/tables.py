@@ -66,7 +66,7 @@ class Tables:
 
     def __init__(self, unfolding: Unfolding, omitted: Collection[str] = ()) -> None:
         builder = _Builder(unfolding, omitted)
-        self.schema = pa.schema(builder.fields(builder.root_tags, Context(0, "", (unfolding.types.root,), 0)))
+        self.schema = pa.schema(builder.fields(builder.tables[0], Context(0, "", (unfolding.types.root,), 0)))
         builder.add_checks()
         self.action_names, self.maps = builder.action_names, builder.maps
         self.lookup, self.far_tags, self.root_tags = builder.link()
@@ -99,7 +99,6 @@ class _Builder:
         self.actions: list[Item] = [{"table": 1}]
         self.action_names = [""]
         self.tables: list[dict[int, int]] = [{}, {}]
-        self.root_tags = self.tables[0]
         self.check_tables: dict[str, int] = {}
         self.maps: list[tuple[int, int, int]] = []
         self.entry_types = {

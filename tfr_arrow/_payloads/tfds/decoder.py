@@ -10,7 +10,7 @@ import pyarrow as pa
 from tfr_arrow._core.decoder import Columns, Located
 from tfr_arrow._core.records import Rows
 from tfr_arrow._kernels.example.tape import CONTEXT, NOT_TEXT
-from tfr_arrow._payloads.retyped import Conversion, Conversions, Converting
+from tfr_arrow._payloads.retyped import Conversion, Converted, Converting
 from tfr_arrow._payloads.tfds.features import Node, metadata_of, tensors_in, wire_types
 from tfr_arrow._payloads.tfds.restore import Restorer
 from tfr_arrow.errors import SchemaError
@@ -45,7 +45,7 @@ class TfdsDecoder(Converting):
                     found.flags[found.keys.slots[CONTEXT, key]] &= ~NOT_TEXT
         return located
 
-    def output(self, inner_schema: pa.Schema, columns: Columns) -> Conversions:
+    def output(self, inner_schema: pa.Schema, columns: Columns) -> Converted:
         used = {key for keys in self._keys.values() for key in keys}
         inner = {field.name: field for field in inner_schema}
         fields, conversions = {name: field for name, field in inner.items() if name not in used}, {}
@@ -54,7 +54,7 @@ class TfdsDecoder(Converting):
                 conversions[name] = Conversion(keys, partial(self._restored, name))
                 empty = self._restored(name, *(pa.nulls(0, inner[key].type if key in inner else None) for key in keys))
                 fields[name] = pa.field(name, empty.type, metadata=metadata_of(self.features[name]))
-        return Conversions(pa.schema([fields[name] for name in sorted(fields)]), conversions)
+        return pa.schema([fields[name] for name in sorted(fields)]), conversions
 
     def has_seen(self, name: str) -> bool:
         return name in self.features or (self.inner.has_seen(name) and name in self.schema((name,)).names)

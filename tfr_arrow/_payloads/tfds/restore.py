@@ -17,7 +17,7 @@ from tfr_arrow._core.types import innermost, is_bytes
 from tfr_arrow._payloads.conform import conform
 from tfr_arrow._payloads.misfit import Misfit
 from tfr_arrow._payloads.nested import bytes_parts, list_parts, lists_of, spread, tensors_of, type_of_shape
-from tfr_arrow._payloads.tensor_protos import narrowed_values, raw_values
+from tfr_arrow._payloads.tensor_protos import narrowed_values, raw_values, width_of
 from tfr_arrow._payloads.tfds.features import ANY, FLOATS, INTEGERS, Node, Sequence, Tensor, metadata_of
 
 
@@ -138,7 +138,7 @@ class Restorer(NamedTuple):
 
     def _unpacked(self, tensor: Tensor, packed: pa.Array, shapes: np.ndarray | None) -> tuple[pa.Array, np.ndarray]:
         """The values in raw or zlib bytes, and where each tensor's begin."""
-        width = 2 if tensor.dtype == "bfloat16" else np.dtype(tensor.dtype).itemsize
+        width = width_of(tensor.dtype)
         step = width * abs(math.prod(tensor.shape))
         offsets, content = bytes_parts(packed)
         if tensor.encoding == "zlib":
