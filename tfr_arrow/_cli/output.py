@@ -33,16 +33,15 @@ def json_line(value: Any) -> str:
 
 
 def print_json(value: Any) -> None:
-    """One line. Bytes become base64, and NaN and the infinities strings."""
     print(json_line(value), flush=True)
 
 
-def print_grid(rows: Iterable[Sequence[str]], widest: int | None = None) -> None:
-    if lines := grid(rows, widest):
+def print_grid(rows: Iterable[Sequence[str]]) -> None:
+    if lines := grid(rows):
         print_text("\n".join(lines))
 
 
-def print_table(table: Any, as_json: bool = False) -> None:
+def print_table(table: Any, as_json: bool) -> None:
     """An Arrow table or batch as JSON lines, as a grid, or, if it is too wide for that, a row at a time."""
     import pyarrow as pa
 

@@ -82,7 +82,9 @@ def brief(scalar: pa.Scalar, room: int = BRIEF_CHARACTERS, *, quoted: bool = Fal
         return (f'"{text}"' if quoted or text in ("", "null") or text != text.strip() else text) + ending
     if isinstance(scalar, pa.BinaryScalar):
         return brief_bytes(memoryview(scalar.as_buffer()).cast("B"), room)
-    return number_text(plain(scalar), kind)
+    if pa.types.is_floating(kind):  # NumPy gives the fewest digits that tell a float from the others of its type.
+        return str(FLOATS[kind](plain(scalar)))
+    return str(plain(scalar)).lower() if pa.types.is_boolean(kind) else str(plain(scalar))
 
 
 def brief_bytes(content: memoryview, room: int) -> str:
@@ -90,13 +92,6 @@ def brief_bytes(content: memoryview, room: int) -> str:
         return f"<{' '.join(filter(None, named))}, {size_text(len(content))}>"
     text = repr(bytes(content[:room]))
     return text if len(text) <= room and len(content) <= room else f"({size_text(len(content))}) {text[:room]}…"
-
-
-def number_text(value: Any, kind: pa.DataType) -> str:
-    """A float with the fewest digits that tell it from the others of its type."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    return str(FLOATS[kind](value) if pa.types.is_floating(kind) else value)
 
 
 def _brief_nested(scalar: pa.Scalar, room: int, shape: list[int] | None) -> str:

@@ -1,7 +1,6 @@
 """Aligned columns. Cells are users' text, so they are escaped, and never taken for markup."""
 
 import shutil
-import sys
 from collections.abc import Collection, Iterable, Sequence
 
 from rich.cells import cell_len, set_cell_size
@@ -19,11 +18,11 @@ def clipped(text: str, width: int) -> str:
     return text if cell_len(text) <= width else set_cell_size(text, width - 1) + "…"
 
 
-def grid(rows: Iterable[Sequence[str]], widest: int | None = None, right: Collection[int] = ()) -> list[str]:
+def grid(rows: Iterable[Sequence[str]], right: Collection[int] = ()) -> list[str]:
     """The lines of a table. The columns whose numbers are in `right` are aligned to the right."""
     columns = []
     for number, column in enumerate(zip(*rows, strict=True)):
-        cells = [clipped(printable(cell), widest or sys.maxsize) for cell in column]
+        cells = [printable(cell) for cell in column]
         width = max(map(cell_len, cells))
         pads = [" " * (width - cell_len(cell)) for cell in cells]
         columns.append([pad + cell if number in right else cell + pad for cell, pad in zip(cells, pads, strict=True)])

@@ -29,9 +29,7 @@ class Extremes:
 
     def add(self, values: pa.Array) -> None:
         ends = _MIN_MAX([values])
-        self.include(ends[0].as_py(), ends[1].as_py())
-
-    def include(self, low: Any, high: Any) -> None:
+        low, high = ends[0].as_py(), ends[1].as_py()
         if low is not None and low == low:  # It is NaN only if all are.
             self.ends = (min(low, self.ends[0]), max(high, self.ends[1])) if self.ends else (low, high)
 
@@ -61,12 +59,11 @@ class NumberTally(Tally):
         self.extremes = Extremes()
         self.nans = 0
         self.is_float, self.is_time = pa.types.is_floating(kind), is_time(kind)
-        self.is_narrow = kind == pa.float16()
 
     def _add(self, values: pa.Array) -> None:
         if self.is_time:
             values = values.view(ticks_type(self.kind))
-        elif self.is_narrow:
+        elif self.is_float and self.kind.bit_width == 16:
             values = values.cast(pa.float32())
         if self.is_float:
             self.nans += _IS_NAN([values]).true_count

@@ -96,15 +96,12 @@ def list_source(source: Any, filesystem: Any, format_of: Callable[[DataFile], ob
         if store:
             lister.add_paths(store, [path for _, path in run])
         else:
-            lister.listing.found += [Found(_as_data_file(file), "path") for _, file in run]
+            files = [file if isinstance(file, DataFile) else DataFile.borrowed(file) for _, file in run]
+            lister.listing.found += [Found(file, "path") for file in files]
     if len(items) > 1 and any("=" in file.path for file in lister.listing.files):
         lister.listing.found = _below_common_folder(lister.listing.found)
     lister.refuse_half_committed()
     return lister.listing
-
-
-def _as_data_file(file: Any) -> DataFile:
-    return file if isinstance(file, DataFile) else DataFile.borrowed(file)
 
 
 def _below_common_folder(listed: list[Found]) -> list[Found]:

@@ -73,6 +73,8 @@ class OutputSet:
         self.set_id = hashlib.sha256((known_as or members).encode(errors="surrogateescape")).hexdigest()[:12]
         self._write_id = f"{self.set_id}-{secrets.token_hex(6)}"
         self._prefix = f"{HIDDEN}{self.set_id}-"
+        # Without a lock, only the user can know that the write which left a marker is dead.
+        self._may_take_over = store.is_local or bool(overwrite)
         self._recovered: set[str] = set()
         self._inputs: Inputs | None = None
         self._held = ExitStack()
@@ -156,11 +158,6 @@ class OutputSet:
                 raise another_write(self.shown, "; if it was interrupted, pass overwrite=True (--overwrite)")
             given = commit.finish_commit(self.store, self.folder, write_id)
             self._recovered.update(given if self.store.is_local else ())
-
-    @property
-    def _may_take_over(self) -> bool:
-        """Without a lock, only the user can know that the write which left a marker is dead."""
-        return self.store.is_local or bool(self.overwrite)
 
     def _lock_in(self, folder: str) -> str:
         return join(folder, f"{HIDDEN}{self.set_id}.lock")

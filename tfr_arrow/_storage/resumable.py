@@ -36,11 +36,8 @@ class ResumableOutputs(OutputSet):
         vars(self).update(vars(outputs))
         self.journal = Journal(self.store, self.folder, self._prefix, job)
         self.finished: WriteResult | None = None
+        self._may_take_over = True
         self._superseded: set[str] = set()
-
-    @property
-    def _may_take_over(self) -> bool:
-        return True
 
     def _prepare(self) -> None:
         entries = entries_by_name(self.store, self.folder)

@@ -16,7 +16,9 @@ from tfr_arrow._storage.stores import Store
 
 # These patterns match names in lower case, with every digit replaced by 0.
 COMPRESSION_SUFFIX = re.compile(r"\.(gz|gzip|z|zz|zlib|zst|zstd|bz0|snappy|deflate)$")
-DATA_EXTENSION = re.compile(r"\.(tf_?rec(ord)?s?|records?|tfr|mindrecord|parquet|arrows?|feather)([-_.0]|-of-)*$")
+DATA_EXTENSION = re.compile(
+    r"\.(tf_?rec(ord)?s?|records?|tfr|(mind|array_?)record|parquet|arrows?|feather)([-_.0]|-of-)*$"
+)
 SIDECAR_EXTENSION = re.compile(
     r"jsonl?|txt|md|rst|[ct]sv|pbtxt|ya?ml|toml|xml|html?|ini|cfg|conf(ig)?|log|py|sh|ipynb|pdf|spec|list_tfrecord|"
     r"idx|index|tfindex|db|crc|md|sha(sum)?|jpe?g|png|gif|bmp|webp|tiff?|svg"
