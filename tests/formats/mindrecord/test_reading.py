@@ -195,11 +195,11 @@ def test_paging_by_category(tmp_path, index, field, value):
         assert tfr.mindrecord.page(path, field, value, number, 4) == matching[4 * number :][:4]
 
 
-def test_categories_come_from_the_index(tmp_path):
+def test_paging_is_not_misled_by_a_wrong_index(tmp_path):
     tfr.write_mindrecord(pa.table({"a/b": [1, 1, 2]}), tmp_path / "x", **SMALL)
     with closing(sqlite3.connect(tmp_path / "x.db")) as database, database:
         database.execute("UPDATE INDEXES SET a_b_0 = 7 WHERE ROW_ID = 0")
-    assert tfr.mindrecord.categories(tmp_path / "x", "a/b") == {1: 1, 2: 1, 7: 1}
+    assert tfr.mindrecord.categories(tmp_path / "x", "a/b") == {1: 2, 2: 1}
     assert len(tfr.mindrecord.page(tmp_path / "x", "a/b", 7, 0, 5)) == 0
 
 

@@ -48,6 +48,9 @@ class _IpcView(fs.FileSystemHandler):
         """Arrow reads only the columns and batches that it needs from a file, so the part waits on disk."""
         with visit(), tempfile.TemporaryDirectory(prefix="tfr_arrow-", ignore_cleanup_errors=True) as folder:
             plan, spool = self.parts.at(self.index_of[path]), os.path.join(folder, "part.arrow")
+            if plan.source.decoder.payload == "table":
+                # Arrow decodes these files itself. It would wait for ever for its own threads, which are all in here.
+                plan = plan.with_options(threads=1)
             batches = guarded(plan.batches(None, self.row_filter))
             with closing(batches), pa.ipc.new_file(spool, plan.schema) as writer:
                 for batch in with_one_dictionary(plan.schema, batches, folder):
