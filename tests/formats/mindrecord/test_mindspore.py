@@ -81,6 +81,11 @@ def run(tmp_path_factory):
         "write encrypted": ("write_encrypted", *theirs("secret", ["label"])[1:]),
         "write NUL": ("write", str(folder / "nul"), {"s": {"type": "string"}}, [[{"s": "a\0b"}, {"s": "a\0c"}]]),
     }
+    for table in (MORE, TABLE):
+        options = {"partition_by": ["label"], "shards": 2, "shuffle": 4, "overwrite": True}
+        files = tfr.write_mindrecord(table, folder / "folders", **SMALL, **options).files
+    calls |= {("folder", path): ("file_reader", path) for path in files[::2]}
+    calls["shuffled"] = "file_reader", ours("shuffled", TABLE, shuffle=4, shards=3)
     exchange = folder / "exchange"
     exchange.write_bytes(pickle.dumps(calls))
     run_python(ROOT / "tests" / "mindspore_oracle.py", exchange, cwd=folder)
@@ -101,6 +106,15 @@ def test_each_reads_the_other_and_the_records_are_the_same_bytes(run, name):
     assert run.results["read", name] == flat_rows(table)
     for kind in ("RAW_DATA", "BLOB_DATA"):
         assert records_of(run.folder / f"our_{name}", kind) == records_of(run.folder / f"their_{name}", kind)
+
+
+def test_it_reads_shuffled_and_partitioned_sets_that_replaced_others(run):
+    tfr.write_tfrecord(TABLE, run.folder / "shuffled.tfrecord", shuffle=4)
+    shuffled = flat_rows(tfr.read_table(run.folder / "shuffled.tfrecord"))
+    assert run.results["shuffled"] == shuffled != flat_rows(TABLE)
+    for label in set(TABLE["label"].to_pylist()):
+        path = run.folder / "folders" / f"label={label}" / "part.mindrecord0"
+        assert run.results["folder", str(path)] == [row for row in shuffled if row["label"] == label]
 
 
 def test_we_read_a_set_that_it_appended_to_in_its_order(run):

@@ -26,7 +26,7 @@ def without_folder_columns(schema: pa.Schema, keys: Sequence[str]) -> pa.Schema:
 
 
 def with_folder_columns(stored: pa.Schema, file: DataFile, can_be: Callable[[str, pa.DataType], bool]) -> pa.Schema:
-    """Put back the noted columns that the file's folders still give, and in values that fit."""
+    """Put back each noted column that the file's folders still name, if their values fit its type."""
     metadata = dict(stored.metadata or {})
     if NOTE not in metadata:
         return stored

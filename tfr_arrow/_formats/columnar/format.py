@@ -41,9 +41,8 @@ class Ipc(_Columnar):
     def opens(self, file: DataFile, head: bytes, options: ReadOptions) -> bool:
         """A file starts with a magic number, and a stream with a marked length."""
         length = int.from_bytes(head[4:8], "little")
-        return head.startswith(b"ARROW1") or (
-            head.startswith(STREAM_MARKER) and 0 < length < 1 << 28 and not length % 8
-        )
+        is_stream = head.startswith(STREAM_MARKER) and 0 < length < 1 << 28 and not length % 8
+        return is_stream or head.startswith(b"ARROW1")
 
     def resembles(self, file: DataFile, head: bytes) -> bool:
         """A file also ends with the magic number, and a stream with a marked zero."""

@@ -1,5 +1,6 @@
 """Write a Parquet file on all cores, with encodings chosen from the first rows."""
 
+from base64 import b64encode
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tfr_arrow._formats.columnar.parquet_joining import ParquetJoiner
+from tfr_arrow._payloads.layouts import movable
 from tfr_arrow._threads.write_pool import map_shared
 from tfr_arrow.errors import SchemaError
 
@@ -22,8 +24,8 @@ SHORT_VALUE_BYTES = 128
 
 def write_parquet(
     file: BinaryIO, groups: Iterator[pa.Table], compression: str | None, level: int | None, threads: int
-) -> int:
-    """Write each table as a row group, and return the rows. By default, what would not shrink stays plain."""
+) -> None:
+    """Write each table as a row group. By default, what would not shrink stays plain."""
     first = next(groups)
     if not first.num_columns and len(first):
         raise SchemaError("Parquet cannot hold rows that have no columns; convert with payload='raw', or to Arrow IPC")
@@ -34,13 +36,25 @@ def write_parquet(
     for parquet in map_shared(encode, groups, threads, spare=1):
         joiner.append(parquet)
     joiner.finish()
-    return joiner.rows
 
 
 def _encoded(settings: dict[str, Any], group: pa.Table) -> pa.Buffer:
     sink = pa.BufferOutputStream()
-    pq.write_table(group, sink, row_group_size=max(len(group), 1), write_page_index=False, **settings)
+    schema, plain = group.schema, _without_nested_views(group)
+    with pq.ParquetWriter(sink, plain.schema, store_schema=plain is group, write_page_index=False, **settings) as out:
+        out.write_table(plain, row_group_size=max(len(group), 1))
+        if plain is not group:
+            out.add_key_value_metadata({**(schema.metadata or {}), b"ARROW:schema": b64encode(schema.serialize())})
     return sink.getvalue()
+
+
+def _without_nested_views(group: pa.Table) -> pa.Table:
+    """pyarrow fails on a slice of views in a struct. Parquet stores them as it does any other strings."""
+    for index, field in enumerate(group.schema):
+        if field.type.num_fields and "_view" in str(field.type) and len(group):
+            column = pa.Table.from_batches(map(movable, group.select([index]).to_batches()))
+            group = group.set_column(index, column.field(0), column.column(0))
+    return group
 
 
 def _settings_for(first: pa.Table, compression: str | None) -> dict[str, Any]:

@@ -88,15 +88,8 @@ class ParquetJoiner:
         count = len(self.row_groups)
         list_header = bytes([count << 4 | STRUCT]) if count < 15 else bytes([15 << 4 | STRUCT]) + varint(count)
         next_field = bytes([1 << 4 | LIST])
-        parts = [
-            self.before_rows,
-            varint(self.rows << 1),
-            next_field,
-            list_header,
-            *self.row_groups,
-            self.after_row_groups,
-        ]
-        footer = b"".join(parts)
+        start = self.before_rows + varint(self.rows << 1) + next_field + list_header
+        footer = b"".join([start, *self.row_groups, self.after_row_groups])
         ending = footer + struct.pack("<I", len(footer)) + MAGIC
         self._check(ending)
         self.file.write(ending)
@@ -146,6 +139,5 @@ def _end(column: pq.ColumnChunkMetaData) -> int:
 
 
 def _unjoinable(reason: str) -> TFRecordError:
-    return TFRecordError(
-        f"cannot join the Parquet that pyarrow {pa.__version__} writes: {reason}; convert to Arrow IPC"
-    )
+    problem = f"cannot join the Parquet that pyarrow {pa.__version__} writes"
+    return TFRecordError(f"{problem}: {reason}; convert to Arrow IPC")

@@ -81,6 +81,7 @@ class _Batches(Container):
 
     def _chunks(self, file: DataFile, columns: Columns) -> Iterator[Chunk]:
         row = done = 0
+        batch = pa.record_batch([])
 
         def chunk_of(batch: pa.RecordBatch, stored_bytes: int) -> Chunk:
             numbers = np.arange(len(batch))
@@ -99,7 +100,7 @@ class _Batches(Container):
             if self.options.on_error == "raise":
                 raise
             damage = [CorruptRecordError(f"{error.reason}; the rest of the file is lost", file.path, 0)]
-        yield replace(chunk_of(pa.record_batch([]), file.size - done), skipped=list(damage))
+        yield replace(chunk_of(batch.slice(0, 0), file.size - done), skipped=list(damage))
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +130,7 @@ class _TableDecoder(Decoder):
         return batch_of(list(map(column, schema)), schema, len(rows))
 
 
-class _Stored(NamedTuple):
+class _OpenTable(NamedTuple):
     """An open file: its schema, its rows if it says, a function from names to batches, and how far it is read."""
 
     schema: pa.Schema
@@ -139,7 +140,7 @@ class _Stored(NamedTuple):
 
 
 @contextmanager
-def _opened(file: DataFile) -> Iterator[_Stored]:
+def _opened(file: DataFile) -> Iterator[_OpenTable]:
     head = file.read(0, 8)
     kind = next((kind for magic, kind in KINDS.items() if head.startswith(magic)), None)
     if kind is None:
@@ -156,7 +157,8 @@ def _opened(file: DataFile) -> Iterator[_Stored]:
             raise CorruptRecordError(f"cannot read it as {kind}: {error}{file.way_around()}", file.path) from None
 
 
-def _parquet(stream: Any) -> _Stored:
+def _parquet(stream: Any) -> _OpenTable:
+    """`ParquetFile.reader` is private, but nothing public picks columns by number or changes the size of batches."""
     import pyarrow.parquet as pq
 
     # With a buffer, a row group of any size is read a page at a time.
@@ -164,25 +166,23 @@ def _parquet(stream: Any) -> _Stored:
 
     def read(names: list[str]) -> Iterator[pa.RecordBatch]:
         # By name, pyarrow would take "a.b" for a field of the struct "a" too.
-        wanted = set(names)
-        indices = [index for index, path in enumerate(file.reader.column_paths) if path[0] in wanted]
+        wanted, reader = set(names), file.reader
+        indices = [index for index, path in enumerate(reader.column_paths) if path[0] in wanted]
         for number in range(file.num_row_groups):
             group = file.metadata.row_group(number)
             chunks = map(group.column, indices)
             size = sum(max(chunk.total_uncompressed_size, 12 * chunk.num_values) for chunk in chunks)
             rows = max(2 * CHUNK_BYTES * group.num_rows // max(size, 1), 1)
             # Encoded sizes say little of what a dictionary of long values comes to, so look at a few rows first.
-            file.reader.set_batch_size(count := min(rows, 256))
-            for batch in file.reader.iter_batches(count, [number], indices):
-                file.reader.set_batch_size(
-                    min(rows, max(2 * CHUNK_BYTES * len(batch) // max(batch.nbytes, 1), 1), 1 << 20)
-                )
+            reader.set_batch_size(count := min(rows, 256))
+            for batch in reader.iter_batches(count, [number], indices):
+                reader.set_batch_size(min(rows, max(2 * CHUNK_BYTES * len(batch) // max(batch.nbytes, 1), 1), 1 << 20))
                 yield batch
 
-    return _Stored(file.schema_arrow, file.metadata.num_rows, read, stream.tell)
+    return _OpenTable(file.schema_arrow, file.metadata.num_rows, read, stream.tell)
 
 
-def _ipc(stream: Any, kind: str) -> _Stored:
+def _ipc(stream: Any, kind: str) -> _OpenTable:
     reader = pa.ipc.open_file(stream) if kind == "ipc" else pa.ipc.open_stream(stream)
 
     def read(names: list[str]) -> Iterator[pa.RecordBatch]:
@@ -191,4 +191,4 @@ def _ipc(stream: Any, kind: str) -> _Stored:
             batch.validate(full=True)  # Arrow takes a file's offsets on trust, and so would the kernels.
             yield batch
 
-    return _Stored(reader.schema, None, read, stream.tell)
+    return _OpenTable(reader.schema, None, read, stream.tell)

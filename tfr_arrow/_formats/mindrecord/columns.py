@@ -1,4 +1,4 @@
-"""Arrow columns as MindRecord fields: one field for each leaf of a column, whose lists become its shape."""
+"""Map Arrow columns to MindRecord fields and back. Each leaf of a column is a field, shaped by the lists around it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -9,33 +9,33 @@ from pyarrow import types
 
 from tfr_arrow._core.arrays import array_of_numbers
 from tfr_arrow._core.types import has_wild_scale, is_bytes, is_text, is_time
-from tfr_arrow._formats.mindrecord.fields import NUMBERS, Field, is_shape
+from tfr_arrow._formats.mindrecord.fields import NUMBERS, MindField, is_shape
 from tfr_arrow._payloads.misfit import Misfit
 from tfr_arrow.errors import SchemaError
 
 VARIABLE_LISTS = pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType
 
 
-class Values(NamedTuple):
+class FieldValues(NamedTuple):
     """A field's items in some rows, end to end, and for an array field how many each row has."""
 
     items: pa.Array
     counts: np.ndarray | None = None
 
-    def first(self, rows: int) -> "Values":
+    def first(self, rows: int) -> "FieldValues":
         if self.counts is None:
-            return Values(self.items.slice(0, rows))
-        return Values(self.items.slice(0, int(self.counts[:rows].sum())), self.counts[:rows])
+            return FieldValues(self.items.slice(0, rows))
+        return FieldValues(self.items.slice(0, int(self.counts[:rows].sum())), self.counts[:rows])
 
 
-class Column(NamedTuple):
+class StoredColumn(NamedTuple):
     """`fields` are in the order of the column's leaves."""
 
-    arrow: pa.Field
-    fields: tuple[Field, ...]
+    arrow: pa.MindField
+    fields: tuple[MindField, ...]
 
     @classmethod
-    def as_stored(cls, field: Field) -> "Column":
+    def as_stored(cls, field: MindField) -> "StoredColumn":
         return cls(pa.field(field.name, field.arrow_type), (field,))
 
 
@@ -52,7 +52,7 @@ def stored_type(kind: pa.DataType) -> str | None:
     return "bytes" if is_bytes(kind) else None
 
 
-def leaves(name: str, kind: pa.DataType, shape: tuple[int, ...] = ()) -> Iterator[Field]:
+def leaves(name: str, kind: pa.DataType, shape: tuple[int, ...] = ()) -> Iterator[MindField]:
     """The fields that hold a column, named `parent/child`. Raises if there are none that can."""
     if isinstance(kind, pa.FixedShapeTensorType):
         yield from leaves(name, kind.value_type, (*shape, *(kind.shape or [1])))
@@ -76,38 +76,39 @@ def leaves(name: str, kind: pa.DataType, shape: tuple[int, ...] = ()) -> Iterato
     elif shape and not is_shape(shape):
         raise _cannot_hold(name, f"arrays of shape {list(shape)}")
     else:
-        yield Field(name, stored, shape)
+        yield MindField(name, stored, shape)
 
 
 def _cannot_hold(name: str, what: str) -> SchemaError:
     return SchemaError(f"column {name!r}: MindRecord cannot hold {what}; leave the column out, or change its type")
 
 
-class Leaf(NamedTuple):
+class _StoredLeaf(NamedTuple):
     """Stored values on their way into a column. `categories` are those of a dictionary."""
 
-    values: Values
+    values: FieldValues
     unit: int
     categories: pa.Array | None
 
-    def within(self, size: int) -> "Leaf":
+    def within(self, size: int) -> "_StoredLeaf":
         """The same items, for each element of a fixed-size list."""
         items, counts = self.values
-        return self._replace(
-            values=Values(items, None if counts is None else np.repeat(counts // size, size)), unit=self.unit // size
-        )
+        inner = FieldValues(items, None if counts is None else np.repeat(counts // size, size))
+        return self._replace(values=inner, unit=self.unit // size)
 
 
-def assembled(column: Column, values: Sequence[Values], categories: Mapping[str, pa.Array], rows: int) -> pa.Array:
+def assembled(
+    column: StoredColumn, values: Sequence[FieldValues], categories: Mapping[str, pa.Array], rows: int
+) -> pa.Array:
     """A column from the values of its fields. Raises `Misfit` for values that it cannot have come from."""
     parts = [
-        Leaf(found if -1 in field.shape else Values(found.items), field.unit, categories.get(field.name))
+        _StoredLeaf(found if -1 in field.shape else FieldValues(found.items), field.unit, categories.get(field.name))
         for field, found in zip(column.fields, values, strict=True)
     ]
     return _assembled(column.arrow.type, parts, rows)
 
 
-def _assembled(kind: pa.DataType, parts: Sequence[Leaf], length: int) -> pa.Array:
+def _assembled(kind: pa.DataType, parts: Sequence[_StoredLeaf], length: int) -> pa.Array:
     if isinstance(kind, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(kind, _assembled(kind.storage_type, parts, length))
     if types.is_struct(kind):
@@ -127,15 +128,14 @@ def _assembled(kind: pa.DataType, parts: Sequence[Leaf], length: int) -> pa.Arra
     return restored(items, kind, parts[0].categories)
 
 
-def _lists(kind: pa.DataType, parts: Sequence[Leaf], length: int) -> pa.Array:
+def _lists(kind: pa.DataType, parts: Sequence[_StoredLeaf], length: int) -> pa.Array:
     lengths, *others = (part.values.counts // part.unit for part in parts if part.values.counts is not None)
     if not all(np.array_equal(lengths, other) for other in others):
         raise Misfit("should be a list of structs, but its fields differ in length")
-    offsets = np.zeros(
-        length + 1, np.int64 if types.is_large_list(kind) or types.is_large_list_view(kind) else np.int32
-    )
+    is_large = types.is_large_list(kind) or types.is_large_list_view(kind)
+    offsets = np.zeros(length + 1, np.int64 if is_large else np.int32)
     np.cumsum(lengths, out=offsets[1:])
-    inner = [part._replace(values=Values(part.values.items)) for part in parts]
+    inner = [part._replace(values=FieldValues(part.values.items)) for part in parts]
     child = _assembled(kind.value_type, inner, int(offsets[-1]))
     is_view = types.is_list_view(kind) or types.is_large_list_view(kind)
     buffers = [array_of_numbers(part).buffers()[1] for part in ([offsets, np.diff(offsets)] if is_view else [offsets])]

@@ -1,4 +1,4 @@
-"""Splits of MindRecord shards as streams of reads: the container side of a scan.
+"""Cut MindRecord shards into chunks of rows.
 
 A chunk is a piece of a row group, or several small groups, or several small shards.
 Its raw records are read at once, and its blob records only if a decoder asks.
@@ -18,7 +18,7 @@ from tfr_arrow._core.formats import Container
 from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.records import Chunk, Read, Rows, Split, as_read, group_small
 from tfr_arrow._formats.mindrecord.header import Group, Header, Shard
-from tfr_arrow._formats.mindrecord.runs import Run, Stretch, read_together
+from tfr_arrow._formats.mindrecord.runs import PageRecords, RunReader, read_together
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
 
@@ -27,25 +27,25 @@ REMOTE_PIECE_FACTOR = 4
 
 
 @dataclass(slots=True)
-class Piece:
+class GroupPiece:
     """Some rows of a shard. `read_blobs` takes a flag for each blob field: whether its value is needed."""
 
-    raw: Stretch
-    read_blobs: Callable[[Sequence[bool]], Stretch]
+    raw: PageRecords
+    read_blobs: Callable[[Sequence[bool]], PageRecords]
     packs_integers: bool
-    _whole_blobs: Stretch | None = None
+    _whole_blobs: PageRecords | None = None
 
-    def blobs(self, wanted: Sequence[bool] = (True,)) -> Stretch:
-        stretch = self._whole_blobs or self.read_blobs(wanted)
-        self._whole_blobs = None if stretch.partial else stretch
-        return stretch
+    def blobs(self, wanted: Sequence[bool] = (True,)) -> PageRecords:
+        blobs = self._whole_blobs or self.read_blobs(wanted)
+        self._whole_blobs = None if blobs.partial else blobs
+        return blobs
 
 
 @dataclass(slots=True)
 class PageRows(Rows):
     """`picks` has each row's place in the piece. Its offset is that of its raw record."""
 
-    piece: Piece
+    piece: GroupPiece
     picks: np.ndarray
 
     def take(self, rows: np.ndarray | slice) -> Self:
@@ -54,10 +54,9 @@ class PageRows(Rows):
 
 @dataclass(frozen=True)
 class MindRecordContainer(Container):
-    """`shards` goes by each file's number.
+    """`shards` has each shard by its file's number.
 
-    Where a row is stored says little, as it has two parts and pages have holes. So a split's range stands for the same
-    fraction of its file's rows.
+    A row has no one place in its file, so a split's range of bytes stands for the same fraction of the file's rows.
     """
 
     shards: Mapping[int, Shard]
@@ -67,16 +66,12 @@ class MindRecordContainer(Container):
         return True
 
     def narrowed(self, files: Sequence[DataFile]) -> Self:
-        """The container of just some files, which is smaller to pickle."""
         return replace(self, shards={file.number: self.shards[file.number] for file in files})
 
     def split_of(self, file: DataFile, first_row: int, stop_row: int | None = None) -> Split:
-        """The split of just these rows; by default, to the last."""
         rows = max(self._header(file).rows, 1)
-        start, stop = (
-            min(row, rows) * file.size // rows for row in (first_row, rows if stop_row is None else stop_row)
-        )
-        return Split(file, start, stop)
+        stop = rows if stop_row is None else min(stop_row, rows)
+        return Split(file, min(first_row, rows) * file.size // rows, stop * file.size // rows)
 
     def streams(self, splits: Iterable[Split], chunk_bytes: int, columns: Columns) -> Iterator[Iterator[Read]]:
         # Shards of different versions lay their integers out differently.
@@ -92,23 +87,23 @@ class MindRecordContainer(Container):
         even_cuts = (group.first_row + group.rows * index // pieces for index in range(pieces + 1))
         cuts = sorted({*even_cuts, rows.start, rows.stop})
         counts = [stop - first for first, stop in pairwise(cuts)]
-        raw = Run(file, header.span(group.raw), counts, self.options.max_record_bytes)
-        blobs = Run(file, header.span(group.blob), counts, self.options.max_record_bytes)
+        raw = RunReader(file, header.span(group.raw), counts, self.options.max_record_bytes)
+        blobs = RunReader(file, header.span(group.blob), counts, self.options.max_record_bytes)
         for index in range(cuts.index(rows.start), cuts.index(rows.stop)):
             first = cuts[index]
             problem: TFRecordError | None = None
             if header.end_of(group) > file.size:
                 reason = f"the file is cut short: its next {len(rows):,} rows reach to byte {header.end_of(group)}"
-                stretch, start = Stretch.joined([]), 0
+                found, start = PageRecords.joined([]), 0
                 problem = TruncatedFileError(reason, file.path, 0, file.size)
             else:
-                stretch, start = raw.piece(index), raw.starts[: index + 1][-1]
-            if stretch.fault:
-                reason = lost_rows(stretch.fault, rows.stop - first - stretch.records)
-                problem = CorruptRecordError(reason, file.path, stretch.records, start + int(stretch.bounds[-1]))
-            piece = Piece(stretch, partial(blobs.piece, index), header.packs_integers)
+                found, start = raw.piece(index), raw.starts[: index + 1][-1]
+            if found.fault:
+                reason = lost_rows(found.fault, rows.stop - first - found.records)
+                problem = CorruptRecordError(reason, file.path, found.records, start + int(found.bounds[-1]))
+            piece = GroupPiece(found, partial(blobs.piece, index), header.packs_integers)
             stop = rows.stop if problem else cuts[index + 1]
-            chunk = self._chunk(file, range(first, stop), start + stretch.bounds[:-1], piece)
+            chunk = self._chunk(file, range(first, stop), start + found.bounds[:-1], piece)
             if problem and self.options.on_error == "skip":
                 chunk.skipped = [problem]
             else:
@@ -121,7 +116,7 @@ class MindRecordContainer(Container):
         return self.shards[file.number].header
 
     def _may_join(self, file: DataFile) -> bool:
-        # Damage in a run of groups loses the rest of it, which is more than a reader that skips damage needs to.
+        # Damage in a run of groups loses the rest of it, so with on_error='skip' each is read alone.
         return file.is_local and self.options.on_error == "raise" and self._header(file).end <= file.size
 
     def _whole_size(self, split: Split) -> int | None:
@@ -139,9 +134,8 @@ class MindRecordContainer(Container):
             return group.size if may_join and len(within([group])) == group.rows else None
 
         for run in group_small((group for group in header.groups if within([group])), size_of, chunk_bytes):
-            yield _reads(
-                self._read_together(file, run, within(run), chunk_bytes), opens_split=within(run).start == first
-            )
+            rows = within(run)
+            yield _reads(self._read_together(file, run, rows, chunk_bytes), opens_split=rows.start == first)
 
     def _whole_files(self, splits: Sequence[Split], chunk_bytes: int) -> Iterator[Read]:
         files = [split.file for split in splits]
@@ -164,8 +158,8 @@ class MindRecordContainer(Container):
             for group in run:
                 yield from self.chunks(file, group, range(group.first_row, group.first_row + group.rows), chunk_bytes)
 
-    def _joined(self, groups: Sequence[tuple[DataFile, Group]]) -> tuple[np.ndarray, Piece] | None:
-        """The offsets of whole groups' rows, and them as one piece. None if a fault needs them read apart."""
+    def _joined(self, groups: Sequence[tuple[DataFile, Group]]) -> tuple[np.ndarray, GroupPiece] | None:
+        """Read whole groups as one piece, with each row's offset. If one is damaged, the result is None."""
         counts, longest = [group.rows for _, group in groups], self.options.max_record_bytes
         raw_spans = [(file, self._header(file).span(group.raw)) for file, group in groups]
         blob_spans = [(file, self._header(file).span(group.blob)) for file, group in groups]
@@ -175,10 +169,10 @@ class MindRecordContainer(Container):
         shifts = np.array([end for _, (_, end) in raw_spans]) - raw.bounds[np.cumsum(counts)]
         read_blobs = partial(read_together, blob_spans, counts, longest)
         packs = self._header(groups[0][0]).packs_integers
-        return raw.bounds[:-1] + np.repeat(shifts, counts), Piece(raw, read_blobs, packs)
+        return raw.bounds[:-1] + np.repeat(shifts, counts), GroupPiece(raw, read_blobs, packs)
 
-    def _chunk(self, file: DataFile, rows: range, offsets: np.ndarray, piece: Piece) -> Chunk:
-        """`rows` are all that it passes, and `offsets` those of the ones that were found."""
+    def _chunk(self, file: DataFile, rows: range, offsets: np.ndarray, piece: GroupPiece) -> Chunk:
+        """The chunk covers `rows`. Those of them that damage has not hidden are at `offsets`."""
         picks = np.arange(len(offsets))
         found = PageRows({file.number: file}, np.full(len(picks), file.number), picks, offsets, piece, picks)
         _, start, end = self.split_of(file, rows.start, rows.stop)

@@ -1,4 +1,4 @@
-"""MindRecord rows as typed batches. `locate` checks all that is wanted, so a row that passes it can be built."""
+"""Decode MindRecord rows into batches. `locate` checks every wanted field, so a row that passes can be built."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -11,11 +11,11 @@ import pyarrow as pa
 from tfr_arrow._core.arrays import allocate, array_of_spans, batch_of
 from tfr_arrow._core.decoder import Columns, Decoder, Located, narrowed
 from tfr_arrow._core.records import Rows
-from tfr_arrow._formats.mindrecord.columns import Column, Values, assembled
+from tfr_arrow._formats.mindrecord.columns import FieldValues, StoredColumn, assembled
 from tfr_arrow._formats.mindrecord.container import PageRows, lost_rows
-from tfr_arrow._formats.mindrecord.fields import NUMBERS, Field
-from tfr_arrow._formats.mindrecord.layout import Layout
-from tfr_arrow._formats.mindrecord.runs import Stretch
+from tfr_arrow._formats.mindrecord.fields import NUMBERS, MindField
+from tfr_arrow._formats.mindrecord.layout import ColumnMap
+from tfr_arrow._formats.mindrecord.runs import PageRecords
 from tfr_arrow._formats.mindrecord.scalars import Scalars
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._kernels.mindrecord import blobs as kernels
@@ -23,7 +23,7 @@ from tfr_arrow._payloads.misfit import checked
 from tfr_arrow.errors import CorruptRecordError, DecodeError, TFRecordError
 
 
-def is_packed(field: Field, packs_integers: bool) -> bool:
+def is_packed(field: MindField, packs_integers: bool) -> bool:
     return packs_integers and field.type.startswith("int")
 
 
@@ -31,9 +31,9 @@ class Blobs:
     """`faults` has the reason for each row, by its place in `picks`, whose values cannot be used."""
 
     def __init__(
-        self, fields: Sequence[Field], wanted: Collection[str], stretch: Stretch, picks: np.ndarray, packs: bool
+        self, fields: Sequence[MindField], wanted: Collection[str], found: PageRecords, picks: np.ndarray, packs: bool
     ) -> None:
-        self.data, self.packs = stretch.data, packs
+        self.data, self.packs = found.data, packs
         self.slots = {name: slot for slot, name in enumerate(field.name for field in fields if field.name in wanted)}
         table = [
             (self.slots.get(field.name, -1), field.item_bytes, is_packed(field, packs), field.unit, field.varies)
@@ -42,13 +42,13 @@ class Blobs:
         self.spans = allocate(3 * len(self.slots) * len(picks), np.int64).reshape(3 * len(self.slots), len(picks))
         self.faults: dict[int, str] = {}
         codes = allocate(len(picks), np.int64)
-        if kernels.locate_blobs(self.spans, codes, self.data, *stretch.payloads(picks), np.array(table, np.int64)):
+        if kernels.locate_blobs(self.spans, codes, self.data, *found.payloads(picks), np.array(table, np.int64)):
             self.faults = {row: _reason(fields, int(codes[row])) for row in np.flatnonzero(codes).tolist()}
 
-    def values(self, field: Field) -> Values:
+    def values(self, field: MindField) -> FieldValues:
         starts, ends, counts = self.spans[3 * self.slots[field.name] :][:3]
         if field.type == "bytes":
-            return Values(array_of_spans(self.data, starts, ends))
+            return FieldValues(array_of_spans(self.data, starts, ends))
         total = int(counts.sum())
         if is_packed(field, self.packs):
             out = allocate(total * field.item_bytes + PAD)
@@ -56,10 +56,10 @@ class Blobs:
             buffer = pa.py_buffer(out[:-PAD])
         else:
             buffer = array_of_spans(self.data, starts, ends).buffers()[2]
-        return Values(pa.Array.from_buffers(NUMBERS[field.type], total, [None, buffer]), counts)
+        return FieldValues(pa.Array.from_buffers(NUMBERS[field.type], total, [None, buffer]), counts)
 
 
-def _reason(fields: Sequence[Field], code: int) -> str:
+def _reason(fields: Sequence[MindField], code: int) -> str:
     number, kind = divmod(code, 8)
     field = fields[number]
     if kind == kernels.BAD_LENGTH:
@@ -69,33 +69,33 @@ def _reason(fields: Sequence[Field], code: int) -> str:
     return f"field {field.name!r} has a number of values that does not fit its shape, {list(field.shape)}"
 
 
-class _Parts(NamedTuple):
+class _ParsedRows(NamedTuple):
     scalars: Scalars | None
     blobs: Blobs | None
 
-    def values(self, field: Field) -> Values:
+    def values(self, field: MindField) -> FieldValues:
         if field.is_blob:
             assert self.blobs
             return self.blobs.values(field)
         assert self.scalars
-        return Values(self.scalars.array(field))
+        return FieldValues(self.scalars.array(field))
 
 
 @dataclass(frozen=True)
 class MindRecordDecoder(Decoder):
-    layout: Layout
+    layout: ColumnMap
     payload = "mindrecord"
 
     @cached_property
-    def _scalar_fields(self) -> list[Field]:
+    def _scalar_fields(self) -> list[MindField]:
         return [field for field in self.layout.fields if not field.is_blob]
 
     @cached_property
-    def _blob_fields(self) -> list[Field]:
+    def _blob_fields(self) -> list[MindField]:
         return [field for field in self.layout.fields if field.is_blob]
 
     @cached_property
-    def _by_name(self) -> dict[str, Column]:
+    def _by_name(self) -> dict[str, StoredColumn]:
         return {column.arrow.name: column for column in self.layout.columns}
 
     def schema(self, columns: Columns = None) -> pa.Schema:
@@ -109,7 +109,7 @@ class MindRecordDecoder(Decoder):
         problems: list[TFRecordError] = []
         blobs = None
         if any(flags):
-            blobs = rows.piece.blobs(flags) if len(rows) else Stretch.joined([])
+            blobs = rows.piece.blobs(flags) if len(rows) else PageRecords.joined([])
             if blobs.fault and len(lost := rows.take(rows.picks >= blobs.records)):
                 reason = lost_rows(blobs.fault, len(lost))
                 problems.append(CorruptRecordError(reason, *lost.place(0)))
@@ -126,14 +126,14 @@ class MindRecordDecoder(Decoder):
         arrays = [self._column(self._by_name[name], located) for name in schema.names]
         return batch_of(arrays, schema, len(located.rows))
 
-    def _parts(self, rows: PageRows, wanted: set[str], blobs: Stretch | None) -> _Parts:
+    def _parts(self, rows: PageRows, wanted: set[str], blobs: PageRecords | None) -> _ParsedRows:
         has_scalars = any(field.name in wanted for field in self._scalar_fields)
-        return _Parts(
+        return _ParsedRows(
             Scalars(self._scalar_fields, wanted, rows.piece.raw, rows.picks) if has_scalars else None,
             Blobs(self._blob_fields, wanted, blobs, rows.picks, rows.piece.packs_integers) if blobs else None,
         )
 
-    def _column(self, column: Column, located: Located) -> pa.Array:
+    def _column(self, column: StoredColumn, located: Located) -> pa.Array:
         rows = len(located.rows)
         values = [located.work.values(field) for field in column.fields]
 

@@ -1,4 +1,4 @@
-"""The values of some rows' fields as their raw and blob records."""
+"""Encode rows. Each becomes a raw record of its scalar fields and a blob record of its arrays and bytes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,28 +7,28 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow._core.arrays import allocate, array_of_numbers, numbers_of
-from tfr_arrow._formats.mindrecord.columns import Values
+from tfr_arrow._formats.mindrecord.columns import FieldValues
 from tfr_arrow._formats.mindrecord.decoder import is_packed
-from tfr_arrow._formats.mindrecord.fields import Field
+from tfr_arrow._formats.mindrecord.fields import MindField
 from tfr_arrow._formats.mindrecord.header import PREFIX_BYTES, Header
-from tfr_arrow._formats.mindrecord.runs import Stretch
+from tfr_arrow._formats.mindrecord.runs import PageRecords
 from tfr_arrow._formats.mindrecord.scalars import ScalarTable
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._kernels.mindrecord import encode as kernels
 from tfr_arrow.errors import SchemaError
 
 # What MindSpore writes for a part of a row that has no fields.
-NO_SCALARS, NO_BLOB_BYTES = Field("id", "int32"), 4
+NO_SCALARS, NO_BLOB_BYTES = MindField("id", "int32"), 4
 # The most that MessagePack adds to a name and its value.
 ENTRY_BYTES = 5 + 9
 # Past this size of an average value, a write of its own is cheaper than a copy.
 LARGE_VALUE_BYTES = 64 << 10
 
 
-class Unjoined(NamedTuple):
+class UncopiedBlobs(NamedTuple):
     """Blob records whose values are still in Arrow's buffers. `bounds` are those that they will have."""
 
-    values: Sequence[Stretch]
+    values: Sequence[PageRecords]
     bounds: np.ndarray
 
     def parts(self, start: int, stop: int) -> list[Any]:
@@ -45,12 +45,12 @@ class Unjoined(NamedTuple):
 class Encoded(NamedTuple):
     """`scalars` has at least the index fields."""
 
-    raw: Stretch
-    blobs: Stretch | Unjoined
+    raw: PageRecords
+    blobs: PageRecords | UncopiedBlobs
     scalars: ScalarTable
 
 
-def encoded(header: Header, values: Mapping[str, Values], rows: int, first_row: int) -> Encoded:
+def encoded(header: Header, values: Mapping[str, FieldValues], rows: int, first_row: int) -> Encoded:
     fields = [field for field in header.fields if not field.is_blob]
     for field in fields:
         if field.name in header.index_fields and not field.type.startswith("int"):
@@ -62,11 +62,13 @@ def encoded(header: Header, values: Mapping[str, Values], rows: int, first_row: 
     bounds = allocate(rows + 1, np.int64)
     kernels.encode_scalars(out, bounds, scalars.values, scalars.data, names, described)
     blobs = [_blob(field, values[field.name], header.packs_integers) for field in header.fields if field.is_blob]
-    filler = [] if blobs else [Stretch(np.zeros(rows * NO_BLOB_BYTES, np.uint8), np.arange(rows + 1) * NO_BLOB_BYTES)]
-    return Encoded(Stretch(out, bounds), _blob_records(blobs or filler), scalars)
+    filler = (
+        [] if blobs else [PageRecords(np.zeros(rows * NO_BLOB_BYTES, np.uint8), np.arange(rows + 1) * NO_BLOB_BYTES)]
+    )
+    return Encoded(PageRecords(out, bounds), _blob_records(blobs or filler), scalars)
 
 
-def _check_indexed(field: Field, items: pa.Array, first_row: int) -> None:
+def _check_indexed(field: MindField, items: pa.Array, first_row: int) -> None:
     """MindSpore may read an index field from the index, where these would come back as other values."""
     if field.type == "string":
         data, bounds, *_ = _spans(items)
@@ -79,14 +81,14 @@ def _check_indexed(field: Field, items: pa.Array, first_row: int) -> None:
         raise SchemaError(f"{reason}; leave it out of index_fields")
 
 
-def _spans(items: pa.Array) -> Stretch:
+def _spans(items: pa.Array) -> PageRecords:
     """The values of a large string or large binary array, with no prefixes and no padding."""
     _, offsets, data = items.buffers()
     bounds = np.frombuffer(offsets, np.int64, len(items) + 1, items.offset * 8)
-    return Stretch(np.frombuffer(data or b"", np.uint8), bounds)
+    return PageRecords(np.frombuffer(data or b"", np.uint8), bounds)
 
 
-def _table(arrays: Mapping[Field, pa.Array], rows: int) -> ScalarTable:
+def _table(arrays: Mapping[MindField, pa.Array], rows: int) -> ScalarTable:
     strings = {field: _spans(items) for field, items in arrays.items() if field.type == "string"}
     data = allocate(sum(int(text.bounds[-1] - text.bounds[0]) for text in strings.values()) + PAD)
     table, used = ScalarTable(list(arrays), {field.name for field in arrays}, rows, data), 0
@@ -97,14 +99,13 @@ def _table(arrays: Mapping[Field, pa.Array], rows: int) -> ScalarTable:
             data[used : bounds[-1]] = text.data[text.bounds[0] : text.bounds[-1]]
             table.values[slot], table.values[slot + 1], used = bounds[:-1], bounds[1:], bounds[-1]
         else:
-            with np.errstate(invalid="ignore"):  # Widening a signalling NaN.
-                table.values[slot].view(np.float64 if field.type.startswith("float") else np.int64)[:] = numbers_of(
-                    items
-                )
+            wide = table.values[slot].view(np.float64 if field.type.startswith("float") else np.int64)
+            with np.errstate(invalid="ignore"):  # Widening a signalling NaN would warn.
+                wide[:] = numbers_of(items)
     return table
 
 
-def _blob(field: Field, values: Values, packs_integers: bool) -> Stretch:
+def _blob(field: MindField, values: FieldValues, packs_integers: bool) -> PageRecords:
     items, counts = values
     if field.type == "bytes":
         return _spans(items)
@@ -112,20 +113,20 @@ def _blob(field: Field, values: Values, packs_integers: bool) -> Stretch:
     bounds = np.zeros(len(counts) + 1, np.int64)
     if not is_packed(field, packs_integers):
         np.cumsum(counts * field.item_bytes, out=bounds[1:])
-        return Stretch(numbers_of(items).view(np.uint8), bounds)
+        return PageRecords(numbers_of(items).view(np.uint8), bounds)
     out = allocate(5 * len(counts) + len(items) * field.item_bytes + len(items) // 4 + PAD)
     kernels.pack_integers(out, bounds, numbers_of(items).view(np.uint8), field.item_bytes, counts)
-    return Stretch(out, bounds)
+    return PageRecords(out, bounds)
 
 
-def _blob_records(blobs: Sequence[Stretch]) -> Stretch | Unjoined:
+def _blob_records(blobs: Sequence[PageRecords]) -> PageRecords | UncopiedBlobs:
     rows, has_lengths = blobs[0].records, len(blobs) > 1
     bounds = np.arange(rows + 1) * PREFIX_BYTES * (1 + has_lengths * len(blobs))
     for blob in blobs:
         bounds += blob.bounds - blob.bounds[0]
     if bounds[-1] >= rows * len(blobs) * LARGE_VALUE_BYTES:
-        return Unjoined(blobs, bounds)
+        return UncopiedBlobs(blobs, bounds)
     out, cursors = allocate(int(bounds[-1]) + PAD), bounds[:-1] + PREFIX_BYTES
     for blob in blobs:
         kernels.place_blobs(out, cursors, bounds, blob.data, blob.bounds, has_lengths)
-    return Stretch(out, bounds)
+    return PageRecords(out, bounds)

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from tfr_arrow._core.arrays import numbers_of
-from tfr_arrow._formats.mindrecord.columns import VARIABLE_LISTS, Column, Values
-from tfr_arrow._formats.mindrecord.fields import TYPES, Field
+from tfr_arrow._formats.mindrecord.columns import VARIABLE_LISTS, FieldValues, StoredColumn
+from tfr_arrow._formats.mindrecord.fields import TYPES, MindField
 from tfr_arrow._formats.mindrecord.leaf_types import stored
 from tfr_arrow._payloads.categories import categories_of, has_fixed_codes
 from tfr_arrow._payloads.layouts import decoded, plain_layout
@@ -29,19 +29,19 @@ def parsed_fill(value: Any) -> Any:
 
 @dataclass
 class Flattened:
-    """`values` and `categories` go by the fields' names. `fills` has what replaces nulls, by `parent/child` name."""
+    """`values` and `categories` are by field name. `fills` has what replaces nulls, by `parent/child` name."""
 
     rows: int
     first_row: int
     fills: Mapping[str, Any]
-    values: dict[str, Values] = field(default_factory=dict)
+    values: dict[str, FieldValues] = field(default_factory=dict)
     categories: dict[str, pa.Array] = field(default_factory=dict)
 
-    def add(self, column: Column, array: pa.Array) -> None:
+    def add(self, column: StoredColumn, array: pa.Array) -> None:
         self._column = column.arrow
         self._descend(column.arrow.name, array, np.ones(self.rows, np.int64), iter(column.fields))
 
-    def _descend(self, name: str, array: pa.Array, counts: np.ndarray, fields: Iterator[Field]) -> None:
+    def _descend(self, name: str, array: pa.Array, counts: np.ndarray, fields: Iterator[MindField]) -> None:
         """`counts` has the number of the array's elements in each row."""
         kind = array.type
         if isinstance(kind, pa.BaseExtensionType):
@@ -67,7 +67,9 @@ class Flattened:
                 if kind.ordered or (self.first_row == 0 and has_fixed_codes(self._column, kind)):
                     self.categories[leaf.name] = stored(categories_of(array), leaf.type).cast(TYPES[leaf.type])
                 array = decoded(array)
-            self.values[leaf.name] = Values(stored(self._filled(name, plain_layout(array), counts), leaf.type), counts)
+            self.values[leaf.name] = FieldValues(
+                stored(self._filled(name, plain_layout(array), counts), leaf.type), counts
+            )
 
     def _filled(self, name: str, array: pa.Array, counts: np.ndarray) -> pa.Array:
         if not array.null_count:

@@ -1,4 +1,4 @@
-"""MindRecord as a format."""
+"""MindRecord's entry in the registry of formats."""
 
 import json
 import posixpath

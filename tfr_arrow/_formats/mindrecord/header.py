@@ -9,8 +9,8 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from tfr_arrow._core.options import LARGEST_RECORD_LIMIT
-from tfr_arrow._formats.mindrecord.fields import Field, in_stored_order
-from tfr_arrow._formats.mindrecord.identify import HEAD_BYTES, is_mindrecord, starts_with_header
+from tfr_arrow._formats.mindrecord.fields import MindField, in_stored_order
+from tfr_arrow._formats.mindrecord.identify import HEAD_BYTES, is_mindrecord
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import CorruptRecordError, SchemaError, TFRecordError, TruncatedFileError
 
@@ -51,7 +51,7 @@ class Header:
     header_size: int
     page_size: int
     desc: str
-    fields: tuple[Field, ...]
+    fields: tuple[MindField, ...]
     index_fields: tuple[str, ...]
     statistics: Sequence[Any]
     addresses: tuple[str, ...]
@@ -132,7 +132,7 @@ class Shard(NamedTuple):
     @classmethod
     def opened(cls, file: DataFile) -> "Shard":
         head = file.read(0, HEAD_BYTES)
-        if not starts_with_header(head) and not is_mindrecord(file, file.read(0, HEAD_BYTES)):
+        if not is_mindrecord(file, head):
             reason = f"this is not a MindRecord file, as the rest of the source is{file.way_around()}"
             raise CorruptRecordError(reason, file.path)
         length = int.from_bytes(head[:PREFIX_BYTES], "little")
@@ -197,12 +197,12 @@ def _base_names(addresses: tuple[str, ...]) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=1)  # And the same fields.
-def _fields(schema: str) -> tuple[Field, ...]:
+def _fields(schema: str) -> tuple[MindField, ...]:
     return in_stored_order(_field(*item) for item in json.loads(schema).items())
 
 
-def _field(name: str, entry: Any) -> Field:
-    field = Field.parsed(name, entry)
+def _field(name: str, entry: Any) -> MindField:
+    field = MindField.parsed(name, entry)
     if field is None:
         raise SchemaError(f"field {name!r} has a type that MindRecord does not define: {json.dumps(entry)[:80]}")
     return field

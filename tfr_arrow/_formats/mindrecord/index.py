@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfr_arrow._formats.mindrecord.fields import Field
+from tfr_arrow._formats.mindrecord.fields import MindField
 from tfr_arrow._formats.mindrecord.header import Group, Header, Shard
 from tfr_arrow._formats.mindrecord.patched_file import PatchedFile
 from tfr_arrow._formats.mindrecord.scalars import ScalarTable
@@ -33,7 +33,7 @@ def column_of(name: str) -> str:
     return '"{}_0"'.format(name.replace('"', '""'))
 
 
-def why_not_indexable(field: Field, others: Sequence[str]) -> str | None:
+def why_not_indexable(field: MindField, others: Sequence[str]) -> str | None:
     """MindSpore puts the names into SQL as they are."""
     if field.is_blob:
         return "only single numbers and strings can be"
@@ -51,7 +51,7 @@ def places_of(group: Group, raw_bounds: np.ndarray, blob_bounds: np.ndarray) -> 
 
 
 class IndexWriter:
-    """MindSpore's key is ROW_ID and some columns that are always 0. ROW_ID alone is the same, without a second tree."""
+    """MindSpore's key is ROW_ID and some columns that are always 0. ROW_ID alone needs no second B-tree."""
 
     def __init__(self, file: PatchedFile, name: str, header: Header) -> None:
         types = {field.name: SQL_TYPES[field.type.rstrip("2346")] for field in header.fields if not field.is_blob}
@@ -95,7 +95,7 @@ def current_index(shard: Shard, *, named: bool = False) -> Iterator[sqlite3.Conn
 
 
 def has_whole_strings(database: sqlite3.Connection) -> bool:
-    """Ours do. MindSpore cuts each string at its first NUL, and leaves no sign of it."""
+    """Only an index that we wrote does. MindSpore cuts each string at its first NUL, and leaves no sign."""
     return database.execute("PRAGMA application_id").fetchall() == [(APPLICATION_ID,)]
 
 

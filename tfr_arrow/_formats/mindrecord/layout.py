@@ -16,8 +16,8 @@ from typing import Any, Self
 import pyarrow as pa
 
 from tfr_arrow._core.arrays import batch_of
-from tfr_arrow._formats.mindrecord.columns import Column, leaves
-from tfr_arrow._formats.mindrecord.fields import TYPES, Field, in_stored_order
+from tfr_arrow._formats.mindrecord.columns import StoredColumn, leaves
+from tfr_arrow._formats.mindrecord.fields import TYPES, MindField, in_stored_order
 from tfr_arrow._formats.mindrecord.header import Shard
 from tfr_arrow.errors import CorruptRecordError, SchemaError
 
@@ -29,16 +29,16 @@ MALFORMED = ValueError, TypeError, LookupError, AttributeError, StopIteration, R
 
 
 @dataclass(frozen=True)
-class Layout:
+class ColumnMap:
     """`categories` has the values of each dictionary, as stored, by its field's name."""
 
-    columns: tuple[Column, ...]
+    columns: tuple[StoredColumn, ...]
     metadata: Mapping[bytes, bytes] | None = None
     categories: Mapping[str, pa.Array] = field(default_factory=dict)
 
     @classmethod
-    def as_stored(cls, fields: Sequence[Field]) -> Self:
-        return cls(tuple(map(Column.as_stored, fields)))
+    def as_stored(cls, fields: Sequence[MindField]) -> Self:
+        return cls(tuple(map(StoredColumn.as_stored, fields)))
 
     @classmethod
     def of(cls, schema: pa.Schema, names: Sequence[str] | None = None) -> Self:
@@ -48,14 +48,14 @@ class Layout:
         found = [list(leaves(column.name, column.type)) for column in schema]
         rest = iter(_allowed([leaf.name for each in found for leaf in each]) if names is None else names)
         columns = [
-            Column(column, tuple([leaf._replace(name=next(rest)) for leaf in each]))
+            StoredColumn(column, tuple([leaf._replace(name=next(rest)) for leaf in each]))
             for column, each in zip(schema, found, strict=True)
         ]
         return cls(tuple(columns), schema.metadata)
 
     @classmethod
     def noted(cls, shard: Shard) -> Self | None:
-        """The layout in a shard's note. One that does not describe just the shard's fields is no guide to them."""
+        """The columns in a shard's note. A note that does not match the shard's fields is ignored."""
         found = NOTE.search(shard.header.desc)
         if not found:
             return None
@@ -78,7 +78,7 @@ class Layout:
         return pa.schema([column.arrow for column in self.columns], self.metadata)
 
     @cached_property
-    def fields(self) -> tuple[Field, ...]:
+    def fields(self) -> tuple[MindField, ...]:
         return in_stored_order(field for column in self.columns for field in column.fields)
 
     def desc(self, description: str) -> str:
@@ -104,7 +104,7 @@ def _with_check(text: str) -> str:
     return f"{zlib.crc32(text.encode()):08x}:{text}"
 
 
-def _categories(field: Field, text: str) -> pa.Array:
+def _categories(field: MindField, text: str) -> pa.Array:
     batch = pa.ipc.read_record_batch(pa.py_buffer(base64.b64decode(text)), pa.schema({"": TYPES[field.type]}))
     batch.validate(full=True)
     if batch.column(0).null_count:
@@ -113,7 +113,7 @@ def _categories(field: Field, text: str) -> pa.Array:
 
 
 def _allowed(names: Sequence[str]) -> list[str]:
-    """Distinct names of letters, digits and underscores. Those that already are so come first in the choosing."""
+    """Distinct names of letters, digits and underscores. A name that is already valid is never displaced."""
     chosen: dict[int, str] = {}
     taken = set()
     for index in sorted(range(len(names)), key=lambda index: FORBIDDEN.search(names[index]) is not None):

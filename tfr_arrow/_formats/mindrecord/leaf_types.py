@@ -1,4 +1,4 @@
-"""Scalar Arrow types to the six types of MindRecord, and back."""
+"""Convert scalar Arrow types to the six types of MindRecord, and back."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,7 +9,7 @@ from tfr_arrow._payloads.conform import conform, with_categories
 
 
 def stored(array: pa.Array, type_name: str) -> pa.Array:
-    """Values with no nulls, as their `stored_type`. Strings and bytes get 64-bit offsets."""
+    """FieldValues with no nulls, as their `stored_type`. Strings and bytes get 64-bit offsets."""
     if types.is_uint64(array.type) or types.is_temporal(array.type):
         return array.view(TYPES[type_name])
     if types.is_decimal(array.type):
@@ -24,9 +24,8 @@ def restored(items: pa.Array, kind: pa.DataType, categories: pa.Array | None) ->
     if not types.is_dictionary(kind):
         return conform(items, kind)
     # Another program's append may have brought values that are not among the categories.
-    return with_categories(
-        restored(items, kind.value_type, None), kind, restored(united(categories, items), kind.value_type, None)
-    )
+    categories = restored(united(categories, items), kind.value_type, None)
+    return with_categories(restored(items, kind.value_type, None), kind, categories)
 
 
 def united(categories: pa.Array | None, more: pa.Array) -> pa.Array:

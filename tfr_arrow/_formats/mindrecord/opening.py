@@ -1,4 +1,4 @@
-"""From listed MindRecord files to a `Source`: read their headers, complete a lone shard's set, and settle a schema."""
+"""Open MindRecord files: read their headers, find the rest of a lone shard's set, and settle a schema."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,12 +11,12 @@ from tfr_arrow._core.formats import Format, Source
 from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.partitions import Partitions
 from tfr_arrow._core.passes import look_at_each
-from tfr_arrow._formats.mindrecord.columns import Column
+from tfr_arrow._formats.mindrecord.columns import StoredColumn
 from tfr_arrow._formats.mindrecord.container import MindRecordContainer
 from tfr_arrow._formats.mindrecord.decoder import MindRecordDecoder
 from tfr_arrow._formats.mindrecord.fields import NUMBERS
 from tfr_arrow._formats.mindrecord.header import Shard
-from tfr_arrow._formats.mindrecord.layout import WAY_OUT, Layout, description_in
+from tfr_arrow._formats.mindrecord.layout import WAY_OUT, ColumnMap, description_in
 from tfr_arrow._formats.mindrecord.scalars import WIDER
 from tfr_arrow._formats.mindrecord.shard_sets import index_of, refuse_gaps, whole_set
 from tfr_arrow._payloads.declared import Declared
@@ -55,7 +55,7 @@ def _decoder(shards: Sequence[Shard], options: ReadOptions) -> Decoder:
             here, there = ({field.name: field for field in each.fields}.get(name) for each in (header, first.header))
             reason = f"field {name!r} is {here or 'absent'} here, but {there or 'absent'} in {first.file.path}"
             raise SchemaError(reason, file.path)
-    layout = (noted_layout(shards) if options.scalars else None) or Layout.as_stored(first.header.fields)
+    layout = (noted_layout(shards) if options.scalars else None) or ColumnMap.as_stored(first.header.fields)
     declared = Declared.of(options)
     if not declared.fields and not declared.complete:
         return MindRecordDecoder(layout)
@@ -65,14 +65,14 @@ def _decoder(shards: Sequence[Shard], options: ReadOptions) -> Decoder:
     return with_declared_types(MindRecordDecoder(replace(layout, columns=columns)), declared)
 
 
-def noted_layout(shards: Sequence[Shard]) -> Layout | None:
-    """The layout of all the notes. A shard without one has the same fields, and is taken to mean the same by them."""
+def noted_layout(shards: Sequence[Shard]) -> ColumnMap | None:
+    """The columns that the shards' notes agree on. A shard with no note is taken to have the same columns."""
     distinct = {shard.header.desc: shard for shard in reversed(shards)}
     noted = [
         (layout, shard.file.path)
         for shard in shards
         if distinct[shard.header.desc] is shard
-        if (layout := Layout.noted(shard))
+        if (layout := ColumnMap.noted(shard))
     ]
     if not noted:
         return None
@@ -92,12 +92,12 @@ def noted_layout(shards: Sequence[Shard]) -> Layout | None:
     return merged
 
 
-def _widened(column: Column, declared: Declared) -> Column:
+def _widened(column: StoredColumn, declared: Declared) -> StoredColumn:
     """MindSpore stores a 32-bit scalar as it was given, so one that is asked for in 64 bits is read that way."""
     field = column.fields[0]
     wide, asked = WIDER.get(field.type), declared.fields.get(column.arrow.name)
     if wide and asked and asked.type == NUMBERS[wide] and column.arrow.type == NUMBERS[field.type]:
-        return Column(pa.field(column.arrow.name, asked.type), (field._replace(type=wide),))
+        return StoredColumn(pa.field(column.arrow.name, asked.type), (field._replace(type=wide),))
     return column
 
 

@@ -3,7 +3,7 @@
 import posixpath
 import re
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -11,13 +11,14 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from tfr_arrow._core.options import WriteOptions
 from tfr_arrow._core.outputs import Output, Sink, Writer
 from tfr_arrow._formats.mindrecord.flattening import parsed_fill
 from tfr_arrow._formats.mindrecord.header import Shard
 from tfr_arrow._formats.mindrecord.identify import HEAD_BYTES, starts_with_header
-from tfr_arrow._formats.mindrecord.layout import Layout, description_in
+from tfr_arrow._formats.mindrecord.layout import ColumnMap, description_in
 from tfr_arrow._formats.mindrecord.opening import noted_layout
-from tfr_arrow._formats.mindrecord.settings import Settings, fields_by_leaf
+from tfr_arrow._formats.mindrecord.settings import check_append, fields_by_leaf, new_header, new_names
 from tfr_arrow._formats.mindrecord.shard_sets import name_of, shard_names, whole_set
 from tfr_arrow._formats.mindrecord.writer import MindRecordWriter
 from tfr_arrow._storage.destinations import Destination
@@ -55,7 +56,7 @@ class MindRecordOutput(Output):
 
     def output_set(self) -> OutputSet:
         outputs = super().output_set()
-        if self.name:  # Only their headers can tell which numbered files are this set's, so it has none until then.
+        if self.name:  # Only headers tell which numbered files are this set's, and `claimed` reads those.
             outputs.members = re.compile("")
         return outputs
 
@@ -66,17 +67,15 @@ class MindRecordOutput(Output):
         if self.options.append and existing:
             shards = whole_set(Shard.opened(existing[0]))
             options = self.options.changed(shards=None)
-            return _Append(
-                self.store, self.folder, name_of(shards[-1].file), "", options, shards, Settings(self.options)
-            )
-        outputs.claim(_with_indexes({*Settings(self.options).shard_names(self.name), *map(name_of, existing)}))
+            return _Append(self.store, self.folder, name_of(shards[-1].file), "", options, shards, self.options)
+        names = {*new_names(self.options, self.name), *map(name_of, existing)}
+        outputs.claim(rf"({'|'.join(map(re.escape, names))})(\.db)?")
         return self
 
     def writer(self, schema: pa.Schema, first: pa.RecordBatch | None, sink: Sink) -> Writer:
-        settings, fills = Settings(self.options), self.options.fill_null or {}
-        layout = _checked_fills(Layout.of(_typed_by_fills(schema, fills)), fills)
-        header = settings.new_header(self.name or NAME_IN_A_FOLDER, layout)
-        header = header if first is None else settings.with_room_for_categories(header, first)
+        fills = self.options.fill_null or {}
+        layout = _checked_fills(ColumnMap.of(_typed_by_fills(schema, fills)), fills)
+        header = new_header(self.options, self.name or NAME_IN_A_FOLDER, layout, first)
         return MindRecordWriter(sink, header, layout, header.desc, fills)
 
     def publish(self, outputs: OutputSet, files: dict[str, str]) -> list[str]:
@@ -89,15 +88,15 @@ class _Append(MindRecordOutput):
     """The last shard is written anew with the rows added, so the order holds and one rename commits them all."""
 
     shards: Sequence[Shard]
-    settings: Settings
+    given: WriteOptions
 
     def writer(self, schema: pa.Schema, first: pa.RecordBatch | None, sink: Sink) -> Writer:
         file, header = last = self.shards[-1]
         if file.size > header.end + 1 and file.read(file.size - 4, 4) == b"HASH":
             raise TFRecordError("this MindRecord file ends in a hash, which an append would make wrong", file.path)
         noted, fills = noted_layout(self.shards), self.options.fill_null or {}
-        layout = _checked_fills(noted or Layout.as_stored(header.fields), fills)
-        self.settings.check_append(header, layout)
+        layout = _checked_fills(noted or ColumnMap.as_stored(header.fields), fills)
+        check_append(self.given, header, layout)
         if sorted(schema.names) != sorted(layout.schema.names):
             reason = f"the rows to append have the columns {schema.names}, but the set has {layout.schema.names}"
             raise SchemaError(reason, file.path)
@@ -136,10 +135,6 @@ def _existing_shards(store: Store, folder: str, name: str) -> list[DataFile]:
     return found
 
 
-def _with_indexes(names: Iterable[str]) -> str:
-    return rf"({'|'.join(map(re.escape, names))})(\.db)?"
-
-
 def _typed_by_fills(schema: pa.Schema, fills: Mapping[str, Any]) -> pa.Schema:
     """A column that is all nulls takes the type of what fills it."""
     for index, field in enumerate(schema):
@@ -148,7 +143,7 @@ def _typed_by_fills(schema: pa.Schema, fills: Mapping[str, Any]) -> pa.Schema:
     return schema
 
 
-def _checked_fills(layout: Layout, fills: Mapping[str, Any]) -> Layout:
+def _checked_fills(layout: ColumnMap, fills: Mapping[str, Any]) -> ColumnMap:
     known = [*layout.schema.names, *fields_by_leaf(layout)] if fills else []
     for name in fills:
         if name not in known:

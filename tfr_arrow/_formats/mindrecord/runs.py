@@ -21,7 +21,7 @@ from tfr_arrow._storage.stores import ReadInto
 SEEK_BYTES_LOCAL, SEEK_BYTES_REMOTE = 32 << 10, 2 << 20
 
 
-class Stretch(NamedTuple):
+class PageRecords(NamedTuple):
     """Records end to end: `data[bounds[i]:bounds[i + 1]]` is one with its prefix, and PAD spare bytes follow the last.
 
     `fault` says why there are fewer than were asked for. `partial` says that unwanted fields were left empty.
@@ -50,7 +50,7 @@ class Stretch(NamedTuple):
         return self.bounds[picks] + PREFIX_BYTES, self.bounds[picks + 1]
 
 
-class Run:
+class RunReader:
     """The records in a span of a file, in pieces of `counts` records. Threads may share it."""
 
     def __init__(self, file: DataFile, span: tuple[int, int], counts: Sequence[int], longest: int) -> None:
@@ -60,30 +60,30 @@ class Run:
         self._lock = threading.Lock()
         self._seeks = self.end - span[0] >= sum(counts) * (SEEK_BYTES_LOCAL if file.is_local else SEEK_BYTES_REMOTE)
 
-    def piece(self, index: int, wanted: Sequence[bool] = (True,)) -> Stretch:
+    def piece(self, index: int, wanted: Sequence[bool] = (True,)) -> PageRecords:
         """`wanted` says, for each field of a blob record, whether its value is needed."""
         with self._lock, self.file.reader() as read_into:
             while len(self.starts) <= index and not self._fault:
                 self._piece(read_into, len(self.starts) - 1, [False] * len(wanted))
             if len(self.starts) <= index:
-                return Stretch.joined([])._replace(fault=f"in an earlier row of its page, {self._fault}")
+                return PageRecords.joined([])._replace(fault=f"in an earlier row of its page, {self._fault}")
             return self._piece(read_into, index, wanted)
 
-    def _piece(self, read_into: ReadInto, index: int, wanted: Sequence[bool]) -> Stretch:
+    def _piece(self, read_into: ReadInto, index: int, wanted: Sequence[bool]) -> PageRecords:
         if self._seeks and not all(wanted):
-            stretch, end = self._seeking(read_into, index, wanted)
+            found, end = self._seeking(read_into, index, wanted)
         else:
-            stretch, end = self._reading(read_into, index)
-        if index == len(self.counts) - 1 and not stretch.fault and end != self.end:
+            found, end = self._reading(read_into, index)
+        if index == len(self.counts) - 1 and not found.fault and end != self.end:
             fault = f"the last record of the row group ends {self.end - end:,} bytes before its page does"
-            stretch = stretch._replace(bounds=stretch.bounds[:-1], fault=fault)
-        if stretch.fault:
-            self._fault = stretch.fault
+            found = found._replace(bounds=found.bounds[:-1], fault=fault)
+        if found.fault:
+            self._fault = found.fault
         elif len(self.starts) == index + 1:
             self.starts.append(end)
-        return stretch
+        return found
 
-    def _reading(self, read_into: ReadInto, index: int) -> tuple[Stretch, int]:
+    def _reading(self, read_into: ReadInto, index: int) -> tuple[PageRecords, int]:
         start, count = self.starts[index], self.counts[index]
         room = self.end - start
         size = room * count // sum(self.counts[index:]) * 65 // 64 + 1024
@@ -100,9 +100,9 @@ class Run:
                 length = int.from_bytes(data[at : at + PREFIX_BYTES], "little") if at + PREFIX_BYTES <= size else 0
                 fault = self._length_fault(start + at, length)
                 size = max(at + PREFIX_BYTES + length, size + size // 2)
-        return Stretch(data, bounds[: found + 1], fault), start + int(bounds[found])
+        return PageRecords(data, bounds[: found + 1], fault), start + int(bounds[found])
 
-    def _seeking(self, read_into: ReadInto, index: int, wanted: Sequence[bool]) -> tuple[Stretch, int]:
+    def _seeking(self, read_into: ReadInto, index: int, wanted: Sequence[bool]) -> tuple[PageRecords, int]:
         def read(position: int, size: int) -> bytearray:
             buffer = bytearray(min(size, self.end - position))
             read_into(position, buffer)
@@ -117,7 +117,7 @@ class Run:
             start, position = position + PREFIX_BYTES, position + PREFIX_BYTES + length
             parts = _wanted_fields(read, start, position, wanted) if any(wanted) else []
             records.append(b"".join([sum(map(len, parts)).to_bytes(PREFIX_BYTES, "little"), *parts]))
-        return Stretch.joined(records)._replace(fault=fault, partial=True), position
+        return PageRecords.joined(records)._replace(fault=fault, partial=True), position
 
     def _length_fault(self, position: int, length: int) -> str | None:
         if position + PREFIX_BYTES + length > self.end:
@@ -132,8 +132,8 @@ def read_together(
     counts: Sequence[int],
     longest: int,
     wanted: Sequence[bool] = (True,),
-) -> Stretch:
-    """Several whole runs of local files, each of `counts` records, as one stretch that ends at the first fault."""
+) -> PageRecords:
+    """Several whole runs of local files, each of `counts` records, joined up to the first fault."""
     ends = list(accumulate(end - start for _, (start, end) in spans))
     if all(wanted) or ends[-1] < sum(counts) * SEEK_BYTES_LOCAL:
         data, bounds = allocate(ends[-1] + PAD), np.zeros(sum(counts) + 1, np.int64)
@@ -141,14 +141,14 @@ def read_together(
             data.data[at - (end - start) : at] = file.read(start, end - start)
         walk_records(bounds, 0, data, ends[-1], longest)
         if bounds[np.cumsum(counts)].tolist() == ends:
-            return Stretch(data, bounds)
+            return PageRecords(data, bounds)
     records: list[bytes] = []
     for (file, span), count in zip(spans, counts, strict=True):
-        stretch = Run(file, span, [count], longest).piece(0, wanted)
-        records += [stretch.data[start:end].tobytes() for start, end in pairwise(stretch.bounds.tolist())]
-        if stretch.fault:
+        found = RunReader(file, span, [count], longest).piece(0, wanted)
+        records += [found.data[start:end].tobytes() for start, end in pairwise(found.bounds.tolist())]
+        if found.fault:
             break
-    return Stretch.joined(records)._replace(fault=stretch.fault, partial=not all(wanted))
+    return PageRecords.joined(records)._replace(fault=found.fault, partial=not all(wanted))
 
 
 def _wanted_fields(

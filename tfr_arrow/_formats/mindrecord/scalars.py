@@ -1,4 +1,4 @@
-"""The scalar fields of some rows, parsed from their raw records."""
+"""Parse the scalar fields of some rows from their raw records, which are MessagePack maps."""
 
 from collections.abc import Collection, Sequence
 
@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow._core.arrays import allocate, array_of_numbers, array_of_spans
-from tfr_arrow._formats.mindrecord.fields import Field
-from tfr_arrow._formats.mindrecord.runs import Stretch
+from tfr_arrow._formats.mindrecord.fields import MindField
+from tfr_arrow._formats.mindrecord.runs import PageRecords
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._kernels.mindrecord import scalars as kernels
 
@@ -22,12 +22,12 @@ WIDER = {"int32": "int64", "float32": "float64"}
 
 
 class ScalarTable:
-    """`values[slots[name]]` has a wanted field's integers, float64 bits or strings' starts; the next row their ends.
+    """`values[slots[name]]` has a field's integers, its floats' bits, or where its strings start in `data`.
 
-    The strings are in `data`, and `described` is the fields as kernels take them.
+    The next row of `values` has where those strings end. `described` is the fields as the kernels take them.
     """
 
-    def __init__(self, fields: Sequence[Field], wanted: Collection[str], rows: int, data: np.ndarray) -> None:
+    def __init__(self, fields: Sequence[MindField], wanted: Collection[str], rows: int, data: np.ndarray) -> None:
         self.data = data
         self.slots: dict[str, int] = {}
         table, names, slots = [], bytearray(), 0
@@ -45,14 +45,16 @@ class ScalarTable:
 class Scalars(ScalarTable):
     """Parsed rows. `faults` has the reason for each, by its place in `picks`, whose values cannot be used."""
 
-    def __init__(self, fields: Sequence[Field], wanted: Collection[str], stretch: Stretch, picks: np.ndarray) -> None:
-        super().__init__(fields, wanted, len(picks), stretch.data)
+    def __init__(
+        self, fields: Sequence[MindField], wanted: Collection[str], found: PageRecords, picks: np.ndarray
+    ) -> None:
+        super().__init__(fields, wanted, len(picks), found.data)
         self.faults: dict[int, str] = {}
         codes, last_seen = allocate(len(picks), np.int64), np.full(len(fields), -1, np.int64)
-        if kernels.parse_scalars(self.values, codes, last_seen, self.data, *stretch.payloads(picks), *self.described):
+        if kernels.parse_scalars(self.values, codes, last_seen, self.data, *found.payloads(picks), *self.described):
             self.faults = {row: _reason(fields, int(codes[row])) for row in np.flatnonzero(codes).tolist()}
 
-    def array(self, field: Field) -> pa.Array:
+    def array(self, field: MindField) -> pa.Array:
         slot = self.slots[field.name]
         values = self.values[slot]
         if field.type == "string":
@@ -62,7 +64,7 @@ class Scalars(ScalarTable):
         return array_of_numbers(out)
 
 
-def _reason(fields: Sequence[Field], code: int) -> str:
+def _reason(fields: Sequence[MindField], code: int) -> str:
     number, kind = divmod(code, 8)
     if kind == kernels.MALFORMED:
         return "the row's scalar fields are not a well-formed MessagePack map"

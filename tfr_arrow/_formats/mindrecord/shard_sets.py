@@ -42,9 +42,9 @@ def whole_set(shard: Shard) -> list[Shard]:
     addresses = shard.header.addresses
     if len(addresses) == 1 or isinstance(shard.file.origin, Borrowed):
         return [shard]
-    found = _named_alike(shard)
+    found = _found_by_names(shard)
     if len(found) < len(addresses) and name_of(shard.file) != addresses[shard.header.shard]:
-        found = _unmistakable(shard)
+        found = _found_by_headers(shard)
     for number, address in enumerate(addresses):
         if number not in found:
             reason = (
@@ -69,7 +69,7 @@ def refuse_gaps(shards: Iterable[Shard]) -> None:
             raise TFRecordError(reason, members[0].file.path)
 
 
-def _named_alike(shard: Shard) -> dict[int, Shard]:
+def _found_by_names(shard: Shard) -> dict[int, Shard]:
     """The shards whose names differ from this one's as their addresses differ from its address."""
     header = shard.header
     stem = len(os.path.commonprefix(header.addresses))  # noqa: RUF071
@@ -88,8 +88,8 @@ def _named_alike(shard: Shard) -> dict[int, Shard]:
     return {number: found for number, found in enumerate(members) if found}
 
 
-def _unmistakable(shard: Shard) -> dict[int, Shard]:
-    """The set's shards in this one's folder by their headers alone, unless there are two of any."""
+def _found_by_headers(shard: Shard) -> dict[int, Shard]:
+    """Find the set's shards by reading every header in the folder. Two copies of one shard are an error."""
     assert not isinstance(shard.file.origin, Borrowed)
     store, own = shard.file.origin
     found: dict[int, Shard] = {}

@@ -11,11 +11,11 @@ from tfr_arrow._core.formats import Source
 from tfr_arrow._core.options import LARGEST_RECORD_LIMIT, ReadOptions
 from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._formats.mindrecord.container import MindRecordContainer, PageRows
-from tfr_arrow._formats.mindrecord.encoder import Encoded, Unjoined
+from tfr_arrow._formats.mindrecord.encoder import Encoded, UncopiedBlobs
 from tfr_arrow._formats.mindrecord.header import Extent, Group, Header, Shard
 from tfr_arrow._formats.mindrecord.index import IndexWriter, current_index, places_of
 from tfr_arrow._formats.mindrecord.patched_file import PatchedFile, patched_file
-from tfr_arrow._formats.mindrecord.runs import Stretch
+from tfr_arrow._formats.mindrecord.runs import PageRecords
 from tfr_arrow._formats.mindrecord.scalars import WIDER, Scalars
 from tfr_arrow._storage.files import Borrowed
 from tfr_arrow._storage.outputs import OutputSet, WriteResult
@@ -35,16 +35,13 @@ class ShardWriter:
         sizes = np.maximum(np.diff(rows.raw.bounds), np.diff(rows.blobs.bounds))
         if sizes.max() > page_size:
             row = int(np.argmax(sizes > page_size))
-            raise SchemaError(
-                f"row {first_row + row} needs a page of {sizes[row]:,} bytes, but page_size is {page_size}"
-            )
+            reason = f"row {first_row + row} needs a page of {sizes[row]:,} bytes"
+            raise SchemaError(f"{reason}, but page_size is {page_size}")
         start, places = 0, []
         while start < len(sizes):
             group = self._groups[-1] if self._groups else self._new_group(needs_raw_page=True)
-            raw_stop, blob_stop = (
-                self._fitting(rows.raw, start, group.raw),
-                self._fitting(rows.blobs, start, group.blob),
-            )
+            raw_stop = self._fitting(rows.raw, start, group.raw)
+            blob_stop = self._fitting(rows.blobs, start, group.blob)
             stop = min(raw_stop, blob_stop)
             if stop == start:
                 self._new_group(needs_raw_page=raw_stop == start)
@@ -61,7 +58,13 @@ class ShardWriter:
 
     def finish(self, desc: str) -> None:
         header = replace(self._header, desc=desc, groups=self._groups)
-        self._file.write_at(0, checked_size(header))
+        serialized = header.serialized()
+        if len(serialized) > header.header_size:
+            raise ValueError(
+                f"the header needs {len(serialized):,} bytes, but header_size is {header.header_size};"
+                " write with a larger header_size, a larger page_size or more shards"
+            )
+        self._file.write_at(0, serialized)
         self._index.finish()
 
     def _new_group(self, *, needs_raw_page: bool) -> Group:
@@ -71,25 +74,15 @@ class ShardWriter:
         self._groups.append(Group(last.id + 1, last.first_row + last.rows, 0, raw, Extent(page, 0, 0)))
         return self._groups[-1]
 
-    def _fitting(self, records: Stretch | Unjoined, start: int, used: Extent) -> int:
+    def _fitting(self, records: PageRecords | UncopiedBlobs, start: int, used: Extent) -> int:
         """The first record from `start` on that does not fit in the rest of a page."""
         return int(records.bounds.searchsorted(records.bounds[start] + self._header.page_size - used.end, "right")) - 1
 
-    def _write(self, records: Stretch | Unjoined, start: int, stop: int, used: Extent) -> np.ndarray:
+    def _write(self, records: PageRecords | UncopiedBlobs, start: int, stop: int, used: Extent) -> np.ndarray:
         """Add records to a page, and return their bounds in it."""
         bounds = records.bounds[start : stop + 1]
         self._file.write_at(self._header.span(used)[1], *records.parts(start, stop))
         return bounds + (used.end - bounds[0])
-
-
-def checked_size(header: Header) -> bytes:
-    serialized = header.serialized()
-    if len(serialized) > header.header_size:
-        raise ValueError(
-            f"the header needs {len(serialized):,} bytes, but header_size is {header.header_size};"
-            " write with a larger header_size, a larger page_size or more shards"
-        )
-    return serialized
 
 
 def stored_rows(shard: Shard) -> Iterator[tuple[Encoded, np.ndarray]]:
@@ -115,7 +108,7 @@ def stored_rows(shard: Shard) -> Iterator[tuple[Encoded, np.ndarray]]:
             first, raw_at, blob_at = first + len(rows), raw_at + raw.bounds[-1], blob_at + blobs.bounds[-1]
 
 
-def rebuild_indexes(source: Source, overwrite: bool = False) -> WriteResult:
+def rebuild_indexes(source: Source, overwrite: bool) -> WriteResult:
     """Write the `.db` of each shard whose own is lost, stale or of another name; with `overwrite`, of every shard."""
     assert isinstance(source.container, MindRecordContainer)
     written, rows = [], 0

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from tfr_arrow._formats.mindrecord.encoder import Encoded, encoded
 from tfr_arrow._formats.mindrecord.flattening import Flattened
 from tfr_arrow._formats.mindrecord.header import Header, Shard
 from tfr_arrow._formats.mindrecord.index import IndexWriter
-from tfr_arrow._formats.mindrecord.layout import Layout
+from tfr_arrow._formats.mindrecord.layout import ColumnMap
 from tfr_arrow._formats.mindrecord.leaf_types import united
 from tfr_arrow._formats.mindrecord.patched_file import patched_file
 from tfr_arrow._formats.mindrecord.shard_sets import name_of
@@ -41,14 +42,14 @@ class _Done(NamedTuple):
 
 @dataclass
 class MindRecordWriter(Writer):
-    """With a `description`, the layout is noted after it. Without, the header's `desc` stays as it is.
+    """The header's `desc` becomes `description` and the note of the columns, or is kept if that is None.
 
     In an append, `extended` is the shard whose rows come first.
     """
 
     sink: Sink
     header: Header
-    layout: Layout
+    layout: ColumnMap
     description: str | None
     fills: Mapping[str, Any]
     extended: Shard | None = None
@@ -59,9 +60,8 @@ class MindRecordWriter(Writer):
         with closing(map_files(self._encode, jobs, self.sink.threads)) as shards:
             for part, results in shards:
                 if not self.extended:
-                    self._write(
-                        part, self.header.addresses[part.number], replace(self.header, shard=part.number), results
-                    )
+                    header = replace(self.header, shard=part.number)
+                    self._write(part, header.addresses[part.number], header, results)
                 elif first := next(results, None):
                     self._write(part, name_of(self.extended.file), self.header, chain([first], results))
 
@@ -82,10 +82,8 @@ class MindRecordWriter(Writer):
         """About a chunk of rows each, whatever the batches' sizes."""
         if (first := next(batches, None)) is None:
             return
-        columns, with_dictionaries = (
-            first.num_columns,
-            [each.name for each in first.schema if has_dictionary(each.type)],
-        )
+        columns = first.num_columns
+        with_dictionaries = [each.name for each in first.schema if has_dictionary(each.type)]
         for piece in sized_pieces(chain([first], batches), BYTES_A_CELL * columns, with_dictionaries, columns):
             yield _Job(self._rows_seen, piece)
             self._rows_seen += sum(map(len, piece))
@@ -94,13 +92,9 @@ class MindRecordWriter(Writer):
         batch = job.batches[0] if len(job.batches) == 1 else pa.concat_batches(job.batches)
         flattened = Flattened(len(batch), job.first_row, self.fills)
         for column in self.layout.columns:
-            flattened.add(column, _as_type(batch.column(column.arrow.name), column.arrow, job.first_row))
+            # Rows that are appended may have any type whose values fit the set's.
+            name, convert = column.arrow.name, partial(conform, target=column.arrow.type)
+            array = checked(name, convert, [batch.column(name)], lambda row: Place(record=job.first_row + row))
+            flattened.add(column, array)
         rows = encoded(self.header, flattened.values, len(batch), job.first_row)
         return _Done(job.first_row, rows, flattened.categories)
-
-
-def _as_type(array: pa.Array, field: pa.Field, first_row: int) -> pa.Array:
-    """Rows that are appended may have any type whose values fit the set's."""
-    return checked(
-        field.name, lambda values: conform(values, field.type), [array], lambda row: Place(record=first_row + row)
-    )

@@ -8,12 +8,15 @@ reaches. Whichever proof needs less reading is used.
 from collections import deque
 from dataclasses import dataclass
 
+from tfr_arrow._core.framing import header_length
 from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._formats.tfrecord.ranges import Range
 from tfr_arrow._formats.tfrecord.resync import Window
-from tfr_arrow._kernels.frame_layout import OVERHEAD
+from tfr_arrow._kernels.frame_layout import HEADER, OVERHEAD
 from tfr_arrow._storage.files import DataFile
+
+LARGE_RECORD_BYTES = 16 << 10
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,16 @@ def first_header(file: DataFile, offset: int) -> int:
 
 def follow(file: DataFile, start: int, stop: int) -> int:
     """Hop from the header at `start` to the first record that begins from `stop` on, or to the first damage."""
-    # On a disk, a small window steps over large records unread. Each request to a bucket should be worth its wait.
+    if file.is_local:  # Large records are stepped over unread.
+        header = bytearray(HEADER)
+        with file.reader() as read_into:
+            while start < min(stop, file.size - HEADER):
+                read_into(start, header)
+                length = header_length(bytes(header)) or 0
+                if not LARGE_RECORD_BYTES <= length <= file.size - start - OVERHEAD:
+                    break
+                start += length + OVERHEAD
+    # Each request to a bucket should be worth its wait.
     window = Window(file, 256 << 10 if file.is_local else 4 * CHUNK_BYTES)
     [(last, end)] = deque(window.hops(start, stop), maxlen=1) or [(start, start)]
     return end if end <= file.size else last

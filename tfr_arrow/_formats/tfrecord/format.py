@@ -1,4 +1,4 @@
-"""TFRecord as a format."""
+"""TFRecord's entry in the registry of formats."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Frame a buffer of stream bytes into records, and say why framing stopped. No I/O."""
+"""Find the records in a buffer of uncompressed bytes, and say why no more follow. Nothing here reads a file."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -84,7 +84,7 @@ class Frames:
 
 @cache
 def _counting(bits: int) -> np.ndarray:
-    """Shared by all chunks: making one for each is a tenth of the time on very short records."""
+    """All chunks share these row numbers: making them anew takes a tenth of the time on very short records."""
     numbers = np.arange(1 << bits)
     numbers.flags.writeable = False
     return numbers

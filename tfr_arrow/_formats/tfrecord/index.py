@@ -1,6 +1,6 @@
 """The text index that DALI and the `tfrecord` package read: a line for each record, with its offset and whole size.
 
-Nothing ties an index to its file, so it is believed only as far as the file bears it out.
+Nothing ties an index to its file, so it is checked against the file whenever it is used.
 """
 
 import posixpath
@@ -104,10 +104,8 @@ class RecordIndex:
         frames = Frames.walk(data, size, 0, 0, size, self.options.max_record_bytes)
         if frames.position != size or not np.array_equal(frames.starts - HEADER, places[:-1]):
             return None
-        file_numbers = np.full(len(numbers), self.file.number)
-        records = Records(
-            {self.file.number: self.file}, file_numbers, numbers, offsets, data, frames.starts, frames.ends
-        )
+        files, file_numbers = {self.file.number: self.file}, np.full(len(numbers), self.file.number)
+        records = Records(files, file_numbers, numbers, offsets, data, frames.starts, frames.ends)
         return records.take(np.searchsorted(numbers, rows))
 
     def _worth_reading(self, rows: np.ndarray) -> np.ndarray:

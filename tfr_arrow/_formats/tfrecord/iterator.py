@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -22,34 +23,34 @@ REMOTE_BLOCK_BYTES = 4 << 20
 LARGE_RECORD = 12 << 10
 
 
-class Block(NamedTuple):
+class _Payloads(NamedTuple):
     """`offsets` has where each record begins, and then where the last ends."""
 
     payloads: list[bytes]
     offsets: Any
 
 
-class Cursor:
+@dataclass
+class _Cursor:
     """With `follow`, a partial last record is no error. After an error or an interruption it starts afresh."""
 
-    def __init__(self, file: OpenFile, options: ReadOptions, follow: bool, record: int | None) -> None:
-        self.file = file
-        self.options = options
-        self.follow = follow
-        self.record = record
-        self._reading: _Reading | None = None
-        self._next_is_large = False
+    file: OpenFile
+    options: ReadOptions
+    follow: bool
+    record: int | None
+    _reading: "_ReadAhead | None" = None
+    _next_is_large: bool = False
 
-    def block_at(self, offset: int) -> Block | None:
+    def block_at(self, offset: int) -> _Payloads | None:
         """The next records, or None at the end."""
         if self._next_is_large and (payload := self.file.payload_at(offset, self.options.max_record_bytes)) is not None:
             self._next_is_large = len(payload) >= LARGE_RECORD
-            block = Block([payload], (offset, offset + len(payload) + OVERHEAD))
+            block = _Payloads([payload], (offset, offset + len(payload) + OVERHEAD))
         elif frames := self._frames_at(offset):
             data = frames.data[: frames.position].tobytes()
             spans = zip(frames.starts.tolist(), frames.ends.tolist(), strict=True)
             offsets = np.append(frames.starts - HEADER, frames.position) + frames.base
-            block = Block([data[start:end] for start, end in spans], offsets)
+            block = _Payloads([data[start:end] for start, end in spans], offsets)
         else:
             return None
         if self.record is not None:
@@ -59,7 +60,7 @@ class Cursor:
     def _frames_at(self, offset: int) -> Frames | None:
         reading, self._reading, self._next_is_large = self._reading, None, False
         if reading is None or reading.backlog.start != offset:
-            reading = _Reading(self.file, self.options, offset)
+            reading = _ReadAhead(self.file, self.options, offset)
         try:
             frames, fault = reading.next_frames()
             if len(frames.starts):
@@ -82,7 +83,7 @@ class Cursor:
         return None
 
 
-class _Reading:
+class _ReadAhead:
     """What has been read beyond the records handed out. A stub is too short for its compression to be certain."""
 
     def __init__(self, file: OpenFile, options: ReadOptions, offset: int) -> None:
@@ -149,7 +150,7 @@ class RecordIterator:
         self._ready: Iterator[bytes] = iter(())
         # Where each record of the last block begins, and then where that block ends.
         self._offsets: Any = [operator.index(start_offset)]
-        self._cursor: Cursor | None = None
+        self._cursor: _Cursor | None = None
         self.reopen()
 
     @property
@@ -185,7 +186,7 @@ class RecordIterator:
         with self._lock:
             self.close()
             file = OpenFile(self._path, self._options.filesystem)
-            self._cursor = Cursor(file, self._options, self._follow, None if self.offset else 0)
+            self._cursor = _Cursor(file, self._options, self._follow, None if self.offset else 0)
 
     def __enter__(self) -> Self:
         return self

@@ -1,4 +1,4 @@
-"""A file's column types are stored in its first record. When that is skipped, the problem says what went with it."""
+"""A file's column types are stored in its first record. If that is skipped, tell the user that they are lost."""
 
 import re
 from collections.abc import Generator, Sequence
@@ -6,12 +6,12 @@ from contextlib import closing
 
 from tfr_arrow._core.framing import header_length
 from tfr_arrow._formats.tfrecord.identify import HEAD_BYTES, compression_of
-from tfr_arrow._formats.tfrecord.streams import Inflow
+from tfr_arrow._formats.tfrecord.streams import Inflation
 from tfr_arrow._kernels.frame_layout import HEADER
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import TFRecordError
 
-# Two signs of a stored schema, since the damage may have hit one: the annex's field, and the Arrow message within it.
+# The annex's field and the Arrow message in it each show a stored schema. Both are sought, as one may be damaged.
 SCHEMA_SIGN = re.compile(rb"\xf2\x7f.{1,5}tfa|[\x01\x02].{4}\xff{4}.{4}\x10\0\0\0", re.DOTALL)
 LONGEST_SIGN, PIECE_BYTES = 17, 1 << 20
 CONSEQUENCE = "columns have their wire types unless another file of the source has the schema"
@@ -45,4 +45,4 @@ def _plain_pieces(file: DataFile, named_compression: str) -> Generator[bytes, No
     if compression == "none":
         yield from (file.read(start, PIECE_BYTES) for start in range(0, file.size, PIECE_BYTES))
     else:
-        yield from Inflow(file, compression, PIECE_BYTES)
+        yield from Inflation(file, compression, PIECE_BYTES)

@@ -1,24 +1,20 @@
-"""One TFRecord file, held open for reading a record at a time. Unlike a scan's file, it may grow meanwhile."""
+"""Read single records from a TFRecord file that is held open, and may be growing. Nothing here loads Numba."""
 
 import errno
 import io
 import operator
 import os
-import struct
 import threading
 import weakref
 from typing import Any, Self
 
-from crc32c import crc32c
-
-from tfr_arrow._core.framing import masked
+from tfr_arrow._core.framing import header_length, masked_crc
 from tfr_arrow._core.options import MAX_RECORD_BYTES, ReadOptions
 from tfr_arrow._formats.tfrecord.identify import HEAD_BYTES, bad_payload, compression_of, framing_fault
-from tfr_arrow._kernels.frame_layout import OVERHEAD
+from tfr_arrow._kernels.frame_layout import FOOTER, HEADER, OVERHEAD
 from tfr_arrow._storage.locating import store_for
 from tfr_arrow.errors import CorruptRecordError
 
-_HEADER = struct.Struct("<QI")
 # A longer record is read only once the file is known to be that long.
 _TAKEN_ON_TRUST = 1 << 20
 
@@ -40,10 +36,6 @@ class OpenFile:
         self._close.atexit = False
         # A positioned read needs no lock, and shares no position with a forked process.
         self._descriptor = self._file.fileno() if store.is_local and hasattr(os, "pread") else None
-
-    @property
-    def closed(self) -> bool:
-        return self._file.closed
 
     def close(self) -> None:
         with self._lock:
@@ -72,28 +64,20 @@ class OpenFile:
 
     def payload_at(self, offset: int, longest: int) -> bytes | None:
         """The payload of the record at an offset, read straight into place, or None unless all of it is intact."""
-        header = self.read(offset, _HEADER.size)
-        if len(header) < _HEADER.size:
-            return None
-        length, crc = _HEADER.unpack(header)
-        start = offset + _HEADER.size
-        if crc != masked(crc32c(header[:8])) or length > longest:
+        length, start = header_length(self.read(offset, HEADER)), offset + HEADER
+        if length is None or length > longest:
             return None
         if length > _TAKEN_ON_TRUST and start + length > self.size():
             return None
-        payload, footer = self.read(start, length), self.read(start + length, 4)
-        return payload if footer == masked(crc32c(payload)).to_bytes(4, "little") else None
+        payload, footer = self.read(start, length), self.read(start + length, FOOTER)
+        return payload if footer == masked_crc(payload).to_bytes(FOOTER, "little") else None
 
 
 class RandomRecordReader:
     """Reads the record at any offset of an uncompressed file. One reader can serve many threads."""
 
     def __init__(
-        self,
-        path: str | os.PathLike[str],
-        *,
-        filesystem: Any = None,
-        max_record_bytes: int = MAX_RECORD_BYTES,
+        self, path: str | os.PathLike[str], *, filesystem: Any = None, max_record_bytes: int = MAX_RECORD_BYTES
     ) -> None:
         self._longest = ReadOptions(max_record_bytes=max_record_bytes).max_record_bytes
         self._file = OpenFile(path, filesystem)

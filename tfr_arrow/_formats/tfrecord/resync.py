@@ -23,11 +23,18 @@ from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.varints import varint, varint_at
 
+EXAMPLE_TAGS = b"\x0a\x12"
+MOST_FIELDS_FOLLOWED = 256
+RUNS_ALWAYS_WEIGHED = 4
+BYTES_ALWAYS_CHECKED = 64 << 10
+LONGEST_TRIED_AT_ONCE = 16 << 20
+
 
 class Window:
+    """Reads a file through a buffer of `capacity` bytes that moves to wherever it is needed."""
+
     def __init__(self, file: DataFile, capacity: int) -> None:
-        self.file = file
-        self.capacity = capacity
+        self.file, self.capacity = file, capacity
         self._data = allocate(0)
         self._start = self._end = 0
 
@@ -58,7 +65,7 @@ class Window:
         return None
 
     def hops(self, offset: int, stop: int) -> Iterator[tuple[int, int]]:
-        """Follow the headers that begin before `stop`. After each read: the last one, and where its record ends."""
+        """Follow the headers that begin before `stop`. Each read yields the start and end of its last record."""
         while offset < stop and offset + HEADER <= self.file.size:
             self._view(offset, HEADER)
             size = min(self._end, stop + HEADER - 1) - self._start
@@ -80,14 +87,7 @@ class Window:
         return self._data[offset - self._start : -PAD]
 
 
-EXAMPLE_TAGS = b"\x0a\x12"
-MOST_FIELDS_FOLLOWED = 256
-RUNS_ALWAYS_WEIGHED = 4
-BYTES_ALWAYS_CHECKED = 64 << 10
-LONGEST_TRIED_AT_ONCE = 16 << 20
-
-
-class Run(NamedTuple):
+class HeaderRun(NamedTuple):
     """Valid headers chain from `start`. The last intact record ends at `end`, and a search goes on at `resume`."""
 
     start: int
@@ -96,13 +96,12 @@ class Run(NamedTuple):
 
 
 class Resync:
-    """For one file, whose losses must be asked about in order."""
+    """Finds where each damaged part of one file ends. It must be asked about them in order."""
 
     def __init__(self, file: DataFile, longest: int) -> None:
-        self.size = file.size
-        self.longest = longest
+        self.size, self.longest = file.size, longest
         self.window = Window(file, 256 << 10 if file.is_local else 4 << 20)
-        self._runs: deque[Run] = deque()
+        self._runs: deque[HeaderRun] = deque()
         self._spare_runs = 1 << 14
         self._spare_bytes = 8 * file.size + (1 << 20)
 
@@ -116,7 +115,7 @@ class Resync:
         header = self.window.read(offset, HEADER)
         lengths = int.from_bytes(header[:8], "little"), _length_with_crc(int.from_bytes(header[8:], "little"))
         ends = [offset + length + OVERHEAD for length in lengths]
-        # Garbage implies lengths all over the file. A search confirms a long one too, at no cost in vain.
+        # A garbled length can point anywhere, so only short ones are tried now. The search will meet a long one.
         near = (end for end in ends if end - offset <= LONGEST_TRIED_AT_ONCE and self._payload_holds(offset, end))
         return next(near, 0) or self._search(offset, ends)
 
@@ -154,7 +153,7 @@ class Resync:
                     return first
         return first or self.size
 
-    def _runs_after(self, offset: int) -> Iterator[Run]:
+    def _runs_after(self, offset: int) -> Iterator[HeaderRun]:
         """Each run in turn, and last an empty one at the end of the file. They are kept for the next loss."""
         runs = self._runs
         while runs and runs[0].start <= offset:
@@ -169,13 +168,13 @@ class Resync:
             runs.append(self._run(start, start + self.longest + 1))
             yield runs[-1]
             position = runs[-1].resume
-        yield Run(self.size, self.size, self.size)
+        yield HeaderRun(self.size, self.size, self.size)
 
-    def _run(self, start: int, stop: int) -> Run:
+    def _run(self, start: int, stop: int) -> HeaderRun:
         [(last, end)] = deque(self.window.hops(start, stop), maxlen=1)
-        return Run(start, end, end) if self._payload_holds(last, end) else Run(start, last, last + HEADER)
+        return HeaderRun(start, end, end) if self._payload_holds(last, end) else HeaderRun(start, last, last + HEADER)
 
-    def _is_enclosed(self, run: Run) -> bool:
+    def _is_enclosed(self, run: HeaderRun) -> bool:
         """Whether the bytes around a run belong to a payload."""
         if run.end in (run.start, self.size):
             return False
@@ -201,14 +200,24 @@ class Resync:
                 return True
         return False
 
-    def _may_be_nested(self, offset: int, run: Run) -> bool:
+    def _may_be_nested(self, offset: int, run: HeaderRun) -> bool:
         """In a file whose payloads hold TFRecords, a true run has to end at a header, or what is left of one."""
         # A length's top bytes are zero, as is all of a block that was wiped.
         return any(self.window.read(run.end + 4, 4)) and run.end - offset <= self.longest and self._nests
 
     @cached_property
     def _nests(self) -> bool:
-        return holds_nested_records(self.window)
+        """Whether one of the file's first records has a valid header in its payload."""
+        window, offset = self.window, 0
+        for _ in range(64):
+            length = window.length_at(offset)
+            if length is None or offset > window.capacity // 2:
+                break
+            end = offset + HEADER + length
+            if window.find_header(offset + HEADER, min(end - HEADER + 1, window.capacity)) is not None:
+                return True
+            offset = end + FOOTER
+        return False
 
     def _payload_holds(self, offset: int, end: int) -> bool:
         """Whether a record from `offset` to `end` passes its payload's CRC."""
@@ -222,20 +231,6 @@ class Resync:
 
     def _stored_crc(self, end: int) -> int:
         return int.from_bytes(self.window.read(end - FOOTER, FOOTER), "little")
-
-
-def holds_nested_records(window: Window) -> bool:
-    """Whether one of the file's first records has a valid header in its payload."""
-    offset = 0
-    for _ in range(64):
-        length = window.length_at(offset)
-        if length is None or offset > window.capacity // 2:
-            break
-        end = offset + HEADER + length
-        if window.find_header(offset + HEADER, min(end - HEADER + 1, window.capacity)) is not None:
-            return True
-        offset = end + FOOTER
-    return False
 
 
 def _length_with_crc(stored: int) -> int:

@@ -1,10 +1,10 @@
-"""Read a compressed file in order. Only inflating happens as the reads are drawn, since nothing else need be serial."""
+"""Read a compressed file. Inflating happens in order as the reads are drawn; framing is left to the threads."""
 
 import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import BinaryIO, cast
 
@@ -14,7 +14,7 @@ from tfr_arrow._core.arrays import allocate, enlarged
 from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.records import Chunk, Read
 from tfr_arrow._formats.tfrecord.frames import Backlog, Frames
-from tfr_arrow._formats.tfrecord.ranges import SplitReader
+from tfr_arrow._formats.tfrecord.split_reader import SplitReader
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._storage.decompress import PIECE_BYTES, Inflater
 from tfr_arrow._storage.files import Borrowed, DataFile
@@ -22,26 +22,27 @@ from tfr_arrow._storage.scratch import scratch_file
 from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
 
 FEED_BYTES = 128 << 10
-# Long work with nothing to show gives an empty read this often, so that a reader can be stopped.
+# Work that yields no records gives an empty read this often, so that a reader can be stopped.
 PAUSE_BYTES = 32 << 20
 
 Framing = tuple[Frames, TFRecordError | None]
 
 
-class Inflow:
+@dataclass
+class Inflation:
     """A file's plain bytes, piece by piece. Damage ends them and is kept in `error`; I/O errors are raised.
 
     A decompressor that meets damage withholds all that it made in that step. With `salvage`, that is given too, by
     inflating again from the start. Empty pieces meanwhile are a chance to stop.
     """
 
-    def __init__(self, file: DataFile, compression: str, chunk_bytes: int, salvage: bool = False) -> None:
-        self.file = file
-        self.compression = compression
-        self.chunk_bytes = chunk_bytes
-        self.salvage = salvage
-        self.consumed = self.produced = 0
-        self.error: TFRecordError | None = None
+    file: DataFile
+    compression: str
+    chunk_bytes: int
+    salvage: bool = False
+    consumed: int = 0
+    produced: int = 0
+    error: TFRecordError | None = None
 
     def __iter__(self) -> Iterator[bytes]:
         for piece in self._pieces(self.file.size):
@@ -78,12 +79,11 @@ class Inflow:
 
 
 class Framer:
-    """Frames what is drawn from an inflow, in order, on whichever thread first needs it."""
+    """Frames the inflated bytes, in order, on whichever thread first needs it."""
 
-    def __init__(self, inflow: Inflow, longest: int) -> None:
-        self.inflow = inflow
-        self.longest = longest
-        self.pieces = iter(inflow)
+    def __init__(self, stream: Inflation, longest: int) -> None:
+        self.stream, self.longest = stream, longest
+        self.pieces = iter(stream)
         self.ended = False
         self._backlog = Backlog()
         self._waiting: deque[tuple[Callable[[], Framing], list[Framing]]] = deque()
@@ -91,9 +91,9 @@ class Framer:
 
     def draw(self) -> Callable[[], Framing]:
         """Inflate about a chunk. Returns the rest of the work, which leaves the next draw free to begin."""
-        chunk_bytes = self.inflow.chunk_bytes
+        chunk_bytes = self.stream.chunk_bytes
         start = end = chunk_bytes // 16  # Room for the start of a record that the chunk before ended in.
-        data = allocate(start + min(chunk_bytes + min(chunk_bytes, PIECE_BYTES), 16 * self.inflow.file.size) + PAD)
+        data = allocate(start + min(chunk_bytes + min(chunk_bytes, PIECE_BYTES), 16 * self.stream.file.size) + PAD)
         piece: bytes | None = b""
         while end - start < chunk_bytes and (piece := next(self.pieces, None)):
             if end + len(piece) + PAD > len(data):
@@ -115,11 +115,11 @@ class Framer:
         return wanted[0]
 
     def _frame(self, data: np.ndarray, start: int, end: int, is_last: bool) -> Framing:
-        inflow, backlog = self.inflow, self._backlog
+        stream, backlog = self.stream, self._backlog
         backlog.adopt(data, start, end)
         frames = backlog.take(self.longest)
-        error = frames.fault(inflow.compression, self.longest, backlog.end if is_last and not inflow.error else None)
-        error = error or (inflow.error if is_last else None)
+        error = frames.fault(stream.compression, self.longest, backlog.end if is_last and not stream.error else None)
+        error = error or (stream.error if is_last else None)
         if error:
             self.ended = True
         return frames, error
@@ -130,8 +130,8 @@ def stream_reads(
 ) -> Iterator[Read]:
     """With `overlap`, a record longer than a chunk comes after some empty reads."""
     skips = options.on_error == "skip"
-    inflow = Inflow(file, compression, chunk_bytes, skips)
-    framer = Framer(inflow, options.max_record_bytes)
+    stream = Inflation(file, compression, chunk_bytes, skips)
+    framer = Framer(stream, options.max_record_bytes)
     reported = 0
     while not framer.ended:
         frame = framer.draw()
@@ -139,12 +139,12 @@ def stream_reads(
             frames, error = frame()
             if skips and isinstance(error, CorruptRecordError):
                 yield partial(frames.chunk, file, file.size - reported)
-                yield from _reads_past_damage(inflow, framer.pieces, frames, error, options)
+                yield from _reads_past_damage(stream, framer.pieces, frames, error, options)
                 return
             if not (overlap or len(frames.starts) or framer.ended):
                 continue
-        yield partial(_chunk, frame, file, inflow.consumed - reported)
-        reported = inflow.consumed
+        yield partial(_chunk, frame, file, stream.consumed - reported)
+        reported = stream.consumed
 
 
 def _chunk(frame: Callable[[], Framing], file: DataFile, stored_bytes: int) -> Chunk:
@@ -153,10 +153,10 @@ def _chunk(frame: Callable[[], Framing], file: DataFile, stored_bytes: int) -> C
 
 
 def _reads_past_damage(
-    inflow: Inflow, pieces: Iterator[bytes], frames: Frames, error: TFRecordError, options: ReadOptions
+    stream: Inflation, pieces: Iterator[bytes], frames: Frames, error: TFRecordError, options: ReadOptions
 ) -> Iterator[Read]:
-    """A damaged stream loses its tail. A sound one holds a damaged plain file, so its rest is spooled as one."""
-    file, offset = inflow.file, frames.base + frames.position
+    """If the compression is damaged, the rest is lost. If only a record is, the rest is spooled as a plain file."""
+    file, offset = stream.file, frames.base + frames.position
     spool = scratch_file()
     origin = Borrowed(cast(BinaryIO, spool))
     weakref.finalize(origin, spool.close)
@@ -164,21 +164,21 @@ def _reads_past_damage(
     spool.write(frames.data[frames.position : frames.size].data)
     is_sound = False
     for piece in pieces:
-        if inflow.produced - offset > 100 * file.size + (16 << 20):  # A compression bomb must not fill the disk.
+        if stream.produced - offset > 100 * file.size + (16 << 20):  # A compression bomb must not fill the disk.
             break
         spool.write(piece)
-        if not piece or inflow.produced % PAUSE_BYTES < len(piece):
+        if not piece or stream.produced % PAUSE_BYTES < len(piece):
             yield partial(Frames.none(offset).chunk, file, 0)
     else:
-        is_sound = not inflow.error and not (offset == 0 and frames.foreign(inflow.compression))
+        is_sound = not stream.error and not (offset == 0 and frames.foreign(stream.compression))
     if is_sound:
-        plain = replace(file, size=inflow.produced, origin=origin)
-        for read in SplitReader(plain, plain.size, options).reads(offset, None, inflow.chunk_bytes):
+        plain = replace(file, size=stream.produced, origin=origin)
+        for read in SplitReader(plain, plain.size, options).reads(offset, None, stream.chunk_bytes):
             yield partial(_unstored, read)
     else:
-        loss = inflow.error or error
+        loss = stream.error or error
         loss.path, loss.record, loss.offset = file.path, 0, offset
-        loss.size = inflow.produced - offset + file.size - inflow.consumed
+        loss.size = stream.produced - offset + file.size - stream.consumed
         yield lambda: replace(Frames.none(offset).chunk(file, 0), skipped=[loss])
 
 

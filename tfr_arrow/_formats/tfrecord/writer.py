@@ -49,7 +49,7 @@ class RecordWriter:
             compression = compression_by_name(name)
         compressor = stream_compressor(compression, options)
         sizes = options or ZlibOptions(output_buffer_size=2)  # By default, output is not held back.
-        self._output = _Output(store.create(name), store.shown(name), compressor, sizes.output_buffer_size)
+        self._output = _BufferedFile(store.create(name), store.shown(name), compressor, sizes.output_buffer_size)
         self._waiting = self._output.waiting
         self._room = self._capacity = sizes.input_buffer_size
         self._finalizer = weakref.finalize(self, self._output.close_if_ours)
@@ -87,15 +87,13 @@ class RecordWriter:
         self._room = self._capacity
 
 
-class _Output:
+class _BufferedFile:
     """The file and what is on its way there. After a failure it is closed, so that no record can follow a gap."""
 
     def __init__(self, file: BinaryIO, path: str, compressor: StreamCompressor, buffer_bytes: int) -> None:
         self.waiting: list[bytes] = []
         self._file: BinaryIO | None = file
-        self._path = path
-        self._compressor = compressor
-        self._buffer_bytes = buffer_bytes
+        self._path, self._compressor, self._buffer_bytes = path, compressor, buffer_bytes
         self._held = bytearray()
         self._lock = threading.RLock()
         self._process = os.getpid()
