@@ -9,33 +9,33 @@ from pyarrow import types
 
 from tfr_arrow._core.arrays import array_of_numbers
 from tfr_arrow._core.types import has_wild_scale, is_bytes, is_text, is_time
-from tfr_arrow._formats.mindrecord.fields import NUMBERS, MindField, is_shape
+from tfr_arrow._formats.mindrecord.fields import NUMBERS, FieldSpec, is_shape
 from tfr_arrow._payloads.misfit import Misfit
 from tfr_arrow.errors import SchemaError
 
 VARIABLE_LISTS = pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType
 
 
-class FieldValues(NamedTuple):
+class Items(NamedTuple):
     """A field's items in some rows, end to end, and for an array field how many each row has."""
 
     items: pa.Array
     counts: np.ndarray | None = None
 
-    def first(self, rows: int) -> "FieldValues":
+    def first(self, rows: int) -> "Items":
         if self.counts is None:
-            return FieldValues(self.items.slice(0, rows))
-        return FieldValues(self.items.slice(0, int(self.counts[:rows].sum())), self.counts[:rows])
+            return Items(self.items.slice(0, rows))
+        return Items(self.items.slice(0, int(self.counts[:rows].sum())), self.counts[:rows])
 
 
-class StoredColumn(NamedTuple):
+class ColumnSpec(NamedTuple):
     """`fields` are in the order of the column's leaves."""
 
-    arrow: pa.MindField
-    fields: tuple[MindField, ...]
+    arrow: pa.Field
+    fields: tuple[FieldSpec, ...]
 
     @classmethod
-    def as_stored(cls, field: MindField) -> "StoredColumn":
+    def as_stored(cls, field: FieldSpec) -> "ColumnSpec":
         return cls(pa.field(field.name, field.arrow_type), (field,))
 
 
@@ -52,7 +52,7 @@ def stored_type(kind: pa.DataType) -> str | None:
     return "bytes" if is_bytes(kind) else None
 
 
-def leaves(name: str, kind: pa.DataType, shape: tuple[int, ...] = ()) -> Iterator[MindField]:
+def leaves(name: str, kind: pa.DataType, shape: tuple[int, ...] = ()) -> Iterator[FieldSpec]:
     """The fields that hold a column, named `parent/child`. Raises if there are none that can."""
     if isinstance(kind, pa.FixedShapeTensorType):
         yield from leaves(name, kind.value_type, (*shape, *(kind.shape or [1])))
@@ -76,7 +76,7 @@ def leaves(name: str, kind: pa.DataType, shape: tuple[int, ...] = ()) -> Iterato
     elif shape and not is_shape(shape):
         raise _cannot_hold(name, f"arrays of shape {list(shape)}")
     else:
-        yield MindField(name, stored, shape)
+        yield FieldSpec(name, stored, shape)
 
 
 def _cannot_hold(name: str, what: str) -> SchemaError:
@@ -86,23 +86,21 @@ def _cannot_hold(name: str, what: str) -> SchemaError:
 class _StoredLeaf(NamedTuple):
     """Stored values on their way into a column. `categories` are those of a dictionary."""
 
-    values: FieldValues
+    values: Items
     unit: int
     categories: pa.Array | None
 
     def within(self, size: int) -> "_StoredLeaf":
         """The same items, for each element of a fixed-size list."""
         items, counts = self.values
-        inner = FieldValues(items, None if counts is None else np.repeat(counts // size, size))
+        inner = Items(items, None if counts is None else np.repeat(counts // size, size))
         return self._replace(values=inner, unit=self.unit // size)
 
 
-def assembled(
-    column: StoredColumn, values: Sequence[FieldValues], categories: Mapping[str, pa.Array], rows: int
-) -> pa.Array:
+def assembled(column: ColumnSpec, values: Sequence[Items], categories: Mapping[str, pa.Array], rows: int) -> pa.Array:
     """A column from the values of its fields. Raises `Misfit` for values that it cannot have come from."""
     parts = [
-        _StoredLeaf(found if -1 in field.shape else FieldValues(found.items), field.unit, categories.get(field.name))
+        _StoredLeaf(found if -1 in field.shape else Items(found.items), field.unit, categories.get(field.name))
         for field, found in zip(column.fields, values, strict=True)
     ]
     return _assembled(column.arrow.type, parts, rows)
@@ -135,7 +133,7 @@ def _lists(kind: pa.DataType, parts: Sequence[_StoredLeaf], length: int) -> pa.A
     is_large = types.is_large_list(kind) or types.is_large_list_view(kind)
     offsets = np.zeros(length + 1, np.int64 if is_large else np.int32)
     np.cumsum(lengths, out=offsets[1:])
-    inner = [part._replace(values=FieldValues(part.values.items)) for part in parts]
+    inner = [part._replace(values=Items(part.values.items)) for part in parts]
     child = _assembled(kind.value_type, inner, int(offsets[-1]))
     is_view = types.is_list_view(kind) or types.is_large_list_view(kind)
     buffers = [array_of_numbers(part).buffers()[1] for part in ([offsets, np.diff(offsets)] if is_view else [offsets])]

@@ -18,7 +18,7 @@ from tfr_arrow._core.formats import Container
 from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.records import Chunk, Read, Rows, Split, as_read, group_small
 from tfr_arrow._formats.mindrecord.header import Group, Header, Shard
-from tfr_arrow._formats.mindrecord.runs import PageRecords, RunReader, read_together
+from tfr_arrow._formats.mindrecord.runs import RecordRun, RunReader, read_together
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileError
 
@@ -30,12 +30,12 @@ REMOTE_PIECE_FACTOR = 4
 class GroupPiece:
     """Some rows of a shard. `read_blobs` takes a flag for each blob field: whether its value is needed."""
 
-    raw: PageRecords
-    read_blobs: Callable[[Sequence[bool]], PageRecords]
+    raw: RecordRun
+    read_blobs: Callable[[Sequence[bool]], RecordRun]
     packs_integers: bool
-    _whole_blobs: PageRecords | None = None
+    _whole_blobs: RecordRun | None = None
 
-    def blobs(self, wanted: Sequence[bool] = (True,)) -> PageRecords:
+    def blobs(self, wanted: Sequence[bool] = (True,)) -> RecordRun:
         blobs = self._whole_blobs or self.read_blobs(wanted)
         self._whole_blobs = None if blobs.partial else blobs
         return blobs
@@ -94,7 +94,7 @@ class MindRecordContainer(Container):
             problem: TFRecordError | None = None
             if header.end_of(group) > file.size:
                 reason = f"the file is cut short: its next {len(rows):,} rows reach to byte {header.end_of(group)}"
-                found, start = PageRecords.joined([]), 0
+                found, start = RecordRun.joined([]), 0
                 problem = TruncatedFileError(reason, file.path, 0, file.size)
             else:
                 found, start = raw.piece(index), raw.starts[: index + 1][-1]

@@ -11,11 +11,11 @@ import pyarrow as pa
 from tfr_arrow._core.arrays import allocate, array_of_spans, batch_of
 from tfr_arrow._core.decoder import Columns, Decoder, Located, narrowed
 from tfr_arrow._core.records import Rows
-from tfr_arrow._formats.mindrecord.columns import FieldValues, StoredColumn, assembled
+from tfr_arrow._formats.mindrecord.columns import ColumnSpec, Items, assembled
 from tfr_arrow._formats.mindrecord.container import PageRows, lost_rows
-from tfr_arrow._formats.mindrecord.fields import NUMBERS, MindField
+from tfr_arrow._formats.mindrecord.fields import NUMBERS, FieldSpec
 from tfr_arrow._formats.mindrecord.layout import ColumnMap
-from tfr_arrow._formats.mindrecord.runs import PageRecords
+from tfr_arrow._formats.mindrecord.runs import RecordRun
 from tfr_arrow._formats.mindrecord.scalars import Scalars
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._kernels.mindrecord import blobs as kernels
@@ -23,7 +23,7 @@ from tfr_arrow._payloads.misfit import checked
 from tfr_arrow.errors import CorruptRecordError, DecodeError, TFRecordError
 
 
-def is_packed(field: MindField, packs_integers: bool) -> bool:
+def is_packed(field: FieldSpec, packs_integers: bool) -> bool:
     return packs_integers and field.type.startswith("int")
 
 
@@ -31,7 +31,7 @@ class Blobs:
     """`faults` has the reason for each row, by its place in `picks`, whose values cannot be used."""
 
     def __init__(
-        self, fields: Sequence[MindField], wanted: Collection[str], found: PageRecords, picks: np.ndarray, packs: bool
+        self, fields: Sequence[FieldSpec], wanted: Collection[str], found: RecordRun, picks: np.ndarray, packs: bool
     ) -> None:
         self.data, self.packs = found.data, packs
         self.slots = {name: slot for slot, name in enumerate(field.name for field in fields if field.name in wanted)}
@@ -45,10 +45,10 @@ class Blobs:
         if kernels.locate_blobs(self.spans, codes, self.data, *found.payloads(picks), np.array(table, np.int64)):
             self.faults = {row: _reason(fields, int(codes[row])) for row in np.flatnonzero(codes).tolist()}
 
-    def values(self, field: MindField) -> FieldValues:
+    def values(self, field: FieldSpec) -> Items:
         starts, ends, counts = self.spans[3 * self.slots[field.name] :][:3]
         if field.type == "bytes":
-            return FieldValues(array_of_spans(self.data, starts, ends))
+            return Items(array_of_spans(self.data, starts, ends))
         total = int(counts.sum())
         if is_packed(field, self.packs):
             out = allocate(total * field.item_bytes + PAD)
@@ -56,10 +56,10 @@ class Blobs:
             buffer = pa.py_buffer(out[:-PAD])
         else:
             buffer = array_of_spans(self.data, starts, ends).buffers()[2]
-        return FieldValues(pa.Array.from_buffers(NUMBERS[field.type], total, [None, buffer]), counts)
+        return Items(pa.Array.from_buffers(NUMBERS[field.type], total, [None, buffer]), counts)
 
 
-def _reason(fields: Sequence[MindField], code: int) -> str:
+def _reason(fields: Sequence[FieldSpec], code: int) -> str:
     number, kind = divmod(code, 8)
     field = fields[number]
     if kind == kernels.BAD_LENGTH:
@@ -73,12 +73,12 @@ class _ParsedRows(NamedTuple):
     scalars: Scalars | None
     blobs: Blobs | None
 
-    def values(self, field: MindField) -> FieldValues:
+    def values(self, field: FieldSpec) -> Items:
         if field.is_blob:
             assert self.blobs
             return self.blobs.values(field)
         assert self.scalars
-        return FieldValues(self.scalars.array(field))
+        return Items(self.scalars.array(field))
 
 
 @dataclass(frozen=True)
@@ -87,15 +87,15 @@ class MindRecordDecoder(Decoder):
     payload = "mindrecord"
 
     @cached_property
-    def _scalar_fields(self) -> list[MindField]:
+    def _scalar_fields(self) -> list[FieldSpec]:
         return [field for field in self.layout.fields if not field.is_blob]
 
     @cached_property
-    def _blob_fields(self) -> list[MindField]:
+    def _blob_fields(self) -> list[FieldSpec]:
         return [field for field in self.layout.fields if field.is_blob]
 
     @cached_property
-    def _by_name(self) -> dict[str, StoredColumn]:
+    def _by_name(self) -> dict[str, ColumnSpec]:
         return {column.arrow.name: column for column in self.layout.columns}
 
     def schema(self, columns: Columns = None) -> pa.Schema:
@@ -109,7 +109,7 @@ class MindRecordDecoder(Decoder):
         problems: list[TFRecordError] = []
         blobs = None
         if any(flags):
-            blobs = rows.piece.blobs(flags) if len(rows) else PageRecords.joined([])
+            blobs = rows.piece.blobs(flags) if len(rows) else RecordRun.joined([])
             if blobs.fault and len(lost := rows.take(rows.picks >= blobs.records)):
                 reason = lost_rows(blobs.fault, len(lost))
                 problems.append(CorruptRecordError(reason, *lost.place(0)))
@@ -126,14 +126,14 @@ class MindRecordDecoder(Decoder):
         arrays = [self._column(self._by_name[name], located) for name in schema.names]
         return batch_of(arrays, schema, len(located.rows))
 
-    def _parts(self, rows: PageRows, wanted: set[str], blobs: PageRecords | None) -> _ParsedRows:
+    def _parts(self, rows: PageRows, wanted: set[str], blobs: RecordRun | None) -> _ParsedRows:
         has_scalars = any(field.name in wanted for field in self._scalar_fields)
         return _ParsedRows(
             Scalars(self._scalar_fields, wanted, rows.piece.raw, rows.picks) if has_scalars else None,
             Blobs(self._blob_fields, wanted, blobs, rows.picks, rows.piece.packs_integers) if blobs else None,
         )
 
-    def _column(self, column: StoredColumn, located: Located) -> pa.Array:
+    def _column(self, column: ColumnSpec, located: Located) -> pa.Array:
         rows = len(located.rows)
         values = [located.work.values(field) for field in column.fields]
 

@@ -7,18 +7,18 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow._core.arrays import allocate, array_of_numbers, numbers_of
-from tfr_arrow._formats.mindrecord.columns import FieldValues
+from tfr_arrow._formats.mindrecord.columns import Items
 from tfr_arrow._formats.mindrecord.decoder import is_packed
-from tfr_arrow._formats.mindrecord.fields import MindField
+from tfr_arrow._formats.mindrecord.fields import FieldSpec
 from tfr_arrow._formats.mindrecord.header import PREFIX_BYTES, Header
-from tfr_arrow._formats.mindrecord.runs import PageRecords
+from tfr_arrow._formats.mindrecord.runs import RecordRun
 from tfr_arrow._formats.mindrecord.scalars import ScalarTable
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._kernels.mindrecord import encode as kernels
 from tfr_arrow.errors import SchemaError
 
 # What MindSpore writes for a part of a row that has no fields.
-NO_SCALARS, NO_BLOB_BYTES = MindField("id", "int32"), 4
+NO_SCALARS, NO_BLOB_BYTES = FieldSpec("id", "int32"), 4
 # The most that MessagePack adds to a name and its value.
 ENTRY_BYTES = 5 + 9
 # Past this size of an average value, a write of its own is cheaper than a copy.
@@ -28,7 +28,7 @@ LARGE_VALUE_BYTES = 64 << 10
 class UncopiedBlobs(NamedTuple):
     """Blob records whose values are still in Arrow's buffers. `bounds` are those that they will have."""
 
-    values: Sequence[PageRecords]
+    values: Sequence[RecordRun]
     bounds: np.ndarray
 
     def parts(self, start: int, stop: int) -> list[Any]:
@@ -45,12 +45,12 @@ class UncopiedBlobs(NamedTuple):
 class Encoded(NamedTuple):
     """`scalars` has at least the index fields."""
 
-    raw: PageRecords
-    blobs: PageRecords | UncopiedBlobs
+    raw: RecordRun
+    blobs: RecordRun | UncopiedBlobs
     scalars: ScalarTable
 
 
-def encoded(header: Header, values: Mapping[str, FieldValues], rows: int, first_row: int) -> Encoded:
+def encoded(header: Header, values: Mapping[str, Items], rows: int, first_row: int) -> Encoded:
     fields = [field for field in header.fields if not field.is_blob]
     for field in fields:
         if field.name in header.index_fields and not field.type.startswith("int"):
@@ -62,13 +62,11 @@ def encoded(header: Header, values: Mapping[str, FieldValues], rows: int, first_
     bounds = allocate(rows + 1, np.int64)
     kernels.encode_scalars(out, bounds, scalars.values, scalars.data, names, described)
     blobs = [_blob(field, values[field.name], header.packs_integers) for field in header.fields if field.is_blob]
-    filler = (
-        [] if blobs else [PageRecords(np.zeros(rows * NO_BLOB_BYTES, np.uint8), np.arange(rows + 1) * NO_BLOB_BYTES)]
-    )
-    return Encoded(PageRecords(out, bounds), _blob_records(blobs or filler), scalars)
+    filler = [] if blobs else [RecordRun(np.zeros(rows * NO_BLOB_BYTES, np.uint8), np.arange(rows + 1) * NO_BLOB_BYTES)]
+    return Encoded(RecordRun(out, bounds), _blob_records(blobs or filler), scalars)
 
 
-def _check_indexed(field: MindField, items: pa.Array, first_row: int) -> None:
+def _check_indexed(field: FieldSpec, items: pa.Array, first_row: int) -> None:
     """MindSpore may read an index field from the index, where these would come back as other values."""
     if field.type == "string":
         data, bounds, *_ = _spans(items)
@@ -81,14 +79,14 @@ def _check_indexed(field: MindField, items: pa.Array, first_row: int) -> None:
         raise SchemaError(f"{reason}; leave it out of index_fields")
 
 
-def _spans(items: pa.Array) -> PageRecords:
+def _spans(items: pa.Array) -> RecordRun:
     """The values of a large string or large binary array, with no prefixes and no padding."""
     _, offsets, data = items.buffers()
     bounds = np.frombuffer(offsets, np.int64, len(items) + 1, items.offset * 8)
-    return PageRecords(np.frombuffer(data or b"", np.uint8), bounds)
+    return RecordRun(np.frombuffer(data or b"", np.uint8), bounds)
 
 
-def _table(arrays: Mapping[MindField, pa.Array], rows: int) -> ScalarTable:
+def _table(arrays: Mapping[FieldSpec, pa.Array], rows: int) -> ScalarTable:
     strings = {field: _spans(items) for field, items in arrays.items() if field.type == "string"}
     data = allocate(sum(int(text.bounds[-1] - text.bounds[0]) for text in strings.values()) + PAD)
     table, used = ScalarTable(list(arrays), {field.name for field in arrays}, rows, data), 0
@@ -105,7 +103,7 @@ def _table(arrays: Mapping[MindField, pa.Array], rows: int) -> ScalarTable:
     return table
 
 
-def _blob(field: MindField, values: FieldValues, packs_integers: bool) -> PageRecords:
+def _blob(field: FieldSpec, values: Items, packs_integers: bool) -> RecordRun:
     items, counts = values
     if field.type == "bytes":
         return _spans(items)
@@ -113,13 +111,13 @@ def _blob(field: MindField, values: FieldValues, packs_integers: bool) -> PageRe
     bounds = np.zeros(len(counts) + 1, np.int64)
     if not is_packed(field, packs_integers):
         np.cumsum(counts * field.item_bytes, out=bounds[1:])
-        return PageRecords(numbers_of(items).view(np.uint8), bounds)
+        return RecordRun(numbers_of(items).view(np.uint8), bounds)
     out = allocate(5 * len(counts) + len(items) * field.item_bytes + len(items) // 4 + PAD)
     kernels.pack_integers(out, bounds, numbers_of(items).view(np.uint8), field.item_bytes, counts)
-    return PageRecords(out, bounds)
+    return RecordRun(out, bounds)
 
 
-def _blob_records(blobs: Sequence[PageRecords]) -> PageRecords | UncopiedBlobs:
+def _blob_records(blobs: Sequence[RecordRun]) -> RecordRun | UncopiedBlobs:
     rows, has_lengths = blobs[0].records, len(blobs) > 1
     bounds = np.arange(rows + 1) * PREFIX_BYTES * (1 + has_lengths * len(blobs))
     for blob in blobs:
@@ -129,4 +127,4 @@ def _blob_records(blobs: Sequence[PageRecords]) -> PageRecords | UncopiedBlobs:
     out, cursors = allocate(int(bounds[-1]) + PAD), bounds[:-1] + PREFIX_BYTES
     for blob in blobs:
         kernels.place_blobs(out, cursors, bounds, blob.data, blob.bounds, has_lengths)
-    return PageRecords(out, bounds)
+    return RecordRun(out, bounds)

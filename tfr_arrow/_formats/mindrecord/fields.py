@@ -11,7 +11,7 @@ TYPES = {**NUMBERS, "string": pa.string(), "bytes": pa.binary()}
 MOST_DIMENSIONS = 32
 
 
-class MindField(NamedTuple):
+class FieldSpec(NamedTuple):
     """`shape` is empty for a single value. One dimension may be -1, which is whatever each row's length makes it."""
 
     name: str
@@ -72,5 +72,5 @@ def is_shape(shape: tuple[Any, ...]) -> bool:
     )
 
 
-def in_stored_order(fields: Iterable[MindField]) -> tuple[MindField, ...]:
+def in_stored_order(fields: Iterable[FieldSpec]) -> tuple[FieldSpec, ...]:
     return tuple(sorted(fields, key=lambda field: field.name.encode()))

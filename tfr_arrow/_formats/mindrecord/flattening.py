@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from tfr_arrow._core.arrays import numbers_of
-from tfr_arrow._formats.mindrecord.columns import VARIABLE_LISTS, FieldValues, StoredColumn
-from tfr_arrow._formats.mindrecord.fields import TYPES, MindField
+from tfr_arrow._formats.mindrecord.columns import VARIABLE_LISTS, ColumnSpec, Items
+from tfr_arrow._formats.mindrecord.fields import TYPES, FieldSpec
 from tfr_arrow._formats.mindrecord.leaf_types import stored
 from tfr_arrow._payloads.categories import categories_of, has_fixed_codes
 from tfr_arrow._payloads.layouts import decoded, plain_layout
@@ -34,14 +34,14 @@ class Flattened:
     rows: int
     first_row: int
     fills: Mapping[str, Any]
-    values: dict[str, FieldValues] = field(default_factory=dict)
+    values: dict[str, Items] = field(default_factory=dict)
     categories: dict[str, pa.Array] = field(default_factory=dict)
 
-    def add(self, column: StoredColumn, array: pa.Array) -> None:
+    def add(self, column: ColumnSpec, array: pa.Array) -> None:
         self._column = column.arrow
         self._descend(column.arrow.name, array, np.ones(self.rows, np.int64), iter(column.fields))
 
-    def _descend(self, name: str, array: pa.Array, counts: np.ndarray, fields: Iterator[MindField]) -> None:
+    def _descend(self, name: str, array: pa.Array, counts: np.ndarray, fields: Iterator[FieldSpec]) -> None:
         """`counts` has the number of the array's elements in each row."""
         kind = array.type
         if isinstance(kind, pa.BaseExtensionType):
@@ -67,9 +67,7 @@ class Flattened:
                 if kind.ordered or (self.first_row == 0 and has_fixed_codes(self._column, kind)):
                     self.categories[leaf.name] = stored(categories_of(array), leaf.type).cast(TYPES[leaf.type])
                 array = decoded(array)
-            self.values[leaf.name] = FieldValues(
-                stored(self._filled(name, plain_layout(array), counts), leaf.type), counts
-            )
+            self.values[leaf.name] = Items(stored(self._filled(name, plain_layout(array), counts), leaf.type), counts)
 
     def _filled(self, name: str, array: pa.Array, counts: np.ndarray) -> pa.Array:
         if not array.null_count:

@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from tfr_arrow._core.options import LARGEST_RECORD_LIMIT
-from tfr_arrow._formats.mindrecord.fields import MindField, in_stored_order
+from tfr_arrow._formats.mindrecord.fields import FieldSpec, in_stored_order
 from tfr_arrow._formats.mindrecord.identify import HEAD_BYTES, is_mindrecord
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import CorruptRecordError, SchemaError, TFRecordError, TruncatedFileError
@@ -51,7 +51,7 @@ class Header:
     header_size: int
     page_size: int
     desc: str
-    fields: tuple[MindField, ...]
+    fields: tuple[FieldSpec, ...]
     index_fields: tuple[str, ...]
     statistics: Sequence[Any]
     addresses: tuple[str, ...]
@@ -197,15 +197,13 @@ def _base_names(addresses: tuple[str, ...]) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=1)  # And the same fields.
-def _fields(schema: str) -> tuple[MindField, ...]:
-    return in_stored_order(_field(*item) for item in json.loads(schema).items())
-
-
-def _field(name: str, entry: Any) -> MindField:
-    field = MindField.parsed(name, entry)
-    if field is None:
-        raise SchemaError(f"field {name!r} has a type that MindRecord does not define: {json.dumps(entry)[:80]}")
-    return field
+def _fields(schema: str) -> tuple[FieldSpec, ...]:
+    fields = []
+    for name, entry in json.loads(schema).items():
+        if (field := FieldSpec.parsed(name, entry)) is None:
+            raise SchemaError(f"field {name!r} has a type that MindRecord does not define: {json.dumps(entry)[:80]}")
+        fields.append(field)
+    return in_stored_order(fields)
 
 
 def _groups(pages: list[Any], page_size: int) -> list[Group]:

@@ -2,13 +2,13 @@
 
 import re
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
 
-from tfr_arrow._formats.mindrecord.fields import MindField
+from tfr_arrow._formats.mindrecord.fields import FieldSpec
 from tfr_arrow._formats.mindrecord.header import Group, Header, Shard
 from tfr_arrow._formats.mindrecord.patched_file import PatchedFile
 from tfr_arrow._formats.mindrecord.scalars import ScalarTable
@@ -25,15 +25,10 @@ PLACES = (
 SQL_TYPES = {"int": ("INTEGER", INTEGER), "float": ("REAL", REAL), "string": ("TEXT", TEXT)}
 # The most that MindSpore is known to read.
 MOST_INDEX_FIELDS = 150
-APPLICATION_ID = int.from_bytes(b"tfrA", "big")
+APPLICATION_ID = int.from_bytes(b"tfrA", "big")  # Marks an index whose strings are whole: MindSpore cuts them at a NUL.
 
 
-def column_of(name: str) -> str:
-    """The quoted name of an index field's column."""
-    return '"{}_0"'.format(name.replace('"', '""'))
-
-
-def why_not_indexable(field: MindField, others: Sequence[str]) -> str | None:
+def why_not_indexable(field: FieldSpec, others: Sequence[str]) -> str | None:
     """MindSpore puts the names into SQL as they are."""
     if field.is_blob:
         return "only single numbers and strings can be"
@@ -58,7 +53,8 @@ class IndexWriter:
         self._kinds = {field: types[field][1] for field in header.index_fields}
         columns = ["ROW_ID INTEGER NOT NULL PRIMARY KEY", *(f"{place} INT NOT NULL" for place in PLACES)]
         for number, field in enumerate(self._kinds):
-            columns += [f"INC_{number} INT", f"{column_of(field)} {types[field][0]}"]
+            quoted = field.replace('"', '""')
+            columns += [f"INC_{number} INT", f'"{quoted}_0" {types[field][0]}']
         with closing(new_database()) as database:
             database.execute(f"PRAGMA application_id = {APPLICATION_ID}")
             database.execute("CREATE TABLE SHARD_NAME(NAME TEXT NOT NULL)")
@@ -78,37 +74,19 @@ class IndexWriter:
         self._table.finish()
 
 
-@contextmanager
-def current_index(shard: Shard, *, named: bool = False) -> Iterator[sqlite3.Connection | None]:
-    """A shard's index, if it is on local disk and ends where the shard does. With `named` it must have its name too."""
-    file = index_of(shard.file)
+def has_current_index(shard: Shard) -> bool:
+    """Whether a shard has an index on local disk that bears its name and ends where it does."""
+    file, header = index_of(shard.file), shard.header
     if file is None or isinstance(file.origin, Borrowed) or not isinstance(store := file.origin[0], LocalStore):
-        yield None
-        return
-    address = Path(store.absolute(file.origin[1].path)).as_uri()
-    with closing(sqlite3.connect(f"{address}?mode=ro&immutable=1", uri=True)) as database:
-        try:
-            is_current = _is_current(database, shard, named)
-        except sqlite3.DatabaseError:
-            is_current = False
-        yield database if is_current else None
-
-
-def has_whole_strings(database: sqlite3.Connection) -> bool:
-    """Only an index that we wrote does. MindSpore cuts each string at its first NUL, and leaves no sign."""
-    return database.execute("PRAGMA application_id").fetchall() == [(APPLICATION_ID,)]
-
-
-def _is_current(database: sqlite3.Connection, shard: Shard, named: bool) -> bool:
-    # A view in a table's place could run for ever.
-    tables = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
-    if not {("INDEXES",), ("SHARD_NAME",)}.issubset(tables):
         return False
-    last = database.execute(
-        "SELECT ROW_ID, PAGE_ID_RAW, PAGE_OFFSET_RAW_END, PAGE_ID_BLOB, PAGE_OFFSET_BLOB_END"
-        " FROM INDEXES ORDER BY ROW_ID DESC LIMIT 1"
-    ).fetchall()
-    header = shard.header
-    expected = [(header.rows - 1, raw.page, raw.end, blob.page, blob.end) for *_, raw, blob in header.groups[-1:]]
-    names = database.execute("SELECT NAME FROM SHARD_NAME").fetchall()
-    return last == expected and (not named or names == [(name_of(shard.file),)])
+    address = Path(store.absolute(file.origin[1].path)).as_uri()
+    with closing(sqlite3.connect(f"{address}?mode=ro&immutable=1", uri=True)) as db, suppress(sqlite3.DatabaseError):
+        # A view in a table's place could run for ever.
+        if {("INDEXES",), ("SHARD_NAME",)} <= set(db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")):
+            last = db.execute(
+                "SELECT ROW_ID, PAGE_ID_RAW, PAGE_OFFSET_RAW_END, PAGE_ID_BLOB, PAGE_OFFSET_BLOB_END"
+                " FROM INDEXES ORDER BY ROW_ID DESC LIMIT 1"
+            ).fetchall()
+            ends = [(header.rows - 1, raw.page, raw.end, blob.page, blob.end) for *_, raw, blob in header.groups[-1:]]
+            return last == ends and db.execute("SELECT NAME FROM SHARD_NAME").fetchall() == [(name_of(shard.file),)]
+    return False

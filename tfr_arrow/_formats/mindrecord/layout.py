@@ -16,8 +16,8 @@ from typing import Any, Self
 import pyarrow as pa
 
 from tfr_arrow._core.arrays import batch_of
-from tfr_arrow._formats.mindrecord.columns import StoredColumn, leaves
-from tfr_arrow._formats.mindrecord.fields import TYPES, MindField, in_stored_order
+from tfr_arrow._formats.mindrecord.columns import ColumnSpec, leaves
+from tfr_arrow._formats.mindrecord.fields import TYPES, FieldSpec, in_stored_order
 from tfr_arrow._formats.mindrecord.header import Shard
 from tfr_arrow.errors import CorruptRecordError, SchemaError
 
@@ -32,13 +32,13 @@ MALFORMED = ValueError, TypeError, LookupError, AttributeError, StopIteration, R
 class ColumnMap:
     """`categories` has the values of each dictionary, as stored, by its field's name."""
 
-    columns: tuple[StoredColumn, ...]
+    columns: tuple[ColumnSpec, ...]
     metadata: Mapping[bytes, bytes] | None = None
     categories: Mapping[str, pa.Array] = field(default_factory=dict)
 
     @classmethod
-    def as_stored(cls, fields: Sequence[MindField]) -> Self:
-        return cls(tuple(map(StoredColumn.as_stored, fields)))
+    def as_stored(cls, fields: Sequence[FieldSpec]) -> Self:
+        return cls(tuple(map(ColumnSpec.as_stored, fields)))
 
     @classmethod
     def of(cls, schema: pa.Schema, names: Sequence[str] | None = None) -> Self:
@@ -48,7 +48,7 @@ class ColumnMap:
         found = [list(leaves(column.name, column.type)) for column in schema]
         rest = iter(_allowed([leaf.name for each in found for leaf in each]) if names is None else names)
         columns = [
-            StoredColumn(column, tuple([leaf._replace(name=next(rest)) for leaf in each]))
+            ColumnSpec(column, tuple([leaf._replace(name=next(rest)) for leaf in each]))
             for column, each in zip(schema, found, strict=True)
         ]
         return cls(tuple(columns), schema.metadata)
@@ -78,7 +78,7 @@ class ColumnMap:
         return pa.schema([column.arrow for column in self.columns], self.metadata)
 
     @cached_property
-    def fields(self) -> tuple[MindField, ...]:
+    def fields(self) -> tuple[FieldSpec, ...]:
         return in_stored_order(field for column in self.columns for field in column.fields)
 
     def desc(self, description: str) -> str:
@@ -104,7 +104,7 @@ def _with_check(text: str) -> str:
     return f"{zlib.crc32(text.encode()):08x}:{text}"
 
 
-def _categories(field: MindField, text: str) -> pa.Array:
+def _categories(field: FieldSpec, text: str) -> pa.Array:
     batch = pa.ipc.read_record_batch(pa.py_buffer(base64.b64decode(text)), pa.schema({"": TYPES[field.type]}))
     batch.validate(full=True)
     if batch.column(0).null_count:

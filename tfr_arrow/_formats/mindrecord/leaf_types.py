@@ -9,7 +9,7 @@ from tfr_arrow._payloads.conform import conform, with_categories
 
 
 def stored(array: pa.Array, type_name: str) -> pa.Array:
-    """FieldValues with no nulls, as their `stored_type`. Strings and bytes get 64-bit offsets."""
+    """Values with no nulls, as their `stored_type`. Strings and bytes get 64-bit offsets."""
     if types.is_uint64(array.type) or types.is_temporal(array.type):
         return array.view(TYPES[type_name])
     if types.is_decimal(array.type):

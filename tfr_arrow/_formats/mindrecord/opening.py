@@ -11,7 +11,7 @@ from tfr_arrow._core.formats import Format, Source
 from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.partitions import Partitions
 from tfr_arrow._core.passes import look_at_each
-from tfr_arrow._formats.mindrecord.columns import StoredColumn
+from tfr_arrow._formats.mindrecord.columns import ColumnSpec
 from tfr_arrow._formats.mindrecord.container import MindRecordContainer
 from tfr_arrow._formats.mindrecord.decoder import MindRecordDecoder
 from tfr_arrow._formats.mindrecord.fields import NUMBERS
@@ -92,12 +92,12 @@ def noted_layout(shards: Sequence[Shard]) -> ColumnMap | None:
     return merged
 
 
-def _widened(column: StoredColumn, declared: Declared) -> StoredColumn:
+def _widened(column: ColumnSpec, declared: Declared) -> ColumnSpec:
     """MindSpore stores a 32-bit scalar as it was given, so one that is asked for in 64 bits is read that way."""
     field = column.fields[0]
     wide, asked = WIDER.get(field.type), declared.fields.get(column.arrow.name)
     if wide and asked and asked.type == NUMBERS[wide] and column.arrow.type == NUMBERS[field.type]:
-        return StoredColumn(pa.field(column.arrow.name, asked.type), (field._replace(type=wide),))
+        return ColumnSpec(pa.field(column.arrow.name, asked.type), (field._replace(type=wide),))
     return column
 
 

@@ -21,7 +21,7 @@ from tfr_arrow._storage.stores import ReadInto
 SEEK_BYTES_LOCAL, SEEK_BYTES_REMOTE = 32 << 10, 2 << 20
 
 
-class PageRecords(NamedTuple):
+class RecordRun(NamedTuple):
     """Records end to end: `data[bounds[i]:bounds[i + 1]]` is one with its prefix, and PAD spare bytes follow the last.
 
     `fault` says why there are fewer than were asked for. `partial` says that unwanted fields were left empty.
@@ -60,16 +60,16 @@ class RunReader:
         self._lock = threading.Lock()
         self._seeks = self.end - span[0] >= sum(counts) * (SEEK_BYTES_LOCAL if file.is_local else SEEK_BYTES_REMOTE)
 
-    def piece(self, index: int, wanted: Sequence[bool] = (True,)) -> PageRecords:
+    def piece(self, index: int, wanted: Sequence[bool] = (True,)) -> RecordRun:
         """`wanted` says, for each field of a blob record, whether its value is needed."""
         with self._lock, self.file.reader() as read_into:
             while len(self.starts) <= index and not self._fault:
                 self._piece(read_into, len(self.starts) - 1, [False] * len(wanted))
             if len(self.starts) <= index:
-                return PageRecords.joined([])._replace(fault=f"in an earlier row of its page, {self._fault}")
+                return RecordRun.joined([])._replace(fault=f"in an earlier row of its page, {self._fault}")
             return self._piece(read_into, index, wanted)
 
-    def _piece(self, read_into: ReadInto, index: int, wanted: Sequence[bool]) -> PageRecords:
+    def _piece(self, read_into: ReadInto, index: int, wanted: Sequence[bool]) -> RecordRun:
         if self._seeks and not all(wanted):
             found, end = self._seeking(read_into, index, wanted)
         else:
@@ -83,7 +83,7 @@ class RunReader:
             self.starts.append(end)
         return found
 
-    def _reading(self, read_into: ReadInto, index: int) -> tuple[PageRecords, int]:
+    def _reading(self, read_into: ReadInto, index: int) -> tuple[RecordRun, int]:
         start, count = self.starts[index], self.counts[index]
         room = self.end - start
         size = room * count // sum(self.counts[index:]) * 65 // 64 + 1024
@@ -100,9 +100,9 @@ class RunReader:
                 length = int.from_bytes(data[at : at + PREFIX_BYTES], "little") if at + PREFIX_BYTES <= size else 0
                 fault = self._length_fault(start + at, length)
                 size = max(at + PREFIX_BYTES + length, size + size // 2)
-        return PageRecords(data, bounds[: found + 1], fault), start + int(bounds[found])
+        return RecordRun(data, bounds[: found + 1], fault), start + int(bounds[found])
 
-    def _seeking(self, read_into: ReadInto, index: int, wanted: Sequence[bool]) -> tuple[PageRecords, int]:
+    def _seeking(self, read_into: ReadInto, index: int, wanted: Sequence[bool]) -> tuple[RecordRun, int]:
         def read(position: int, size: int) -> bytearray:
             buffer = bytearray(min(size, self.end - position))
             read_into(position, buffer)
@@ -117,7 +117,7 @@ class RunReader:
             start, position = position + PREFIX_BYTES, position + PREFIX_BYTES + length
             parts = _wanted_fields(read, start, position, wanted) if any(wanted) else []
             records.append(b"".join([sum(map(len, parts)).to_bytes(PREFIX_BYTES, "little"), *parts]))
-        return PageRecords.joined(records)._replace(fault=fault, partial=True), position
+        return RecordRun.joined(records)._replace(fault=fault, partial=True), position
 
     def _length_fault(self, position: int, length: int) -> str | None:
         if position + PREFIX_BYTES + length > self.end:
@@ -132,7 +132,7 @@ def read_together(
     counts: Sequence[int],
     longest: int,
     wanted: Sequence[bool] = (True,),
-) -> PageRecords:
+) -> RecordRun:
     """Several whole runs of local files, each of `counts` records, joined up to the first fault."""
     ends = list(accumulate(end - start for _, (start, end) in spans))
     if all(wanted) or ends[-1] < sum(counts) * SEEK_BYTES_LOCAL:
@@ -141,14 +141,14 @@ def read_together(
             data.data[at - (end - start) : at] = file.read(start, end - start)
         walk_records(bounds, 0, data, ends[-1], longest)
         if bounds[np.cumsum(counts)].tolist() == ends:
-            return PageRecords(data, bounds)
+            return RecordRun(data, bounds)
     records: list[bytes] = []
     for (file, span), count in zip(spans, counts, strict=True):
         found = RunReader(file, span, [count], longest).piece(0, wanted)
         records += [found.data[start:end].tobytes() for start, end in pairwise(found.bounds.tolist())]
         if found.fault:
             break
-    return PageRecords.joined(records)._replace(fault=found.fault, partial=not all(wanted))
+    return RecordRun.joined(records)._replace(fault=found.fault, partial=not all(wanted))
 
 
 def _wanted_fields(

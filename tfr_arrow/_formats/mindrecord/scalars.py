@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow._core.arrays import allocate, array_of_numbers, array_of_spans
-from tfr_arrow._formats.mindrecord.fields import MindField
-from tfr_arrow._formats.mindrecord.runs import PageRecords
+from tfr_arrow._formats.mindrecord.fields import FieldSpec
+from tfr_arrow._formats.mindrecord.runs import RecordRun
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._kernels.mindrecord import scalars as kernels
 
@@ -27,7 +27,7 @@ class ScalarTable:
     The next row of `values` has where those strings end. `described` is the fields as the kernels take them.
     """
 
-    def __init__(self, fields: Sequence[MindField], wanted: Collection[str], rows: int, data: np.ndarray) -> None:
+    def __init__(self, fields: Sequence[FieldSpec], wanted: Collection[str], rows: int, data: np.ndarray) -> None:
         self.data = data
         self.slots: dict[str, int] = {}
         table, names, slots = [], bytearray(), 0
@@ -46,7 +46,7 @@ class Scalars(ScalarTable):
     """Parsed rows. `faults` has the reason for each, by its place in `picks`, whose values cannot be used."""
 
     def __init__(
-        self, fields: Sequence[MindField], wanted: Collection[str], found: PageRecords, picks: np.ndarray
+        self, fields: Sequence[FieldSpec], wanted: Collection[str], found: RecordRun, picks: np.ndarray
     ) -> None:
         super().__init__(fields, wanted, len(picks), found.data)
         self.faults: dict[int, str] = {}
@@ -54,7 +54,7 @@ class Scalars(ScalarTable):
         if kernels.parse_scalars(self.values, codes, last_seen, self.data, *found.payloads(picks), *self.described):
             self.faults = {row: _reason(fields, int(codes[row])) for row in np.flatnonzero(codes).tolist()}
 
-    def array(self, field: MindField) -> pa.Array:
+    def array(self, field: FieldSpec) -> pa.Array:
         slot = self.slots[field.name]
         values = self.values[slot]
         if field.type == "string":
@@ -64,7 +64,7 @@ class Scalars(ScalarTable):
         return array_of_numbers(out)
 
 
-def _reason(fields: Sequence[MindField], code: int) -> str:
+def _reason(fields: Sequence[FieldSpec], code: int) -> str:
     number, kind = divmod(code, 8)
     if kind == kernels.MALFORMED:
         return "the row's scalar fields are not a well-formed MessagePack map"

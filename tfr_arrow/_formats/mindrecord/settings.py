@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tfr_arrow._core.options import WriteOptions
 from tfr_arrow._formats.mindrecord.columns import leaves
-from tfr_arrow._formats.mindrecord.fields import MindField
+from tfr_arrow._formats.mindrecord.fields import FieldSpec
 from tfr_arrow._formats.mindrecord.header import Header
 from tfr_arrow._formats.mindrecord.identify import LARGEST_HEADER, SMALLEST_HEADER
 from tfr_arrow._formats.mindrecord.index import why_not_indexable
@@ -103,7 +103,7 @@ def _statistics(options: WriteOptions) -> list[Any]:
     return entries
 
 
-def fields_by_leaf(layout: ColumnMap) -> dict[str, MindField]:
+def fields_by_leaf(layout: ColumnMap) -> dict[str, FieldSpec]:
     """The fields by the names that a user knows: a column's, or `parent/child`."""
     return {
         leaf.name: field

@@ -13,9 +13,9 @@ from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._formats.mindrecord.container import MindRecordContainer, PageRows
 from tfr_arrow._formats.mindrecord.encoder import Encoded, UncopiedBlobs
 from tfr_arrow._formats.mindrecord.header import Extent, Group, Header, Shard
-from tfr_arrow._formats.mindrecord.index import IndexWriter, current_index, places_of
+from tfr_arrow._formats.mindrecord.index import IndexWriter, has_current_index, places_of
 from tfr_arrow._formats.mindrecord.patched_file import PatchedFile, patched_file
-from tfr_arrow._formats.mindrecord.runs import PageRecords
+from tfr_arrow._formats.mindrecord.runs import RecordRun
 from tfr_arrow._formats.mindrecord.scalars import WIDER, Scalars
 from tfr_arrow._storage.files import Borrowed
 from tfr_arrow._storage.outputs import OutputSet, WriteResult
@@ -74,11 +74,11 @@ class ShardWriter:
         self._groups.append(Group(last.id + 1, last.first_row + last.rows, 0, raw, Extent(page, 0, 0)))
         return self._groups[-1]
 
-    def _fitting(self, records: PageRecords | UncopiedBlobs, start: int, used: Extent) -> int:
+    def _fitting(self, records: RecordRun | UncopiedBlobs, start: int, used: Extent) -> int:
         """The first record from `start` on that does not fit in the rest of a page."""
         return int(records.bounds.searchsorted(records.bounds[start] + self._header.page_size - used.end, "right")) - 1
 
-    def _write(self, records: PageRecords | UncopiedBlobs, start: int, stop: int, used: Extent) -> np.ndarray:
+    def _write(self, records: RecordRun | UncopiedBlobs, start: int, stop: int, used: Extent) -> np.ndarray:
         """Add records to a page, and return their bounds in it."""
         bounds = records.bounds[start : stop + 1]
         self._file.write_at(self._header.span(used)[1], *records.parts(start, stop))
@@ -115,9 +115,8 @@ def rebuild_indexes(source: Source, overwrite: bool) -> WriteResult:
     for shard in source.container.shards.values():
         if isinstance(shard.file.origin, Borrowed):
             raise TFRecordError("an index goes beside its shard, so name the shard by its path", shard.file.path)
-        with current_index(shard, named=True) as index:
-            if index and not overwrite:
-                continue
+        if not overwrite and has_current_index(shard):
+            continue
         store, entry = shard.file.origin
         folder, name = posixpath.split(entry.path)
         with OutputSet(store, folder, f"{name}.db", re.escape(f"{name}.db"), overwrite=True) as outputs:
