@@ -18,7 +18,7 @@ FORMATS = {
     "parquet": "columnar.format:Parquet",
     "ipc": "columnar.format:Ipc",
 }
-# Compressed TFRecord has no mark of its own, and its reader is the best at saying what is wrong with a stray file.
+# Compressed TFRecord has no signature, and its reader explains best what is wrong with a stray file.
 FALLBACK, FOR_FOLDERS = "tfrecord", "parquet"
 HEAD_BYTES, LOOK_BYTES = 64, 64 << 10
 

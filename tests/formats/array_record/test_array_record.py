@@ -13,7 +13,7 @@ import pytest
 
 import tfr_arrow as tfr
 from tests.s3_server import serving_s3
-from tests.support import example, parse, run_command, unframe, write_records
+from tests.support import example, parse, run_command, run_python, unframe, write_records
 from tests.tfds_sample import FOLDER
 
 google = pytest.importorskip("array_record.python.array_record_module")
@@ -76,7 +76,7 @@ def test_records_that_take_less_than_a_byte_each(tmp_path):
 def test_commands(tmp_path):
     path = google_write(tmp_path / "data")
     assert "3,000" in run_command("inspect", path).stdout
-    assert "2718" in run_command("get", path, "2718").stdout
+    assert "2718" in run_command("get", path, "--row", "2718").stdout
     assert str(sum(IDS)) in run_command("sql", f"select sum(id) from '{path}'").stdout.replace(",", "")
 
 
@@ -176,6 +176,25 @@ def test_the_missing_package_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "array_record.python", None)
     with pytest.raises(ImportError, match=r"pip install 'tfr-arrow\[array-record\]'"):
         tfr.read_table(tmp_path)
+
+
+FORKING = """
+import multiprocessing, sys, tfr_arrow as tfr
+def copy():
+    with open(sys.argv[1], "rb") as file:
+        tfr.convert(file, sys.argv[2], overwrite=True)
+copy()
+child = multiprocessing.get_context("fork").Process(target=copy, daemon=True)
+child.start()
+child.join()
+print(child.exitcode)
+"""
+
+
+def test_a_forked_process_reads_and_writes(tmp_path):
+    dest = tmp_path / "out.array_record"
+    assert run_python("-c", FORKING, google_write(tmp_path / "data"), dest).stdout == "0\n"
+    assert google_read(dest) == RECORDS
 
 
 def test_tfds_folders(tmp_path):

@@ -1,7 +1,6 @@
 """ArrayRecord as a format. Recognising a file needs only its first bytes, and not Google's package."""
 
 from dataclasses import replace
-from typing import Any
 
 from tfr_arrow._core.decoder import RawDecoder
 from tfr_arrow._core.formats import Format, Source
@@ -54,12 +53,3 @@ class ArrayRecord(Format):
 def has_signature(head: bytes) -> bool:
     """Either hash is enough, so that a file is still recognised when the other is damaged."""
     return head[:8] == FIRST_HASH or head[24:32] == SECOND_HASH
-
-
-def google_module() -> Any:
-    """The module with Google's reader and writer."""
-    try:
-        from array_record.python import array_record_module
-    except ImportError as error:
-        raise ImportError("ArrayRecord needs Google's package: pip install 'tfr-arrow[array-record]'") from error
-    return array_record_module

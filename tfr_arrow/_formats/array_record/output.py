@@ -3,15 +3,15 @@
 import errno
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import replace
 from itertools import pairwise
-from typing import Self
+from typing import IO, Self
 
 from tfr_arrow._core.options import compression_named
 from tfr_arrow._core.outputs import Files, Sink
-from tfr_arrow._formats.array_record.format import google_module
+from tfr_arrow._formats.array_record.google import google_module, google_object
 from tfr_arrow._formats.records import RecordOutput
 from tfr_arrow._kernels.frame_layout import FOOTER, HEADER
 from tfr_arrow._payloads.framed import Framed
@@ -42,41 +42,29 @@ class ArrayRecordOutput(RecordOutput):
                     self._write(sink.store.absolute(part.path), records)
                     continue
                 with scratch_file() as local:  # Google's writer takes only a local path.
-                    self._write(f"/dev/fd/{local.fileno()}", records)
+                    self._write(local, records)
                     local.seek(0)
                     shutil.copyfileobj(local, file, 8 << 20)
 
-    def _write(self, path: str, batches: Iterator[Framed]) -> None:
+    def _write(self, file: str | IO[bytes], batches: Iterator[Framed]) -> None:
         compression, level = self.options.compression, self.options.compression_level
         codec = "uncompressed" if compression == "none" else compression + ("" if level is None else f":{int(level)}")
         # Grain and TFDS read records at random, and need each to be a group of its own.
-        with closing(_Writer(path, f"group_size:1,{codec}")) as writer:
-            for records in batches:
-                writer.write(records)
+        with google_object("ArrayRecordWriter", file, f"group_size:1,{codec}") as call:
+
+            def checked_call(method: str, calls: list[tuple[bytes, ...]]) -> None:
+                try:
+                    call(method, calls)
+                except RuntimeError as error:
+                    raise _as_os_error(error, file if isinstance(file, str) else tempfile.gettempdir()) from None
+
+            for records in filter(len, batches):
+                content, bounds = bytes(records.content), (records.bounds - records.bounds[0]).tolist()
+                checked_call("write", [(content[start + HEADER : end - FOOTER],) for start, end in pairwise(bounds)])
+            checked_call("close", [()])
 
 
-class _Writer:
-    """Google's writer, with its failures as `OSError`s, like those of any other write."""
-
-    def __init__(self, path: str, options: str) -> None:
-        self._path = path
-        self._writer = google_module().ArrayRecordWriter(os.fsencode(path), options)
-
-    def write(self, records: Framed) -> None:
-        content, write = bytes(records.content), self._writer.write
-        try:
-            for start, end in pairwise((records.bounds - records.bounds[0]).tolist()):
-                write(content[start + HEADER : end - FOOTER])
-        except RuntimeError as error:
-            raise self._failure(error) from None
-
-    def close(self) -> None:
-        try:
-            self._writer.close()
-        except RuntimeError as error:
-            raise self._failure(error) from None
-
-    def _failure(self, error: RuntimeError) -> OSError:
-        """The system's error number survives only as its text."""
-        code = next((code for code in errno.errorcode if f": {os.strerror(code)};" in f"{error};"), None)
-        return OSError(code or errno.EIO, os.strerror(code) if code else str(error), self._path)
+def _as_os_error(error: RuntimeError, path: str) -> OSError:
+    """Google's writer keeps only the text of the system's error, such as that for a full disk."""
+    code = next((code for code in errno.errorcode if f": {os.strerror(code)};" in f"{error};"), None)
+    return OSError(code or errno.EIO, os.strerror(code) if code else str(error), path)

@@ -4,7 +4,6 @@ That reader takes only a local path. For a file that is anywhere else it gets a 
 into which the bytes that it is about to need are copied. So an object is never downloaded whole to read a part of it.
 """
 
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
@@ -12,7 +11,7 @@ from typing import IO
 
 import pyarrow as pa
 
-from tfr_arrow._formats.array_record.format import google_module
+from tfr_arrow._formats.array_record.google import google_object
 from tfr_arrow._formats.array_record.index import GroupIndex, footer_offset
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.scratch import scratch_file
@@ -32,17 +31,16 @@ class GroupReader:
         self._tail = file.read(self._footer_offset, file.size)
         self._sparse: IO[bytes] | None = None
         if isinstance(file.origin, tuple) and isinstance(store := file.origin[0], LocalStore):
-            path = store.absolute(file.origin[1].path)
+            local: str | IO[bytes] = store.absolute(file.origin[1].path)
         else:
-            self._sparse = held.enter_context(scratch_file())
+            local = self._sparse = held.enter_context(scratch_file())
             self._show_only(self._footer_offset, self._tail)
-            path = f"/dev/fd/{self._sparse.fileno()}"
         with self._checked("the index is damaged, so none of its records can be found"):
-            self._reader = google_module().ArrayRecordReader(os.fsencode(path), READER_OPTIONS)
+            self._call = held.enter_context(google_object("ArrayRecordReader", local, READER_OPTIONS))
             held.callback(self._close)
-            if not self._reader.ok():
-                self._reader.close()  # This raises the reason.
-        self.count: int = self._reader.num_records()
+            if not self._call("ok", [()]):
+                self._call("close", [()])  # This raises the reason.
+        self.count: int = self._call("num_records", [()])
 
     @cached_property
     def index(self) -> GroupIndex:
@@ -60,7 +58,7 @@ class GroupReader:
             start, stop = int(index.offsets[groups.start]), int(index.offsets[groups.stop])
             self._show_only(start, self.file.read(start, stop - start))
         with self._checked("a group of records is damaged"):
-            return self._reader.read(int(index.rows[groups.start]), int(index.rows[groups.stop]))
+            return self._call("read", [(int(index.rows[groups.start]), int(index.rows[groups.stop]))])
 
     def _show_only(self, offset: int, content: bytes) -> None:
         assert self._sparse
@@ -82,7 +80,7 @@ class GroupReader:
 
     def _close(self) -> None:
         with suppress(RuntimeError):  # It repeats a failure that has already been raised.
-            self._reader.close()
+            self._call("close", [()])
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -30,7 +30,7 @@ DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 class TfdsListing(Listing):
     """The wanted shards. `sidecars` is keyed by name, and `splits` and `lengths` by a shard's path."""
 
-    sidecars: Mapping[str, DataFile] = field(default_factory=dict)
+    sidecars: dict[str, DataFile] = field(default_factory=dict)
     splits: dict[str, str] = field(default_factory=dict)
     lengths: dict[str, int] = field(default_factory=dict)
 
@@ -82,7 +82,7 @@ def tfds_listing(listing: Listing, options: ReadOptions) -> TfdsListing | None:
     with _parsing(info_file):
         splits = {str(split["name"]): split for split in info["splits"]}
     stored_as = info.get("fileFormat", "tfrecord")
-    if not isinstance(stored_as, str) or stored_as not in FORMATS or not format_named(stored_as).holds_records:
+    if str(stored_as) not in FORMATS or not format_named(stored_as).holds_records:
         raise TFRecordError(f"the shards are in the format {stored_as!r}, not TFRecord or ArrayRecord", info_file.path)
     if options.split is not None and options.split not in splits:
         raise ValueError(f"no split {options.split!r}; the splits are {', '.join(map(repr, splits))}")
@@ -97,7 +97,7 @@ def tfds_listing(listing: Listing, options: ReadOptions) -> TfdsListing | None:
     return chosen
 
 
-def _add_split(chosen: TfdsListing, present: Mapping[str, Found], info_path: str, info: Any, split: Any) -> None:
+def _add_split(chosen: TfdsListing, present: dict[str, Found], info_path: str, info: Any, split: Any) -> None:
     lengths = [int(length) for length in split.get("shardLengths", ())]
     count = len(lengths) or int(split.get("numShards", 0))
     files, missing = [], []
