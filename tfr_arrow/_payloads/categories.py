@@ -56,6 +56,9 @@ def with_one_dictionary(
     def unified(known: pa.RecordBatch, batch: pa.RecordBatch) -> pa.RecordBatch:
         columns = []
         for field, first, later in zip(schema, known.columns, batch.columns, strict=True):
+            if isinstance(later, pa.DictionaryArray) and later.dictionary.equals(first.dictionary):
+                columns.append(later)  # Arrow would refuse even this if the dictionary held a null.
+                continue
             try:
                 columns.append(pa.chunked_array([first, later]).unify_dictionaries().chunks[-1])
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:

@@ -29,25 +29,33 @@ def movable(batch: pa.RecordBatch) -> pa.RecordBatch:
     """A batch whose rows Arrow can reorder, which it cannot do for views of bytes or for runs. See `restored`."""
     for index, field in enumerate(batch.schema):
         if (kind := _without_views(field.type)) != field.type:
-            column = batch.column(index)
-            if types.is_run_end_encoded(field.type):
-                import pyarrow.compute as pc
-
-                column = pc.run_end_decode(column)
-            batch = batch.set_column(index, field.with_type(kind), column.cast(kind))
+            batch = batch.set_column(index, field.with_type(kind), _cast(batch.column(index), kind))
     return batch
 
 
 def restored(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     if batch.schema == schema:
         return batch
+    return batch_of(list(map(_cast, batch.columns, schema.types)), schema, len(batch))
+
+
+def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Arrow has no cast to or from runs, at any depth."""
     import pyarrow.compute as pc
 
-    columns = [
-        pc.run_end_encode(column, kind.run_end_type) if types.is_run_end_encoded(kind) else column.cast(kind)
-        for column, kind in zip(batch.columns, schema.types, strict=True)
-    ]
-    return batch_of(columns, schema, len(batch))
+    if array.type == kind:
+        return array
+    if "run_end_encoded<" not in f"{array.type}{kind}":
+        return array.cast(kind)
+    if types.is_run_end_encoded(array.type):
+        return _cast(pc.run_end_decode(array), kind)
+    if types.is_run_end_encoded(kind):
+        return pc.run_end_encode(_cast(array, kind.value_type), kind.run_end_type)
+    if types.is_struct(kind):
+        children = [_cast(array.field(index), child.type) for index, child in enumerate(kind)]
+        return pa.StructArray.from_arrays(children, fields=list(kind), mask=array.is_null())
+    own, values = array.buffers()[: kind.num_buffers], _cast(array.values, kind.field(0).type)
+    return pa.Array.from_buffers(kind, len(array), own, offset=array.offset, children=[values])
 
 
 def _without_views(kind: pa.DataType) -> pa.DataType:
