@@ -1,4 +1,4 @@
-"""The work that a scan does on each chunk, and what it learns of the schema as the results come in."""
+"""Decode chunks into batches on the reading threads, and widen or check the schema as they arrive in order."""
 
 import warnings
 from collections import deque
@@ -19,7 +19,7 @@ from tfr_arrow._scan.extras import Extras, renumbered
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import CorruptRecordError, DecodeError, SchemaError, TFRecordError
 
-PUT_OFF_BYTES = 32 << 20
+DEFERRED_BYTES = 32 << 20
 # A source can have a new feature name in every record, so the warnings about them stop somewhere.
 MOST_LATE_FEATURES_NAMED = 20
 
@@ -34,9 +34,9 @@ class KindConflict(SchemaError):
 
 @dataclass(slots=True)
 class Decoded:
-    """`batch` is None if the chunk did not fit, or was put off. `basis` is the schema of all that went into it.
+    """One chunk's result. `batch` is None if the chunk did not fit the schema or was deferred.
 
-    If asked for, `rows` says where each row of an unfiltered batch comes from, counting from `first_record`.
+    `basis` is the schema that it was decoded with. `rows` has each row's place, counting from `first_record`.
     """
 
     findings: list[Any] = field(default_factory=list)
@@ -47,10 +47,11 @@ class Decoded:
 
 
 class Decoding:
-    """One query's decoding. With `widen` a batch takes the schema that fits so far; without, misfits are errors.
+    """One query's decoding. A record that does not fit the schema widens it with `widen`, and is otherwise an error.
 
-    With `puts_off`, a chunk that shows something new and would swell greatly is given with no batch, to be read again.
-    With `watches`, features that the sample missed are looked for even though only some columns are read.
+    `places` fills in `Decoded.rows`. `defers` leaves a large chunk that changes the schema for the caller to read
+    again. `watches` looks for new features outside `columns` too. `most_passing` caps the rows that a filter keeps of a
+    chunk.
     """
 
     def __init__(
@@ -61,8 +62,9 @@ class Decoding:
         *,
         widen: bool,
         places: bool = False,
-        puts_off: bool = False,
+        defers: bool = False,
         watches: bool = False,
+        most_passing: int | None = None,
     ) -> None:
         self.source = source
         self.decoder = source.decoder
@@ -70,7 +72,8 @@ class Decoding:
         self.filter = row_filter
         self.widen = widen
         self.places = places
-        self.puts_off = puts_off
+        self.defers = defers
+        self.most_passing = most_passing
         self.in_use = columns if columns is None or not row_filter else tuple(sorted({*columns, *row_filter.columns}))
         self._extras_by_columns: dict[Columns, tuple[Decoder, Extras]] = {}
         self._watches = watches and columns is not None
@@ -94,7 +97,7 @@ class Decoding:
                 self._learn(decoded, outcome.first_record)
                 if decoded.batch is not None:
                     decoded.batch = renumbered(decoded.batch, self.source.options.row_index_name, first_row)
-                if decoded.batch is not None or (self.puts_off and not outcome.error):
+                if decoded.batch is not None or (self.defers and not outcome.error):
                     decoded.first_record = outcome.first_record
                     yield decoded
                 first_row += outcome.rows
@@ -110,11 +113,12 @@ class Decoding:
         return outcome.value.batch
 
     def checked(self, scan_pass: Pass) -> Generator[Outcome, None, None]:
-        """Outcomes whose values are the records, checked against the schema as `run` would, but not decoded."""
+        """Check records against the schema without decoding them. Each outcome's value has the record of each row."""
 
         def locate(rows: Rows) -> Outcome:
             located = self.decoder.locate(rows, self.in_use)
-            return Outcome(len(rows), (rows, located.findings), scan_pass.chunk_bytes, located.problems)
+            good = located.each_row
+            return Outcome(len(good), (good, located.findings), scan_pass.chunk_bytes, located.problems)
 
         with closing(scan_pass.run(locate)) as outcomes:
             for outcome in outcomes:
@@ -173,7 +177,7 @@ class Decoding:
         outcome = Outcome(0, Decoded(), problems=[])
         try:
             batch = self._batch(rows, outcome)
-        except SchemaError as error:  # The consumer can place it better, once it has learnt the findings.
+        except SchemaError as error:  # `_learn` may yet raise an error that names the record to blame.
             outcome.error = error.counted_from(0)
         else:
             outcome.value.batch, outcome.size = batch, 0 if batch is None else batch.get_total_buffer_size()
@@ -204,12 +208,16 @@ class Decoding:
             located, fitted = self._located(fitted, survivors, self.columns, outcome)
             if located.problems:
                 passing = passing[np.isin(survivors.offsets, located.rows.offsets)]
+        if fitted is not None and self.most_passing is not None and len(passing) > self.most_passing:
+            first = slice(self.most_passing)
+            passing = passing[first]
+            located, fitted = self._located(fitted, located.rows.take(first), self.columns, outcome)
         return None if fitted is None else self._built(fitted, located, self.columns, passing)
 
     def _located(
         self, decoder: Decoder, rows: Rows, columns: Columns, outcome: Outcome
     ) -> tuple[Located, Decoder | None]:
-        """The located rows, and the decoder that fits them, if one may be used."""
+        """Locate the rows. The decoder is one that fits them, or None if they are not to be decoded now."""
         located = decoder.locate(rows, columns)
         problems: list[TFRecordError] = [*outcome.problems, *located.problems]
         outcome.problems = problems
@@ -217,7 +225,7 @@ class Decoding:
         wider = decoder.learn(located.findings)
         if wider is decoder:  # Nothing for the consumer to learn either.
             outcome.value.findings.pop()
-        elif self.puts_off and located.batch_bytes > PUT_OFF_BYTES:
+        elif self.defers and located.batch_bytes > DEFERRED_BYTES:
             return located, None
         outcome.value.basis = wider.schema(self.in_use)
         fits = self.widen or wider is decoder or outcome.value.basis == decoder.schema(self.in_use)

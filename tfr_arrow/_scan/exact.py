@@ -25,8 +25,8 @@ from tfr_arrow.errors import SchemaError
 
 Result = TypeVar("Result")
 FIRST_GUESS_BYTES, FILTER_SAMPLE_BYTES = 4 << 20, 256 << 10
-# Rows that swell more are sparse, so a guess is likely to fail, and full inference costs little beside decoding them.
-MOST_SWELLING = 16
+# Rows that grow more when decoded are sparse. A guess would likely fail, and full inference is cheap by comparison.
+MOST_GUESSED_GROWTH = 16
 # The first records may lack a column that a request names. If no record has it, the exact plan raises the error.
 MAY_COME_LATER = SchemaError, pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError
 
@@ -40,7 +40,7 @@ def with_exact_plan(
     if not inference.exact:
         # A writer holds much of its own, and is the slower side, so large chunks would cost memory and gain nothing.
         guess = ScanPlan.of(inference).in_small_chunks()
-        if inference.swelling < MOST_SWELLING and _suits(guess, inference.columns, columns, condition):
+        if inference.growth < MOST_GUESSED_GROWTH and _suits(guess, inference.columns, columns, condition):
             with suppress(SampleMisled):
                 return consume(guess)
         run.start_again()
@@ -74,9 +74,9 @@ def _read_widening(plan: ScanPlan, columns: Columns, row_filter: RowFilter | Non
     scan_pass = plan.scan_pass(columns, row_filter, n_rows)
     if n_rows is None:
         scan_pass = replace(scan_pass, keeps_all=True, most_rows=math.inf, chunk_bytes=plan.source.largest_chunk)
-    decoding = Decoding(plan.source, columns, row_filter, widen=True, puts_off=n_rows is None)
+    decoding = Decoding(plan.source, columns, row_filter, widen=True, defers=n_rows is None, most_passing=n_rows)
     batches: list[pa.RecordBatch] = []
-    rows = stale = 0
+    rows = stale = 0  # The first `stale` chunks were decoded with too narrow a schema.
     basis = decoding.basis
     with closing(decoding.run(scan_pass)) as results:
         for decoded in results:
@@ -95,7 +95,7 @@ def _read_widening(plan: ScanPlan, columns: Columns, row_filter: RowFilter | Non
     if final.exact:
         final.check_overrides(columns)
     if stale:
-        again = Decoding(final.source, columns, row_filter, widen=False)
+        again = Decoding(final.source, columns, row_filter, widen=False, most_passing=n_rows)
         with closing(again.run(replace(scan_pass, source=plan.source.quietly(), keeps_all=False))) as results:
             fresh = list(islice(results, stale))
         if len(fresh) < stale:

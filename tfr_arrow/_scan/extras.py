@@ -19,7 +19,7 @@ MOST_RUNS_JOINED = 32
 
 @dataclass(frozen=True)
 class Extras:
-    """How a decoder's batches become the source's. `from_folders` has the type of each column that folders give."""
+    """Adds the extra columns to batches of the `decoded` schema. `from_folders` has the folder columns' types."""
 
     source: Source
     decoded: pa.Schema
@@ -30,10 +30,8 @@ class Extras:
     def of(cls, source: Source, decoded: pa.Schema, columns: Columns) -> "Extras":
         """Wanted columns that do not exist, or not yet, are left out."""
         options, partitions = source.options, source.partitions
-        placed = [(options.row_index_name, pa.int64()), (options.offset_name, pa.int64())]
-        placed = [
-            (name, kind) for name, kind in [*placed, (options.include_file_paths, pa.string())] if name is not None
-        ]
+        kinds = (options.row_index_name, pa.int64()), (options.offset_name, pa.int64())
+        placed = [pair for pair in (*kinds, (options.include_file_paths, pa.string())) if pair[0] is not None]
         if not placed and not partitions.types and (columns is None or list(columns) == decoded.names):
             return cls(source, decoded, decoded, {})
         fields = {field.name: field for field in decoded}
@@ -81,9 +79,8 @@ def renumbered(batch: pa.RecordBatch, row_index_name: str | None, first_row: int
     index = -1 if row_index_name is None else batch.schema.get_field_index(row_index_name)
     if index < 0:
         return batch
-    return batch.set_column(
-        index, batch.field(index), array_of_numbers(np.from_dlpack(batch.column(index)) + first_row)
-    )
+    numbers = array_of_numbers(np.from_dlpack(batch.column(index)) + first_row)
+    return batch.set_column(index, batch.field(index), numbers)
 
 
 def _for_each_row(per_file: pa.Array, rows: Rows) -> pa.Array:
@@ -100,7 +97,7 @@ def _for_each_row(per_file: pa.Array, rows: Rows) -> pa.Array:
 
 
 def _agreed(name: str, own: pa.Array | None, from_folder: pa.Array, rows: Rows) -> pa.Array:
-    """A feature may repeat its folder's value, but not contradict it, since filters skip files on the folder's word."""
+    """A feature may repeat its folder's value but not contradict it, since filters skip files by their folders."""
     if own is not None and own.equals(from_folder):
         return own
     if own is None or own.null_count == len(own):

@@ -1,4 +1,4 @@
-"""Infer a source's schema: from all of it, or from a sample."""
+"""Infer a source's schema from all of it or from a sample. Every reader settles its schema through `infer`."""
 
 import math
 from collections import Counter
@@ -53,7 +53,7 @@ def infer(
 
 @dataclass
 class Inference:
-    """A source whose decoder fits the records read so far, and their sizes. `exact` says that those were all."""
+    """What inference found. The decoder of `source` fits the records read, and `exact` says that those were all."""
 
     source: Source
     columns: Columns
@@ -65,8 +65,8 @@ class Inference:
     _checks_left: int = MOST_GUESSES_CHECKED
 
     @property
-    def swelling(self) -> float:
-        """How many times as large as its record a row is, or 0 if unknown. Small integers and sparse features swell."""
+    def growth(self) -> float:
+        """A decoded row's size over its record's, or 0 if unknown. Small integers and sparse features grow most."""
         # A row has a cell also in the columns that its own chunk did not show.
         cells = len(self.source.decoder.schema(self.columns)) * self.records
         return max(self.batch_bytes, 4 * cells) / self.stream_bytes if self.batch_bytes else 0
@@ -76,7 +76,7 @@ class Inference:
         """How much to read at a time."""
         columns = len(self.source.decoder.schema(self.columns))
         batch = min(max(BATCH_BYTES, BATCH_BYTES_A_COLUMN * columns), WIDE_BATCH_BYTES)
-        fitting = int(batch / self.swelling) if self.swelling else CHUNK_BYTES
+        fitting = int(batch / self.growth) if self.growth else CHUNK_BYTES
         return min(max(fitting, 4096), self.source.largest_chunk)
 
     def read(self, scan_pass: Pass, most_bytes: float = math.inf) -> None:
@@ -114,7 +114,7 @@ class Inference:
         with closing(outcomes):
             for outcome in outcomes:
                 decoder = self.source.decoder.learn(outcome.value, outcome.first_record)
-                if decoder is not self.source.decoder and self._is_believable(outcome, decoder):
+                if decoder is not self.source.decoder and self._can_trust(outcome, decoder):
                     self.source = replace(self.source, decoder=decoder)
                 self.records += outcome.rows
                 self.stream_bytes += outcome.stream_bytes
@@ -123,7 +123,7 @@ class Inference:
                     return False
         return True
 
-    def _is_believable(self, outcome: Outcome, wider: Decoder) -> bool:
+    def _can_trust(self, outcome: Outcome, wider: Decoder) -> bool:
         """Records from a guessed start may lie inside a payload, and then their features are not the source's."""
         decoder = self.source.decoder
         if not outcome.guessed:
@@ -133,7 +133,7 @@ class Inference:
             return True
         self._checks_left -= 1
         is_right = outcome.guessed() if self._checks_left >= 0 else None
-        # Unchecked, they can at worst add a column of nulls or widen a type, but must not make a column unreadable.
+        # An unchecked guess may add a column of nulls or widen a type, but must not make a column unreadable.
         return not has_new_conflict if is_right is None else is_right
 
 

@@ -26,16 +26,16 @@ from tfr_arrow._scan.inference import Inference, infer
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import unknown_column
 
-# Enough to tell how much a chunk grows as it is decoded.
+# With a declared schema, the sample only has to show how much a chunk grows as it is decoded.
 DECLARED_SAMPLE_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)
 class ScanPlan:
-    """`exact` says that the schema was inferred from all records.
+    """How to read a source. `exact` says that the schema was inferred from all records.
 
-    A plan that was `narrowed` reads `only` some splits, and numbers their rows from `first_row`.
-    With `columns`, no others exist. One that `watches` reports features that its sample missed, in any query.
+    A plan may read `only` some splits, and number their rows from `first_row`. If it has `columns`, no others exist.
+    One that `watches` reports features that its sample missed, whatever columns a query asks for.
     """
 
     source: Source
@@ -92,7 +92,7 @@ class ScanPlan:
         return replace(self, chunk_bytes=min(self.chunk_bytes, CHUNK_BYTES))
 
     def with_options(self, **changes: Any) -> "ScanPlan":
-        """Only for the options that are read after the source is open, such as `threads`."""
+        """Change options that are still read after the source is open, such as `threads`."""
         return replace(self, source=replace(self.source, options=self.source.options.changed(**changes)))
 
     def within(self, run: Run | None) -> "ScanPlan":
@@ -132,11 +132,11 @@ class ScanPlan:
         schema = Extras.of(self.source, self.source.decoder.schema(columns), columns).schema
         if columns is not None and len(schema) < len(columns):
             missing = next(name for name in columns if name not in schema.names)
-            raise unknown_column(missing, self._known_names())
+            raise unknown_column(missing, ScanPlan(infer(self.source, None, sample=CHUNK_BYTES).source).schema.names)
         return schema
 
     def check_overrides(self, looked_for: Columns) -> None:
-        """Once all records are known, an override that names no feature is a slip, not a column of nulls."""
+        """Refuse an override that names no feature in any record, since it is probably a typo."""
         source, declared = self.source, Declared.of(self.source.options)
         names = [] if declared.complete else [name for name in declared.fields if name not in source.partitions.types]
         # A read of some columns has not looked for the others. The first records usually have them.
@@ -145,7 +145,7 @@ class ScanPlan:
                 source = infer(source, None, sample=size).source
         has_seen = source.decoder.has_seen
         unseen = [name for name in names if not has_seen(name)]
-        if unseen and (known := list(filter(has_seen, replace(self, source=source, columns=None).schema.names))):
+        if unseen and (known := list(filter(has_seen, ScanPlan(source).schema.names))):
             raise unknown_column(unseen[0], known)
 
     def batches(
@@ -198,14 +198,11 @@ class ScanPlan:
         splits = self.splits if splits is None else splits
         index_name = source.options.row_index_name
         numbered = index_name is not None and (columns is None or index_name in columns)
-        scan_pass = Pass(source, splits if numbered else self.pruned(splits, row_filter), chunk_bytes=self.chunk_bytes)
-        # A short record still takes a cell in every column, so a chunk of them can make a vast batch.
-        row_bytes = sum(map(null_bytes, source.decoder.schema(columns).types))
-        scan_pass.most_rows, scan_pass.claim_check = LARGEST_BATCH_BYTES / max(row_bytes, 1), self.claim_check
-        scan_pass.columns = None if columns is None else (*columns, *(row_filter.columns if row_filter else ()))
-        if row_filter is None and source.decoder.one_row_per_record:
-            scan_pass.limit = n_rows
-        return scan_pass
+        splits = splits if numbered else self.pruned(splits, row_filter)
+        read = None if columns is None else (*columns, *(row_filter.columns if row_filter else ()))
+        limit = n_rows if row_filter is None and source.decoder.one_row_per_record else None
+        most = most_rows(source.decoder.schema(read))
+        return Pass(source, splits, limit, self.chunk_bytes, columns=read, most_rows=most, claim_check=self.claim_check)
 
     def pruned(self, splits: Sequence[Split], row_filter: RowFilter | None) -> Sequence[Split]:
         """The splits whose folders do not rule out every row."""
@@ -231,15 +228,16 @@ class ScanPlan:
     def _filtered_late(
         self, columns: Columns, row_filter: RowFilter, splits: Sequence[Split] | None
     ) -> Generator[pa.RecordBatch, None, None]:
-        """A row's number is known only once the rows before it are counted."""
+        """Filter after decoding, since a row's number is known only once the rows before it are counted."""
         both = None if columns is None else tuple(dict.fromkeys([*columns, *row_filter.columns]))
         for batch in self.batches(both, splits=splits):
             kept = take_rows(batch, row_filter.passing(batch.select(row_filter.columns)))
             yield kept if columns is None else kept.select(columns)
 
-    def _known_names(self) -> list[str]:
-        source = infer(self.source, None, sample=CHUNK_BYTES).source
-        return replace(self, source=source, columns=None).schema.names
+
+def most_rows(schema: pa.Schema) -> int:
+    """How many rows to decode at once. Even a short record takes a cell in every column."""
+    return LARGEST_BATCH_BYTES // max(sum(map(null_bytes, schema.types)), 1) or 1
 
 
 def first_rows(batches: Iterable[pa.RecordBatch], n_rows: int | None) -> Generator[pa.RecordBatch, None, None]:

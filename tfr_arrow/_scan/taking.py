@@ -1,4 +1,4 @@
-"""Rows by their numbers, decoding no others."""
+"""Read rows by their numbers, and decode no others where that can be avoided."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -10,21 +10,22 @@ import pyarrow as pa
 
 from tfr_arrow._core.arrays import array_of_numbers
 from tfr_arrow._core.decoder import Columns, RowFilter
+from tfr_arrow._core.formats import RowIndex
 from tfr_arrow._core.passes import ClaimCheck, Pass
 from tfr_arrow._core.records import Rows, Split
 from tfr_arrow._core.sizes import CHUNK_BYTES
-from tfr_arrow._formats.tfrecord.index import RecordIndex
 from tfr_arrow._payloads.layouts import take_rows
 from tfr_arrow._scan.decoding import Decoding
+from tfr_arrow._scan.extras import renumbered
 from tfr_arrow._scan.plan import ScanPlan
 
-# Some records, and the number in its file that theirs count from.
-Found = tuple[Rows, int | None]
+# Some records, and the number in their file from which their own numbers count.
+Picked = tuple[Rows, int | None]
 MOST_BYTES_JOINED = 1 << 30
 
 
 class Taking:
-    """One reading of the rows numbered `wanted`, which rise. A number past the last row is an IndexError."""
+    """One reading of the rows whose numbers are in `wanted`, which is sorted. One past the end is an IndexError."""
 
     def __init__(self, plan: ScanPlan, wanted: np.ndarray) -> None:
         self.plan = plan
@@ -39,7 +40,7 @@ class Taking:
         return self._decoded(columns)
 
     def picked_from(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """For when only decoding tells which row is which."""
+        """Pick the rows out of decoded batches, for when only decoding tells which row is which."""
         while not self._done and (batch := next(batches, None)) is not None:
             yield take_rows(batch, self._pass_over(len(batch)))
         self._require_done()
@@ -57,7 +58,7 @@ class Taking:
         return self.wanted[self.taken : np.searchsorted(self.wanted, self.passed + count)] - self.passed
 
     def _pass_over(self, count: int) -> np.ndarray:
-        """Which of the next `count` rows are wanted."""
+        """Move past the next `count` rows, and return those of them that are wanted."""
         rows = self._among_next(count)
         self.passed, self.taken = self.passed + count, self.taken + len(rows)
         return rows
@@ -74,7 +75,7 @@ class Taking:
             yield batch
         self._require_done()
 
-    def _found(self, decoding: Decoding) -> Iterator[Found]:
+    def _found(self, decoding: Decoding) -> Iterator[Picked]:
         source = self.plan.source
         # A look for an index costs as much as reading a small file, and small files are quicker read together.
         for is_large, group in groupby(self.plan.splits, lambda split: split.stop - split.start > CHUNK_BYTES // 8):
@@ -88,30 +89,29 @@ class Taking:
                     self._pass_over(count)
                     self._claim_check.add(splits, Counter({file.number: count}))
                     continue
-                index = RecordIndex.beside(file, source.options) if is_whole and count is None else None
+                index = source.container.index_of(file) if is_whole and count is None else None
                 if index is not None and (found := self._indexed(index)) is not None:
                     decoding.check_starts([file] if found else [])
-                    self._claim_check.add(splits, Counter({file.number: len(index)}))
+                    self._claim_check.add(splits, Counter({file.number: len(index.bounds) - 1}))
                     yield from found
                 else:
                     yield from self._scanned(splits, decoding)
 
-    def _indexed(self, index: RecordIndex) -> Iterable[Found] | None:
-        rows = self._among_next(len(index))
+    def _indexed(self, index: RowIndex) -> Iterable[Picked] | None:
+        rows = self._among_next(len(index.bounds) - 1)
         piece = np.cumsum(index.bounds[rows + 1] - index.bounds[rows]) // CHUNK_BYTES
-        found: list[Found] = []
+        found: list[Picked] = []
         for some in np.split(rows, np.flatnonzero(np.diff(piece)) + 1) if len(rows) else ():
             if (records := index.take(some)) is None:
                 return None
             found.append((records, 0))
-        self._pass_over(len(index))
+        self._pass_over(len(index.bounds) - 1)
         return found
 
-    def _scanned(self, splits: list[Split], decoding: Decoding) -> Iterator[Found]:
+    def _scanned(self, splits: list[Split], decoding: Decoding) -> Iterator[Picked]:
         decoding.check_starts(split.file for split in splits if split.start)
-        with closing(
-            decoding.checked(Pass(self.plan.source, splits, columns=decoding.in_use, claim_check=self._claim_check))
-        ) as outcomes:
+        scan_pass = Pass(self.plan.source, splits, columns=decoding.in_use, claim_check=self._claim_check)
+        with closing(decoding.checked(scan_pass)) as outcomes:
             for outcome in outcomes:
                 # Asking for one more lets a pass that has reached its end check the claimed counts.
                 if self._done:
@@ -155,10 +155,15 @@ def pick_row(plan: ScanPlan, columns: Columns, row: int) -> pa.RecordBatch:
             break
         splits, first_row = [], first_row + count
     scan_pass = plan.scan_pass(columns, None, row - first_row + 1, splits)
-    with closing(Decoding(source, columns, None, widen=True).run(scan_pass, first_row)) as results:
-        for decoded in results:
-            batch: pa.RecordBatch = decoded.batch
-            if row < first_row + len(batch):
-                return batch.slice(row - first_row, 1)
-            first_row += len(batch)
+    decoding = Decoding(source, columns, None, widen=True)
+    with closing(decoding.checked(scan_pass)) as outcomes:
+        for outcome in outcomes:
+            if (at := row - first_row) < outcome.rows:
+                rows: Rows = outcome.value
+                # A record may have several rows, and only this record is decoded.
+                same = (rows.numbers[:at] == rows.numbers[at]) & (rows.file_numbers[:at] == rows.file_numbers[at])
+                earlier = int(same.sum())
+                batch = decoding.batch_of(rows.take(slice(at, at + 1)), outcome.first_record)
+                return renumbered(batch, source.options.row_index_name, row - earlier).slice(earlier, 1)
+            first_row += outcome.rows
     raise ValueError(f"there is no row {row:,}: rows count from 0, and the source has {first_row:,}")

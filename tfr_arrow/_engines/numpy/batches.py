@@ -1,6 +1,6 @@
-"""Arrow batches to pieces in NumPy form, pieces shuffled together, and pieces cut into batches.
+"""Turn Arrow batches into slabs of NumPy rows, shuffle slabs together, and cut them into training batches.
 
-Scalar columns of one form travel as a single array with a column on each line, so wide rows cost little Python.
+Scalar columns of the same form are stacked in one array, so that wide rows cost little Python.
 """
 
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow._core.arrays import allocate
-from tfr_arrow._engines.numpy.choices import Leaf
-from tfr_arrow._engines.numpy.forms import Cells, Numbers, Objects
+from tfr_arrow._engines.numpy.choices import LeafForm
+from tfr_arrow._engines.numpy.forms import Cells, Numeric, Objects
 from tfr_arrow._engines.numpy.shapes import leaves
 from tfr_arrow._payloads.misfit import Misfit, checked
 from tfr_arrow.errors import Place
@@ -23,53 +23,53 @@ Batch = dict[str, np.ndarray]
 WIDE_ROW_BYTES = 256
 
 
-class Piece(NamedTuple):
-    """Some rows: for each group of leaves, cells whose axes are the leaf, the row, and the row's own."""
+class Slab(NamedTuple):
+    """Some rows, as an array for each group of leaves. Its axes are the leaf, the row, and then the value's own."""
 
     rows: int
     groups: list[Cells]
 
 
 class Arranger:
-    def __init__(self, chosen: Mapping[str, Leaf]) -> None:
+    def __init__(self, chosen: Mapping[str, LeafForm]) -> None:
         self.leaves = chosen
         groups: dict[object, list[str]] = {}
         for name, leaf in chosen.items():
-            # The text tells -0.0 from 0.0, and finds NaN equal to NaN.
-            key = (leaf.kind, repr(leaf.form)) if isinstance(leaf.form, Numbers | Objects) else name
+            # Unlike ==, repr tells -0.0 from 0.0, and finds NaN equal to NaN.
+            key = (leaf.kind, repr(leaf.form)) if isinstance(leaf.form, Numeric | Objects) else name
             groups.setdefault(key, []).append(name)
         self.groups = list(groups.values())
 
-    def piece(self, batch: pa.RecordBatch, place: Callable[[int], Place]) -> Piece:
+    def slab(self, batch: pa.RecordBatch, place: Callable[[int], Place]) -> Slab:
         """`place` tells where a row came from, in case it does not fit."""
         columns = zip(batch.schema.names, batch.columns, strict=True)
         arrays = {name: leaf for column, array in columns for name, leaf in leaves(column, array)}
         try:
-            return Piece(len(batch), [self._cells(names, arrays, len(batch)) for names in self.groups])
+            return Slab(len(batch), [self._cells(names, arrays, len(batch)) for names in self.groups])
         except Misfit:
             for name, leaf in self.leaves.items():
                 checked(name, leaf.form.cells, [arrays[name]], place)
             raise
 
-    def batches(self, pieces: Iterable[Piece], size: int, drop_last: bool) -> Generator[Batch, None, None]:
+    def batches(self, slabs: Iterable[Slab], size: int, drop_last: bool) -> Generator[Batch, None, None]:
         held: list[Batch] = []
         room = size
-        for piece in pieces:
+        for slab in slabs:
             start = 0
-            while start < piece.rows:
-                stop = min(start + room, piece.rows)
-                held.append(self._batch(piece, slice(start, stop)))
+            while start < slab.rows:
+                stop = min(start + room, slab.rows)
+                held.append(self._batch(slab, slice(start, stop)))
                 start, room = stop, room - (stop - start)
                 if not room:
                     yield _concatenated(held)
                     held, room = [], size
-            del piece
+            del slab
         if held and not drop_last:
             yield _concatenated(held)
 
-    def _batch(self, piece: Piece, rows: slice) -> Batch:
+    def _batch(self, slab: Slab, rows: slice) -> Batch:
         batch: dict[str, Any] = dict.fromkeys(self.leaves)
-        for names, (values, mask, objects) in zip(self.groups, piece.groups, strict=True):
+        for names, (values, mask, objects) in zip(self.groups, slab.groups, strict=True):
             lines = values[:, rows] if objects is None else objects.take(values[:, rows])
             arrays = lines if mask is None else map(np.ma.MaskedArray, lines, mask[:, rows])
             batch.update(zip(names, arrays, strict=False))
@@ -82,10 +82,10 @@ class Arranger:
         return Cells(values.reshape(shape), None if mask is None else mask.reshape(shape), objects)
 
 
-def shuffled(pieces: list[Piece], order: np.ndarray) -> Piece:
-    """The pieces as one, whose row `i` is their `order[i]`. The list is emptied, to free them."""
+def shuffled(slabs: list[Slab], order: np.ndarray) -> Slab:
+    """Join the slabs into one whose row `i` is their row `order[i]`. The list is emptied, to free them."""
     groups = []
-    for group in zip(*(piece.groups for piece in pieces), strict=True):
+    for group in zip(*(slab.groups for slab in slabs), strict=True):
         values, masks, tables = zip(*group, strict=True)
         objects, distinct = tables[0], {id(table): table for table in tables}
         if len(distinct) > 1:
@@ -93,8 +93,8 @@ def shuffled(pieces: list[Piece], order: np.ndarray) -> Piece:
             first_codes = dict(zip(distinct, accumulate(map(len, distinct.values()), initial=0), strict=False))
             values = tuple(codes + first_codes[id(table)] for codes, table in zip(values, tables, strict=True))
         groups.append(Cells(_joined(values, order), None if masks[0] is None else _joined(masks, order), objects))
-    pieces.clear()
-    return Piece(len(order), groups)
+    slabs.clear()
+    return Slab(len(order), groups)
 
 
 def _joined(parts: Sequence[np.ndarray], order: np.ndarray) -> np.ndarray:

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from tfr_arrow._core.formats import Source
 from tfr_arrow._core.types import is_bytes, is_text
-from tfr_arrow._engines.numpy.forms import WOULD_BE_ZERO, Dense, Form, Numbers, Objects, Ragged, Replacing
-from tfr_arrow._engines.numpy.shapes import LISTS, Level, leaves, sampled_shapes
+from tfr_arrow._engines.numpy.forms import WOULD_BE_ZERO, Dense, Form, Numeric, Objects, Ragged, Replacing
+from tfr_arrow._engines.numpy.shapes import LISTS, Extent, leaves, sampled_shapes
 from tfr_arrow._payloads.conform import conform
 from tfr_arrow._payloads.misfit import Misfit
 from tfr_arrow.errors import SchemaError, unknown_column
@@ -19,7 +19,7 @@ PadTo = int | Mapping[str, int | Sequence[int | None]] | None
 
 
 @dataclass(frozen=True)
-class Leaf:
+class LeafForm:
     """One array of each batch. Its Arrow type is `kind`."""
 
     kind: pa.DataType
@@ -28,8 +28,8 @@ class Leaf:
 
 def chosen_leaves(
     source: Source, schema: pa.Schema, defaults: Mapping[str, Any], pad_to: PadTo, masks_integers: bool
-) -> tuple[dict[str, Leaf], float]:
-    """The leaves by name, and how many times larger than its record a row of them is."""
+) -> tuple[dict[str, LeafForm], float]:
+    """Each leaf's form by its name, and a decoded row's size over its record's."""
     kinds: dict[str, tuple[str, pa.DataType]] = {}
     for column in schema:
         for name, leaf in leaves(column.name, pa.nulls(0, column.type)):
@@ -52,18 +52,18 @@ def chosen_leaves(
     chosen = {}
     for name, (_, kind) in kinds.items():
         choice = _Choice(name, kind, shapes.get(name, ()), masks_integers)
-        chosen[name] = Leaf(kind, choice.form(defaults.get(name), pad_to.get(name)))
+        chosen[name] = LeafForm(kind, choice.form(defaults.get(name), pad_to.get(name)))
     return chosen, growth
 
 
 class _Choice:
-    def __init__(self, name: str, kind: pa.DataType, levels: Sequence[Level], masks_integers: bool) -> None:
+    def __init__(self, name: str, kind: pa.DataType, levels: Sequence[Extent], masks_integers: bool) -> None:
         self.name = name
         self.masks_integers = masks_integers
         self.kinds = [kind]
         while (item_type := _item_type(self.kinds[-1])) is not None:
             self.kinds.append(item_type)
-        self.levels = [*levels, *[Level()] * len(self.kinds)]
+        self.levels = [*levels, *[Extent()] * len(self.kinds)]
 
     def form(self, default: Any, pad_to: int | Sequence[int | None] | None) -> Form | Replacing:
         sizes = [] if pad_to is None else list(pad_to) if isinstance(pad_to, Sequence) else [pad_to]
@@ -102,13 +102,13 @@ class _Choice:
         items = self._form_at(depth + 1, sizes, default, masked)
         return Dense(items, size or getattr(kind, "list_size", level.longest), padded=size is not None)
 
-    def _values(self, kind: pa.DataType, default: Any, masked: bool) -> Numbers | Objects:
+    def _values(self, kind: pa.DataType, default: Any, masked: bool) -> Numeric | Objects:
         if default is not None and not pa.types.is_null(kind):
             default = self._typed(default, kind).to_numpy(zero_copy_only=False)[0]
         if _dtype(kind).kind in "biu" and not self.masks_integers:
-            return Numbers(default, False, WOULD_BE_ZERO)
+            return Numeric(default, False, WOULD_BE_ZERO)
         if _dtype(kind).kind != "O":
-            return Numbers(default, masked and default is None)
+            return Numeric(default, masked and default is None)
         empty = "" if is_text(kind) else b"" if is_bytes(kind) else None
         return Objects(default, empty if default is None else default)
 

@@ -1,6 +1,7 @@
-"""A training run as a stream of pieces in their final order.
+"""Read the epochs of a training run, and give their rows in their final order.
 
-Rows are shuffled a window at a time. A window has whole chunks, at least one from each queue, and rows of one epoch.
+To shuffle, the files are dealt into a few queues that are read side by side. Their chunks are gathered into windows,
+and each window is shuffled by itself. No window mixes two epochs.
 """
 
 import itertools
@@ -16,17 +17,21 @@ import numpy as np
 from tfr_arrow._core.decoder import Columns
 from tfr_arrow._core.passes import Outcome, Pass, check_claims
 from tfr_arrow._core.run import Run
-from tfr_arrow._engines.numpy.batches import Arranger, Piece, shuffled
+from tfr_arrow._engines.numpy.batches import Arranger, Slab, shuffled
 from tfr_arrow._engines.numpy.shuffled_records import ShuffledRecords, raw_chunks
 from tfr_arrow._scan.decoding import Decoded, Decoding
 from tfr_arrow._scan.dividing.selections import Selection, plan_of
 from tfr_arrow._scan.plan import ScanPlan
 from tfr_arrow.errors import Place
 
-Item = TypeVar("Item")
+Item = TypeVar("Item", Slab, Outcome)
 Queues = Sequence[Sequence[Selection]]
 
 FILES_AT_ONCE = 4
+# Records that grow more than this as they are decoded are shuffled before decoding.
+MOST_GROWTH = 2
+# The most that a shuffled chunk holds, and should decode to. Smaller ones cost more Python.
+MOST_STORED_BYTES, PIECE_BYTES = 8 << 20, 24 << 20
 
 
 def queues_of(selections: Sequence[Selection]) -> Queues:
@@ -43,7 +48,7 @@ def queues_of(selections: Sequence[Selection]) -> Queues:
 def interleaved(
     plan: ScanPlan, queues: Queues, read: Callable[[Pass, int], Generator[Item, None, None]]
 ) -> Generator[Item, None, None]:
-    """An item of `read(a queue's pass, its first row's number)` from each queue in turn."""
+    """Take an item from each queue in turn. `read` gives the items of a pass, from the number of its first row."""
     options = plan.source.options
     threads = options.threads if len(queues) < 2 else min(options.workers, max(2, options.workers // len(queues)))
     total = sum(selection.split.stop - selection.split.start for queue in queues for selection in queue)
@@ -52,7 +57,7 @@ def interleaved(
     unclaimed = replace(plan, source=replace(plan.source, claims=(), run=run)).with_options(threads=threads)
 
     def items(queue: Sequence[Selection]) -> Generator[Item, None, None]:
-        # A pass numbers its rows on from its first, which holds only within a selection.
+        # Row numbers are consecutive only within a selection, so each then needs its own pass.
         for selections in [queue] if options.row_index_name is None else [[selection] for selection in queue]:
             own = plan_of(unclaimed, selections)
             scan_pass = own.scan_pass(None, None, None)
@@ -66,22 +71,13 @@ def interleaved(
             if (item := next(queue, None)) is not None:
                 turns.append(queue)
                 yield item
-    check_claims(
-        plan.source, [selection.split for queue in queues for selection in queue if not selection.subset], counts
-    )
-
-
-Part = TypeVar("Part", Piece, Outcome)
-
-# Records that grow more than this as they are decoded are shuffled first.
-MOST_GROWTH = 2
-# The most that a shuffled chunk holds, and should decode to. Smaller ones cost more Python.
-MOST_STORED_BYTES, PIECE_BYTES = 8 << 20, 24 << 20
+    splits = [selection.split for queue in queues for selection in queue if not selection.subset]
+    check_claims(plan.source, splits, counts)
 
 
 @dataclass(frozen=True)
 class Epochs:
-    """`growth` is the rows' decoded size over their stored size."""
+    """`count` epochs, or endless ones. `growth` is a decoded row's size over its record's."""
 
     plan: ScanPlan
     columns: Columns
@@ -93,19 +89,19 @@ class Epochs:
     shuffle_buffer: int
     random: np.random.Generator
 
-    def pieces(self, is_stopped: Callable[[], bool]) -> Generator[Piece, None, None]:
+    def pieces(self, is_stopped: Callable[[], bool]) -> Generator[Slab, None, None]:
         rows = 0
         for _ in itertools.count() if self.count is None else range(self.count):
             before = rows
-            with closing(self._epoch(rows, is_stopped)) as pieces:
-                for piece in pieces:
-                    rows += piece.rows
-                    yield piece
-                    del piece
+            with closing(self._epoch(rows, is_stopped)) as slabs:
+                for slab in slabs:
+                    rows += slab.rows
+                    yield slab
+                    del slab
             if rows == before:
                 return
 
-    def _epoch(self, rows_before: int, is_stopped: Callable[[], bool]) -> Generator[Piece, None, None]:
+    def _epoch(self, rows_before: int, is_stopped: Callable[[], bool]) -> Generator[Slab, None, None]:
         plan = self.plan.within(Run(self.plan.source.options))
         if not self.shuffle_buffer:
             yield from interleaved(plan, [self.selections], self._decoded)
@@ -122,9 +118,9 @@ class Epochs:
                 mixed = replace(plan, source=source, only=[selection.split for selection in self.selections])
                 yield from self._decoded(mixed.scan_pass(None, None, None), 0)
         else:
-            with closing(interleaved(plan, queues, self._decoded)) as pieces:
-                for window in self._windows(pieces, queues, is_stopped):
-                    yield shuffled(window, self.random.permutation(sum(piece.rows for piece in window)))
+            with closing(interleaved(plan, queues, self._decoded)) as slabs:
+                for window in self._windows(slabs, queues, is_stopped):
+                    yield shuffled(window, self.random.permutation(sum(slab.rows for slab in window)))
 
     @property
     def _shuffles_records(self) -> bool:
@@ -132,8 +128,8 @@ class Epochs:
         rows_are_records = source.format.holds_records and source.decoder.one_row_per_record
         return rows_are_records and self.growth > MOST_GROWTH and source.options.row_index_name is None
 
-    def _windows(self, parts: Iterable[Part], queues: Queues, is_stopped: Callable[[], bool]) -> Iterator[list[Part]]:
-        window: list[Part] = []
+    def _windows(self, parts: Iterable[Item], queues: Queues, is_stopped: Callable[[], bool]) -> Iterator[list[Item]]:
+        window: list[Item] = []
         rows = 0
         for part in parts:
             if is_stopped():
@@ -146,12 +142,12 @@ class Epochs:
         if window:
             yield window
 
-    def _decoded(self, scan_pass: Pass, first_row: int) -> Generator[Piece, None, None]:
+    def _decoded(self, scan_pass: Pass, first_row: int) -> Generator[Slab, None, None]:
         decoding = Decoding(scan_pass.source, self.columns, None, widen=False, places=True)
         with closing(decoding.run(scan_pass, first_row)) as results:
             for decoded in results:
                 if decoded.batch:
-                    yield self.arranger.piece(decoded.batch, partial(_place, decoded))
+                    yield self.arranger.slab(decoded.batch, partial(_place, decoded))
 
 
 def _place(decoded: Decoded, row: int) -> Place:

@@ -15,11 +15,16 @@ from tfr_arrow._kernels.repeats import SLOT_WORDS, number_strings
 from tfr_arrow._payloads.misfit import Misfit
 
 MOST_SLOTS = 1 << 18
-MOST_BYTES = 4 << 20
+MOST_VOCABULARY_BYTES = 4 << 20
+# The codes that every table of objects starts with.
+PADDING, MISSING, FIRST_CODE = range(3)
+SAMPLE_MORE = "or pass infer_schema_bytes=None"
+NOT_IN_SAMPLE = f"has no value here, and always had one in the sample; name it in defaults, {SAMPLE_MORE}"
+WOULD_BE_ZERO = "has no value here, which NumPy and PyTorch would take for 0; name it in defaults, or pass masked=True"
 
 
 class Vocabulary:
-    """Its codes start with those of the `reserved` objects. Once full it starts afresh, in a new table."""
+    """Makes one Python object for each distinct string, after the `reserved` ones. When full, it starts afresh."""
 
     def __init__(self, reserved: np.ndarray) -> None:
         self._reserved = reserved
@@ -27,7 +32,7 @@ class Vocabulary:
 
     def encode(self, strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         """A code for each string, and the objects that they index. Later calls never change those objects."""
-        if self._count > len(self._slots) // SLOT_WORDS // 2 or self._bytes > MOST_BYTES:
+        if self._count > len(self._slots) // SLOT_WORDS // 2 or self._bytes > MOST_VOCABULARY_BYTES:
             self._clear(min(16 << len(strings).bit_length(), MOST_SLOTS))
         _, offsets, data = strings.buffers()
         offsets = np.frombuffer(offsets, np.int32, len(strings) + 1, 4 * strings.offset)
@@ -50,17 +55,10 @@ class Vocabulary:
         self._bytes += strings.nbytes
 
 
-# The codes that every table of objects starts with.
-PADDING, MISSING, FIRST_CODE = range(3)
-SAMPLE_MORE = "or pass infer_schema_bytes=None"
-NOT_IN_SAMPLE = f"has no value here, and always had one in the sample; name it in defaults, {SAMPLE_MORE}"
-WOULD_BE_ZERO = "has no value here, which NumPy and PyTorch would take for 0; name it in defaults, or pass masked=True"
-
-
 class Cells(NamedTuple):
-    """An array in the making. With `objects`, `values` index them, so that moving rows touches no Python object.
+    """An array that is not yet finished. `mask` has the shape of `values`, and is true where one is missing.
 
-    `mask` has the shape of `values`, and is true where one is missing.
+    With `objects`, `values` are indices into them, so that moving rows touches no Python object.
     """
 
     values: np.ndarray
@@ -74,8 +72,8 @@ class Cells(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Numbers:
-    """`default` replaces a missing value, and pads. Without one, only a `masked` column may have any missing."""
+class Numeric:
+    """Numbers or times. `default` fills gaps and pads. Without one, a gap is an error unless they are `masked`."""
 
     default: Any
     masked: bool
@@ -83,9 +81,8 @@ class Numbers:
 
     def cells(self, array: pa.Array) -> Cells:
         values = pa.Array.from_buffers(array.type, len(array), [None, array.buffers()[1]], 0, array.offset)
-        values = values.to_numpy(zero_copy_only=False)
         # Arrow calls it read-only, but nobody else holds it, and PyTorch warns of arrays that it cannot change.
-        values = _writable(values)
+        values = _writable(values.to_numpy(zero_copy_only=False))
         if not array.null_count:
             return Cells(values, np.zeros(len(values), bool) if self.masked else None)
         missing, values = ~validity_of(array), values.copy()
@@ -135,7 +132,7 @@ class Objects(_Coded):
 
 @dataclass(frozen=True)
 class Dense:
-    """Lists as one more axis of `size`, to which shorter ones may be `padded`. A `tensor`'s have its axes."""
+    """Lists as one more axis of length `size`. Shorter ones may be `padded`. A `tensor` gets its own axes."""
 
     items: "Form"
     size: int
@@ -155,15 +152,13 @@ class Dense:
         shape = (len(array), self.size, *values.shape[1:])
         if len(values) < len(array) * self.size:
             present = np.arange(self.size) < lengths[:, None]
-            values = _spread(values, present, missing, *self._fillers(values.dtype, array.null_count))
+            absent = self.filler(values.dtype, MISSING if array.null_count else PADDING)
+            values = _spread(values, present, missing, self.filler(values.dtype, PADDING), absent)
             mask = None if mask is None else _spread(mask, present, missing, False, True)
         return Cells(self._shaped(values, shape), None if mask is None else self._shaped(mask, shape), objects)
 
     def filler(self, dtype: np.dtype, role: int) -> Any:
         return self.items.filler(dtype, role)
-
-    def _fillers(self, dtype: np.dtype, missing: int) -> tuple[Any, Any]:
-        return self.filler(dtype, PADDING), self.filler(dtype, MISSING if missing else PADDING)
 
     def _shaped(self, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         if self.tensor is None:
@@ -174,7 +169,7 @@ class Dense:
 
 @dataclass(frozen=True)
 class Ragged(_Coded):
-    """Lists as an array each. A missing one is None or, with `fills`, an array of one default item."""
+    """Each list as an array of its own. A missing one is None or, with `fills`, an array of one default item."""
 
     items: "Form"
     fills: bool
@@ -190,9 +185,8 @@ class Ragged(_Coded):
         objects = np.empty(FIRST_CODE + len(array), object)
         objects[PADDING], objects[MISSING] = items[:0], items[-1:] if self.fills else None
         objects[FIRST_CODE:] = np.fromiter(lists, object, len(array))
-        return Cells(
-            np.where(missing, np.int32(MISSING), np.arange(FIRST_CODE, len(objects), dtype=np.int32)), None, objects
-        )
+        codes = np.arange(FIRST_CODE, len(objects), dtype=np.int32)
+        return Cells(np.where(missing, np.int32(MISSING), codes), None, objects)
 
 
 @dataclass(frozen=True)
@@ -206,7 +200,7 @@ class Replacing:
         return self.lists.cells(pc.coalesce(flat_lists(array), self.default) if array.null_count else array)
 
 
-Form = Numbers | Objects | Dense | Ragged
+Form = Numeric | Objects | Dense | Ragged
 
 
 def _writable(values: np.ndarray) -> np.ndarray:

@@ -1,11 +1,10 @@
-"""What a sample shows of each column that its Arrow type does not say: its lists' lengths, and what is missing.
+"""Measure from a sample what an Arrow type does not say: how long its lists are, and whether values are missing.
 
 NumPy has no struct of arrays, so a column is first taken apart into leaves, named `parent/child`.
 """
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,31 +16,32 @@ from tfr_arrow._core.formats import Source
 from tfr_arrow._core.records import Rows
 from tfr_arrow._scan.extras import Extras
 from tfr_arrow._scan.inference import infer
+from tfr_arrow._scan.plan import most_rows
 
 LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType
-# Shapes take decoding, where a schema does not, so they come from this much less of a source that must be sampled.
+# Measuring shapes needs decoding, so their sample is this many times smaller than the schema's.
 SAMPLE_DIVISOR = 8
 
 
-class Level(NamedTuple):
-    """One depth of a leaf's nesting. The lengths are those of the lists there that are not missing."""
+class Extent(NamedTuple):
+    """What the sample shows at one level of a leaf's nesting. Missing lists do not count towards the lengths."""
 
     has_missing: bool = False
     shortest: float = np.inf
     longest: int = -1
 
-    def merged(self, other: "Level") -> "Level":
-        return Level(
+    def merged(self, other: "Extent") -> "Extent":
+        return Extent(
             self.has_missing or other.has_missing, min(self.shortest, other.shortest), max(self.longest, other.longest)
         )
 
 
 # Each leaf's levels, outermost first.
-Shapes = Mapping[str, tuple[Level, ...]]
+Shapes = Mapping[str, tuple[Extent, ...]]
 
 
 def leaves(name: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
-    """Arrays of plain values, tensors, or lists of those to any depth."""
+    """Take a column apart into arrays of plain values, tensors, or lists of those to any depth."""
     kind = array.type
     if isinstance(kind, pa.BaseExtensionType) and not isinstance(kind, pa.FixedShapeTensorType):
         yield from leaves(name, array.storage)
@@ -72,10 +72,7 @@ def flat_lists(array: pa.Array) -> pa.Array:
 
 
 def sampled_shapes(source: Source, columns: tuple[str, ...], other_columns: int) -> tuple[Shapes, float]:
-    """The columns' shapes, and roughly how many times larger than its record a row is, with some other columns too.
-
-    All shards see the same sample, and so agree.
-    """
+    """The columns' shapes, and roughly a decoded row's size over its record's. All shards see the same sample."""
     size = source.options.infer_schema_bytes
     if size is not None and sum(file.size for file in source.files) > size:
         size = -(-size // SAMPLE_DIVISOR)
@@ -88,7 +85,7 @@ def sampled_shapes(source: Source, columns: tuple[str, ...], other_columns: int)
 
 @dataclass(frozen=True)
 class _Measuring(Decoder):
-    """Stands in for a source's decoder, so that inference shows it the sample. What it learns is shapes."""
+    """A decoder that learns shapes and not types, so that `infer` can choose and read the sample."""
 
     source: Source
     shapes: Shapes = field(default_factory=dict)
@@ -110,21 +107,28 @@ class _Measuring(Decoder):
 
     def locate(self, rows: Rows, columns: Columns) -> Located:
         located = self.source.decoder.locate(rows, columns)
-        batch = self.build(located, columns)
-        columns_leaves = starmap(leaves, zip(batch.schema.names, batch.columns, strict=True))
-        shapes = {name: tuple(_levels(leaf)) for some in columns_leaves for name, leaf in some}
-        return replace(located, findings=(shapes, batch.get_total_buffer_size()))
+        decoder, measured = self.source.decoder, _Measuring(self.source)
+        step = most_rows(decoder.schema(columns)) // 4 + 1  # Several threads measure at once.
+        slices = (located.rows.take(slice(start, start + step)) for start in range(0, len(located.rows), step))
+        for some in [located] if len(located.rows) <= step else (decoder.locate(part, columns) for part in slices):
+            measured = measured.learn(_measure(self.build(some, columns)))
+        return replace(located, findings=measured.findings)
 
     def learn(self, findings: Any, first_record: int | None = None) -> "_Measuring":
         shapes, decoded_bytes = findings
-        merged = {name: tuple(map(Level.merged, new, self.shapes.get(name, new))) for name, new in shapes.items()}
+        merged = {name: tuple(map(Extent.merged, new, self.shapes.get(name, new))) for name, new in shapes.items()}
         return replace(self, shapes={**self.shapes, **merged}, decoded_bytes=self.decoded_bytes + decoded_bytes)
 
 
-def _levels(array: pa.Array) -> Iterator[Level]:
+def _measure(batch: pa.RecordBatch) -> tuple[Shapes, int]:
+    named = (pair for name in batch.schema.names for pair in leaves(name, batch[name]))
+    return {name: tuple(_levels(leaf)) for name, leaf in named}, batch.get_total_buffer_size()
+
+
+def _levels(array: pa.Array) -> Iterator[Extent]:
     array = flat_lists(array)
     while isinstance(array.type, LISTS):
         extremes = pc.min_max(pc.list_value_length(array)).as_py()
-        yield Level(array.null_count > 0, *(() if extremes["min"] is None else extremes.values()))
+        yield Extent(array.null_count > 0, *(() if extremes["min"] is None else extremes.values()))
         array = flat_lists(array.flatten())
-    yield Level(array.null_count > 0)
+    yield Extent(array.null_count > 0)

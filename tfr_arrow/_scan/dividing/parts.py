@@ -14,7 +14,7 @@ from tfr_arrow._storage.files import DataFile
 
 @dataclass(frozen=True)
 class Parts:
-    """Together they hold each row once, in order. A file of more than `size` bytes is cut, where it can be."""
+    """The parts together hold each row once, in order. A file of more than `size` bytes is cut if it can be."""
 
     plan: ScanPlan
     size: int
@@ -68,7 +68,7 @@ class Parts:
 
     @cached_property
     def _claim_check(self) -> ClaimCheck | None:
-        """For the claimed counts that no one part can check."""
+        """Checks the record counts in manifests that cover more than one part."""
         source = self.plan.source
         claims = [claim for claim in source.claims if len(claim.files) > 1 or claim.files[0].size > self.size]
         return self.plan.claim_check or (ClaimCheck(replace(source, claims=claims)) if claims else None)

@@ -1,7 +1,7 @@
-"""Some of a file's records, and the scan that reads just those.
+"""Read only some of a file's records.
 
-A selection that a `Split` cannot express, such as half of a gzip file, is read by framing the file from its start and
-dropping the other records before they are decoded.
+Half of a gzip file cannot be a `Split`. So the file is read from its start, and the other records are dropped
+undecoded.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -19,9 +19,8 @@ from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import TFRecordError
 
 END = 2**63 - 1
-HAND = 2**32
-# HAND over the golden ratio: the multiples of this step fall evenly on any part of HAND.
-DEALING_STEP = 2654435769
+# Fibonacci hashing spreads consecutive record numbers evenly over any range of the hashes.
+HASHES, HASH_STEP = 2**32, 2654435769
 
 
 class OffsetRange(NamedTuple):
@@ -37,36 +36,36 @@ class OffsetRange(NamedTuple):
         return self.start <= damaged_offset < self.stop
 
 
-class Fraction(NamedTuple):
-    """An even fraction, from `low` to `high` out of HAND, of a file whose length is not known until it is read."""
+class HashRange(NamedTuple):
+    """The records whose numbers hash from `low` up to `high`. This divides a file without knowing its length."""
 
     low: int
     high: int
 
     def holds(self, numbers: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        turns = numbers * DEALING_STEP % HAND
-        return (self.low <= turns) & (turns < self.high)
+        hashes = numbers * HASH_STEP % HASHES
+        return (self.low <= hashes) & (hashes < self.high)
 
     def reports(self, damaged_offset: int) -> bool:
         return self.low == 0
 
 
 class Selection(NamedTuple):
-    """The records of `split`, or those that `subset` holds. `first_row` numbers the first, if the rows were counted."""
+    """The records of `split`, or only those in `subset`. `first_row` is the first one's number, if that is known."""
 
     split: Split
-    subset: OffsetRange | Fraction | None = None
+    subset: OffsetRange | HashRange | None = None
     first_row: int = 0
 
 
 def plan_of(plan: ScanPlan, selections: Sequence[Selection]) -> ScanPlan:
-    """The plan that reads these selections, each of another file, in this order."""
+    """The plan that reads these selections in order. No two may be of the same file."""
     splits = [selection.split for selection in selections]
     subsets = {selection.split.file.number: selection.subset for selection in selections if selection.subset}
-    if not subsets:
-        return replace(plan, only=splits, first_row=selections[0].first_row if selections else 0)
-    source = replace(plan.source, container=Subsets(plan.source.container, subsets), claims=(), known_counts={})
-    return replace(plan, source=source, only=splits, first_row=selections[0].first_row)
+    source = plan.source
+    if subsets:
+        source = replace(source, container=Subsets(source.container, subsets), claims=(), known_counts={})
+    return replace(plan, source=source, only=splits, first_row=selections[0].first_row if selections else 0)
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,7 @@ class Subsets(Container):
     """A container that gives only some records of some files. `subsets` is by file number."""
 
     container: Container
-    subsets: Mapping[int, OffsetRange | Fraction]
+    subsets: Mapping[int, OffsetRange | HashRange]
 
     def explained(self, problem: TFRecordError, files: Sequence[DataFile]) -> TFRecordError:
         return self.container.explained(problem, files)
@@ -87,8 +86,8 @@ class Subsets(Container):
             yield from streams if number < 0 else [_only(streams, self.subsets[number])]
 
 
-def _only(streams: Iterable[Iterator[Read]], subset: OffsetRange | Fraction) -> Iterator[Read]:
-    """Each read is done as it is drawn, since its records' numbers follow from those before."""
+def _only(streams: Iterable[Iterator[Read]], subset: OffsetRange | HashRange) -> Iterator[Read]:
+    """Keep the subset's records. Chunks are read in turn, since a record's number depends on those before it."""
     first_record = end = 0
     for stream in streams:
         for read in stream:

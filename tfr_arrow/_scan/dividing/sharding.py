@@ -1,13 +1,13 @@
-"""Divide a source among workers that never talk to each other: each works out its own selections, and all agree.
+"""Divide a source into shards. Each worker works out its own shard, and all agree without talking.
 
-The files are laid end to end and cut into runs, so a worker has whole files but for its first and last. The cuts are
-placed by rows where those are counted, and otherwise by stored bytes.
+The files are laid end to end and cut, so a shard has whole files but for its first and last. The cuts are placed by
+rows where those are counted, and otherwise by stored bytes.
 """
 
 import operator
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +20,7 @@ from tfr_arrow._core.decoder import Columns
 from tfr_arrow._core.formats import Source
 from tfr_arrow._core.passes import Outcome, Pass
 from tfr_arrow._core.records import Rows, Split
-from tfr_arrow._scan.dividing.selections import END, HAND, Fraction, OffsetRange, Selection
+from tfr_arrow._scan.dividing.selections import END, HASHES, HashRange, OffsetRange, Selection
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import TFRecordError
 
@@ -31,7 +31,7 @@ SNAP_FRACTION = 1 / 32
 
 
 class Rank(NamedTuple):
-    """Part number `position` of `total`."""
+    """Which shard a worker reads: number `position` of `total`."""
 
     position: int
     total: int
@@ -48,7 +48,7 @@ class Rank(NamedTuple):
 
 
 class Cut(NamedTuple):
-    """Just before the record at `offset` in the file at `place` in the list, with `row` rows before it in all."""
+    """Where a shard begins: at byte `offset` of `files[place]`, which is row number `row` of the source."""
 
     place: int
     offset: int
@@ -63,11 +63,12 @@ class Sharding:
     files: Sequence[DataFile]
     columns: Columns
 
-    def selections(self, shard: Rank, *, by_rows: bool = False) -> list[Selection]:
+    def selections(self, rank: Rank, *, by_rows: bool = False) -> list[Selection]:
         """A shard's selections, in the source's order."""
-        if self.source.options.row_index_name is not None or (shard.total > 1 and (by_rows or self._is_small)):
-            return self._by_rows(shard)
-        return self._by_bytes(shard)
+        is_small = len(self.files) <= MOST_FILES_COUNTED and sum(file.size for file in self.files) <= MOST_BYTES_COUNTED
+        if self.source.options.row_index_name is not None or (rank.total > 1 and (by_rows or is_small)):
+            return self._by_rows(rank)
+        return self._by_bytes(rank)
 
     def fewest_rows(self, total: int) -> int:
         """The size of the smallest of `total` shards that are cut by rows."""
@@ -76,17 +77,13 @@ class Sharding:
         cuts = [self._cut_by_rows(Rank(position, total)) for position in range(total + 1)]
         return min(later.row - cut.row for cut, later in pairwise(cuts))
 
-    @property
-    def _is_small(self) -> bool:
-        return len(self.files) <= MOST_FILES_COUNTED and sum(file.size for file in self.files) <= MOST_BYTES_COUNTED
-
     def _can_split(self, file: DataFile) -> bool:
         # Past damage, only a reader that comes from the file's start can tell where the records are.
         return self.source.options.on_error == "raise" and self.source.container.can_split(file)
 
-    def _by_bytes(self, shard: Rank) -> list[Selection]:
+    def _by_bytes(self, rank: Rank) -> list[Selection]:
         bounds = [0, *accumulate(file.size for file in self.files)]
-        low, high = (_snapped(bounds, position, shard.total) for position in (shard.position, shard.position + 1))
+        low, high = (_snapped(bounds, position, rank.total) for position in (rank.position, rank.position + 1))
         selections = []
         for file, base in zip(self.files, bounds, strict=False):
             start, stop = max(low - base, 0), min(high - base, file.size)
@@ -95,13 +92,12 @@ class Sharding:
             elif start < stop and self._can_split(file):
                 selections.append(Selection(Split(file, start, stop)))
             elif start < stop:
-                selections.append(
-                    Selection(Split.whole(file), Fraction(start * HAND // file.size, stop * HAND // file.size))
-                )
+                hashes = HashRange(start * HASHES // file.size, stop * HASHES // file.size)
+                selections.append(Selection(Split.whole(file), hashes))
         return selections
 
-    def _by_rows(self, shard: Rank) -> list[Selection]:
-        first, last = self._cut_by_rows(shard), self._cut_by_rows(Rank(shard.position + 1, shard.total))
+    def _by_rows(self, rank: Rank) -> list[Selection]:
+        first, last = self._cut_by_rows(rank), self._cut_by_rows(Rank(rank.position + 1, rank.total))
         selections = []
         for place, file in enumerate(self.files[first.place : last.place + 1], first.place):
             start, row = (first.offset, first.row) if place == first.place else (0, self._first_rows[place])
@@ -114,11 +110,11 @@ class Sharding:
                 selections.append(Selection(Split.whole(file), OffsetRange(start, stop), row))
         return selections
 
-    def _cut_by_rows(self, shard: Rank) -> Cut:
+    def _cut_by_rows(self, rank: Rank) -> Cut:
         """Where a shard begins. The rows of one record stay together."""
-        if shard.position in (0, shard.total):
-            return Cut(len(self.files), 0, self._first_rows[-1]) if shard.position else Cut(0, 0, 0)
-        wanted = self._first_rows[-1] * shard.position // shard.total
+        if rank.position in (0, rank.total):
+            return Cut(len(self.files), 0, self._first_rows[-1]) if rank.position else Cut(0, 0, 0)
+        wanted = self._first_rows[-1] * rank.position // rank.total
         place = bisect_right(self._first_rows, wanted) - 1
         row = self._first_rows[place]
         if row == wanted:
@@ -126,13 +122,14 @@ class Sharding:
         file = self.files[place]
         if self._can_split(file) and (split := self.source.container.split_of(file, wanted - row)):
             return Cut(place, split.start, wanted)
-        with closing(self._offsets(Split.whole(self.files[place]), of_rows=True)) as chunks:
-            for offsets in chunks:
+        scan_pass = Pass(self.source.quietly(), [Split.whole(file)], columns=self._columns_read)
+        with closing(scan_pass.run(lambda rows: Outcome(len(rows), self._for_each_row(rows).offsets))) as outcomes:
+            for offsets in (outcome.value for outcome in outcomes):
                 if wanted - row < len(offsets):
                     offset = int(offsets[wanted - row])
                     return Cut(place, offset, row + int(np.searchsorted(offsets, offset)))
                 row += len(offsets)
-        raise TFRecordError("the file holds fewer rows than were counted", self.files[place].path)
+        raise TFRecordError("the file holds fewer rows than were counted", file.path)
 
     @cached_property
     def _first_rows(self) -> list[int]:
@@ -158,15 +155,6 @@ class Sharding:
 
     def _for_each_row(self, rows: Rows) -> Rows:
         return self.source.decoder.locate(rows, self.columns).each_row if self._needs_decoder else rows
-
-    def _offsets(self, split: Split, *, of_rows: bool = False) -> Generator[np.ndarray, None, None]:
-        """Each chunk's offsets, one for each record or for each row, and never none."""
-
-        def offsets_of(rows: Rows) -> Outcome:
-            return Outcome(len(rows), (self._for_each_row(rows) if of_rows else rows).offsets)
-
-        with closing(Pass(self.source.quietly(), [split], columns=self._columns_read).run(offsets_of)) as outcomes:
-            yield from (outcome.value for outcome in outcomes if len(outcome.value))
 
 
 def _snapped(bounds: Sequence[int], position: int, total: int) -> int:

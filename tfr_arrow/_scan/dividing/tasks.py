@@ -72,10 +72,10 @@ def grouped(splits: Iterable[Split], size: int) -> list[Task]:
 
 
 def tasks_of(source: Source, size: int, runner: "Runner", notes: Notes) -> list[Task]:
-    """The source's tasks. Where a file is cut, the source learns where each task's first record begins.
+    """Divide a source into tasks, and find the first record of each task that begins inside a file.
 
-    Each task would need long reads to prove that alone. So all follow the headers across their own bytes at once, from
-    the first that they find, and each start is then confirmed by where the task before it ended.
+    All tasks follow the record headers across their own bytes at once, from a guessed start. Each guess is then
+    confirmed by where the task before it ended.
     """
     plan = ScanPlan(source.quietly())
     tasks = grouped(Parts(plan, size).splits(), size)
@@ -128,9 +128,9 @@ class ThreadRunner:
 def run_tasks(
     runner: Runner, work: Callable[[ScanPlan], Result], plan: ScanPlan, tasks: Sequence[Task]
 ) -> Generator[tuple[Task, Result], None, None]:
-    """Each task with the result of `work` on its plan, as they finish.
+    """Yield each task with the result of `work` on its plan, as they finish.
 
-    Of the tasks that fail, the first in the source's order is raised, as a single reader would raise it.
+    If several fail, the error of the first in the source's order is raised, as a single reader would raise it.
     """
     waiting = enumerate(tasks)
     running: dict[Future[Result], tuple[int, Cancel]] = {}
@@ -161,7 +161,7 @@ def run_tasks(
 
 
 class TaskCounts(NamedTuple):
-    """What a task holds. `records` are by file number. It `widens` if it showed what no earlier task had."""
+    """What the first pass found in a task. `records` is by file number, and `widens` says that the schema grew."""
 
     rows: int
     records: Sequence[tuple[int, int]]
@@ -177,35 +177,35 @@ def needs_first_pass(source: Source) -> bool:
 def run_first_pass(
     source: Source, tasks: Sequence[Task], columns: Columns, runner: Runner, notes: Notes
 ) -> tuple[ScanPlan, list[Task]]:
-    """The exact plan, and the tasks with their first rows.
+    """Infer the exact plan, and give each task the number of its first row.
 
-    Of the tasks in `notes`, only those that widened the schema are read again, so no schema has to be stored.
+    A resumed job reads again only those tasks in `notes` that widened the schema, so no schema has to be stored.
     """
-    tallies = {task.name: TaskCounts(*noted) for task in tasks if (noted := notes.get(f"read {task.name}"))}
-    unread = [task for task in tasks if task.name not in tallies or tallies[task.name].widens]
+    counts = {task.name: TaskCounts(*noted) for task in tasks if (noted := notes.get(f"read {task.name}"))}
+    unread = [task for task in tasks if task.name not in counts or counts[task.name].widens]
     decoder = source.decoder
     early: dict[str, tuple[Any, TaskCounts]] = {}
-    turn, unclaimed = 0, ScanPlan(replace(source, claims=()), False)
+    turn, unclaimed = 0, ScanPlan(replace(source, claims=()))
     with closing(run_tasks(runner, partial(_look, columns), unclaimed, unread)) as looks:
         for task, look in looks:
             early[task.name] = look
             # In order, so that the schema does not depend on which task finishes first.
             while turn < len(unread) and (name := unread[turn].name) in early:
-                findings, tally = early.pop(name)
+                findings, found = early.pop(name)
                 wider = decoder.learn(findings, 0)
-                tallies[name] = tally._replace(widens=wider is not decoder)
-                notes[f"read {name}"] = tallies[name]
+                counts[name] = found._replace(widens=wider is not decoder)
+                notes[f"read {name}"] = counts[name]
                 decoder, turn = wider, turn + 1
 
     whole = Inference(replace(source, decoder=decoder, claims=()), columns, exact=True)
     numbered, records = [], Counter[int]()
     for task in tasks:
-        tally = tallies[task.name]
+        found = counts[task.name]
         numbered.append(replace(task, first_row=whole.records))
-        records.update(dict(tally.records))
-        whole.records += tally.rows
-        whole.stream_bytes += tally.stream_bytes
-        whole.batch_bytes += tally.batch_bytes
+        records.update(dict(found.records))
+        whole.records += found.rows
+        whole.stream_bytes += found.stream_bytes
+        whole.batch_bytes += found.batch_bytes
     check_claims(source, source.splits, records)
     return ScanPlan.of(whole), numbered
 

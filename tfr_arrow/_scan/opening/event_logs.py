@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tfr_arrow._core.formats import Source
+from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.partitions import Partitions
 from tfr_arrow._core.passes import Outcome, Pass
 from tfr_arrow._core.records import Records, Rows
@@ -18,7 +19,7 @@ from tfr_arrow._payloads.detect import with_declared
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.listing import Found, Listing
 
-# An Event begins with its time or its step, as no Example does. A file's first one then gives the version.
+# Unlike an Example, an Event begins with its time or its step. A file's first Event then names the version.
 WALL_TIME = b"\x09"
 FIRST_EVENT = re.compile(rb"(\x09.{8})?(\x10[\x80-\xff]*.)?\x1a.brain\.Event:", re.DOTALL)
 FirstPayload = Callable[[DataFile], bytes | None]
@@ -26,6 +27,11 @@ FirstPayload = Callable[[DataFile], bytes | None]
 
 class LogListing(Listing):
     """A listing of event files only."""
+
+
+def skipping_damage(options: ReadOptions) -> ReadOptions:
+    """The options for a look ahead. The real read will report any damage."""
+    return options.changed(on_error="skip", max_errors=None)
 
 
 def has_log_name(file: DataFile) -> bool:
@@ -93,7 +99,7 @@ def log_source(listing: LogListing, raw: Source) -> Source:
 
 
 @dataclass
-class _Search:
+class _PluginsFound:
     """What has been found in the first `bytes_read` of a run."""
 
     plugins: Mapping[str, str] = field(default_factory=dict)
@@ -108,10 +114,8 @@ class PluginFinder:
     """
 
     def __init__(self, raw: Source) -> None:
-        # The read proper reports any damage.
-        options = raw.options.changed(on_error="skip", max_errors=None)
-        self._raw = replace(raw, options=options, claims=())
-        self._searches: dict[str, _Search] = {}
+        self._raw = replace(raw, options=skipping_damage(raw.options), claims=())
+        self._searches: dict[str, _PluginsFound] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -119,12 +123,12 @@ class PluginFinder:
 
     def __call__(self, run: str, tags: Collection[str]) -> Mapping[str, str]:
         with self._lock:
-            search = self._searches.get(run, _Search())
+            search = self._searches.get(run, _PluginsFound())
             if not search.finished and not search.plugins.keys() >= set(tags):
                 search = self._searches[run] = self._search(run, set(tags), 2 * search.bytes_read)
             return search.plugins
 
-    def _search(self, run: str, tags: set[str], least_bytes: int) -> _Search:
+    def _search(self, run: str, tags: set[str], least_bytes: int) -> _PluginsFound:
         from tfr_arrow._payloads.events.decoder import RUN, Events
 
         def look(rows: Rows) -> Outcome:
@@ -139,5 +143,5 @@ class PluginFinder:
                 plugins = outcome.value | plugins
                 bytes_read += outcome.stream_bytes
                 if plugins.keys() >= tags and bytes_read >= least_bytes:
-                    return _Search(plugins, bytes_read)
-        return _Search(plugins, bytes_read, finished=True)
+                    return _PluginsFound(plugins, bytes_read)
+        return _PluginsFound(plugins, bytes_read, finished=True)

@@ -32,7 +32,7 @@ Reader = Callable[[Source], pa.Table]
 
 
 def read_head(source: Any, options: ReadOptions, n_rows: int | None, read: Reader) -> pa.Table:
-    """What `read` makes of the opened source. It must give at most `n_rows` rows, unless that is None."""
+    """Open the source and return `read` of it, which must give at most `n_rows` rows unless that is None."""
     with ExitStack() as stack:
         if n_rows is None or (found := _pipe_in(source, options, stack)) is None:
             return read(open_source(source, options))
@@ -80,7 +80,7 @@ def _has_paused(pipe: Any) -> bool:
 
 
 def _is_worth_an_attempt(file: DataFile) -> bool:
-    """A few bytes may look like anything, and some formats need their end. Input of no format should fail early."""
+    """Whether to read the copy so far. Some formats need their end, and input of no format should fail early."""
     format = format_of_file(file) if file.size >= HEADER else None
     return format.is_sequential if format else file.size >= LOOK_BYTES
 
@@ -90,13 +90,10 @@ def _attempt(file: DataFile, options: ReadOptions, n_rows: int, read: Reader) ->
     run = Run(options, quiet=True, keeps=True)
     try:
         table = read(open_source(file, options).within(run))
-    except (
-        SchemaError,
-        pa.ArrowException,
-    ):  # A column that was asked for, or that the filter uses, may be yet to come.
+    except (SchemaError, pa.ArrowException):  # A column that the query names may be yet to come.
         return None
     if len(table) < n_rows:
         return None
     for problem in run.problems:
-        options.on_problem(problem)
+        Run(options).tell(problem)
     return table

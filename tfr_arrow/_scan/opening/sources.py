@@ -14,14 +14,16 @@ from tfr_arrow._core.partitions import folder_values
 from tfr_arrow._core.passes import Outcome, Pass
 from tfr_arrow._core.records import Records
 from tfr_arrow._formats.registry import format_of_file, format_of_source
-from tfr_arrow._payloads.detect import choose_decoder, telling_records
-from tfr_arrow._scan.opening.event_logs import FIRST_EVENT, LogListing, holds_named_log, log_listing, log_source
+from tfr_arrow._payloads.declared import Declared
+from tfr_arrow._payloads.detect import choose_decoder, telling_records, with_declared
+from tfr_arrow._scan.opening import event_logs
 from tfr_arrow._scan.opening.tfds import FEATURES, TfdsListing, restoring_decoder, tfds_listing, with_splits
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.listing import Found, Listing, list_source
 
-RECORDS_ASKED = 16
-FILES_ASKED = 8
+RECORDS_ASKED, FILES_ASKED = 16, 8
+# Short messages of a type with many fields grow greatly when decoded, so fewer are read at a time.
+MOST_DECODED_BYTES = 32 << 20
 
 
 def open_source(source: Any, options: ReadOptions) -> Source:
@@ -35,14 +37,12 @@ def list_files(source: Any, options: ReadOptions) -> Listing:
         found.file.partition = folder_values(found.below)
     look = partial(_first_payload, options)
     if tfds := tfds_listing(listing, options):
-        if options.split is None:  # The shards of other splits were not asked for, which is another matter.
-            tfds.passed_over = [
-                *tfds.passed_over,
-                *(each for each in listing.found if each.file.path not in tfds.splits),
-            ]
+        if options.split is None:  # Otherwise the other splits' shards were left out on purpose.
+            others = [found for found in listing.found if found.file.path not in tfds.splits]
+            tfds.passed_over = [*tfds.passed_over, *others]
         listing = tfds
-    elif options.payload == "event" or (options.payload == "auto" and holds_named_log(listing, look)):
-        listing = log_listing(listing, look, was_asked_for=options.payload == "event")
+    elif options.payload == "event" or (options.payload == "auto" and event_logs.holds_named_log(listing, look)):
+        listing = event_logs.log_listing(listing, look, was_asked_for=options.payload == "event")
     return _numbered(listing)
 
 
@@ -61,23 +61,33 @@ def open_listed(listing: Listing, options: ReadOptions) -> Source:
 
 def _open(listing: Listing, options: ReadOptions) -> Source:
     raw = raw_source(listing, options)
-    if isinstance(listing, LogListing):
-        return log_source(listing, raw)
+    if isinstance(listing, event_logs.LogListing):
+        return event_logs.log_source(listing, raw)
     if not raw.format.holds_records:
         return raw
     first, has_records = (None, False) if options.payload == "raw" else first_record(raw)
     is_auto = options.payload == "auto"
-    if is_auto and first is not None and FIRST_EVENT.match(_head_of(first)):
-        return _open(_numbered(log_listing(listing, partial(_first_payload, options), was_asked_for=False)), options)
+    if is_auto and first is not None and event_logs.FIRST_EVENT.match(_head_of(first)):
+        logs = event_logs.log_listing(listing, partial(_first_payload, options), was_asked_for=False)
+        return _open(_numbered(logs), options)
     if not isinstance(options.payload, str):
-        from tfr_arrow._scan.opening.messages import message_source
-
-        source = message_source(raw, first)
+        source = _message_source(raw, first)
     elif isinstance(listing, TfdsListing) and FEATURES in listing.sidecars and is_auto and options.scalars:
         source = replace(raw, decoder=restoring_decoder(listing, first, options))
     else:
         source = replace(raw, decoder=_detected_decoder(raw, first, has_records))
     return with_splits(source, listing) if isinstance(listing, TfdsListing) else source
+
+
+def _message_source(raw: Source, first: Records | None) -> Source:
+    """Read the records as messages of the protobuf type that the user gave."""
+    from tfr_arrow._payloads.message.decoder import MessageDecoder
+    from tfr_arrow._payloads.message.descriptors import types_of
+
+    decoder = MessageDecoder.of(types_of(raw.options.payload.DESCRIPTOR), raw.options)
+    record_bytes = 16 if first is None else min(first.size(0), 128)  # The first may be far longer than the rest.
+    most = max(MOST_DECODED_BYTES * record_bytes // decoder.row_bytes, 4096)
+    return replace(raw, decoder=with_declared(decoder, Declared.of(raw.options)), most_chunk_bytes=most)
 
 
 def _numbered(listing: Listing) -> Listing:
@@ -95,8 +105,7 @@ def _first_payload(options: ReadOptions, file: DataFile) -> bytes | None:
     file = replace(file, may_grow=True)
     if not ((format := format_of_file(file)) and format.holds_records):
         return None
-    # The read proper reports any damage.
-    first, _ = first_record(_alone(format, file, options.changed(on_error="skip", max_errors=None)))
+    first, _ = first_record(_alone(format, file, event_logs.skipping_damage(options)))
     return None if first is None else _head_of(first)
 
 
@@ -105,12 +114,12 @@ def _alone(format: Format, file: DataFile, options: ReadOptions) -> Source:
 
 
 def _detected_decoder(raw: Source, first: Records | None, has_records: bool) -> Decoder:
-    """A first record that is no Example may be a bad one, or in a stray file. So others are asked before going raw."""
+    """Choose by the first record. If that is no Example it may be damaged or a stray, so look at others too."""
     options = raw.options
     decoder = choose_decoder(first, has_records, options)
     if first is None or options.payload != "auto" or decoder.payload != "raw":
         return decoder
-    lenient = options.changed(on_error="skip", max_errors=None)
+    lenient = event_logs.skipping_damage(options)
     later = raw.files[1:]
     spread = later[:: max(len(later) // FILES_ASKED, 1)][:FILES_ASKED]
     samples = [
@@ -118,7 +127,8 @@ def _detected_decoder(raw: Source, first: Records | None, has_records: bool) -> 
         *((_alone(raw.format, file, lenient), 2) for file in spread),
     ]
     for source, count in samples:
-        records = _leading_records(source, count)
+        with closing(_first_chunks(source)) as chunks:
+            records = list(islice(chain.from_iterable(map(telling_records, chunks)), count))
         examples = [record for record in records if choose_decoder(record, True, options).payload != "raw"]
         # Now and then another message passes for an Example, so a few among many prove nothing.
         if examples and 2 * len(examples) >= len(records):
@@ -140,12 +150,6 @@ def first_record(source: Source) -> tuple[Records | None, bool]:
             if (first := next(telling_records(records), None)) is not None:
                 return first, True
     return None, has_records
-
-
-def _leading_records(source: Source, count: int) -> list[Records]:
-    """Up to `count` of the first records that are not empty."""
-    with closing(_first_chunks(source)) as chunks:
-        return list(islice(chain.from_iterable(map(telling_records, chunks)), count))
 
 
 def _first_chunks(source: Source) -> Generator[Records, None, None]:

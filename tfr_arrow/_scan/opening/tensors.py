@@ -18,7 +18,7 @@ from tfr_arrow.errors import unknown_column
 
 
 def open_with_tensors(open_with: Callable[[ReadOptions], Source], options: ReadOptions) -> Source:
-    """A type that is declared for a tensor's column applies after decoding, unless it is that of the bytes."""
+    """Open a source whose named bytes columns hold tensors. Other types declared for them apply after decoding."""
     given = Declared.of(ReadOptions(schema=options.tensors)).fields
     targets = {name: Target.of(name, field.type) for name, field in given.items()}
     touched = {*targets, *(re.split(r"[./]", name)[0] for name in targets)}
