@@ -91,7 +91,7 @@ class _Batches(Container):
 
         damage = []
         try:
-            with _opened(file) as stored:
+            with _opened(file, use_threads=self.options.workers > 1) as stored:
                 for batch in stored.read([name for name in stored.schema.names if columns is None or name in columns]):
                     reached = file.size * (row + len(batch)) // stored.rows if stored.rows else stored.position()
                     yield chunk_of(batch, reached - done)
@@ -140,7 +140,8 @@ class _OpenTable(NamedTuple):
 
 
 @contextmanager
-def _opened(file: DataFile) -> Iterator[_OpenTable]:
+def _opened(file: DataFile, *, use_threads: bool = False) -> Iterator[_OpenTable]:
+    """A caller that runs on one of Arrow's threads must not `use_threads`, or it could wait for itself."""
     head = file.read(0, 8)
     kind = next((kind for magic, kind in KINDS.items() if head.startswith(magic)), None)
     if kind is None:
@@ -150,14 +151,14 @@ def _opened(file: DataFile) -> Iterator[_OpenTable]:
         raw = PositionedInput(read_into, file.size)
         stream = io.BufferedReader(raw, io.DEFAULT_BUFFER_SIZE if file.is_local else 1 << 20)
         try:
-            yield _parquet(stream) if kind == "parquet" else _ipc(stream, kind)
+            yield _parquet(stream, use_threads) if kind == "parquet" else _ipc(stream, kind, use_threads)
         except (pa.ArrowException, OSError) as error:
             if raw.failure or isinstance(error, MemoryError):
                 raise raw.failure or error from None
             raise CorruptRecordError(f"cannot read it as {kind}: {error}{file.way_around()}", file.path) from None
 
 
-def _parquet(stream: Any) -> _OpenTable:
+def _parquet(stream: Any, use_threads: bool) -> _OpenTable:
     """`ParquetFile.reader` is private, but nothing public picks columns by number or changes the size of batches."""
     import pyarrow.parquet as pq
 
@@ -175,15 +176,16 @@ def _parquet(stream: Any) -> _OpenTable:
             rows = max(2 * CHUNK_BYTES * group.num_rows // max(size, 1), 1)
             # Encoded sizes say little of what a dictionary of long values comes to, so look at a few rows first.
             reader.set_batch_size(count := min(rows, 256))
-            for batch in reader.iter_batches(count, [number], indices):
+            for batch in reader.iter_batches(count, [number], indices, use_threads=use_threads):
                 reader.set_batch_size(min(rows, max(2 * CHUNK_BYTES * len(batch) // max(batch.nbytes, 1), 1), 1 << 20))
                 yield batch
 
     return _OpenTable(file.schema_arrow, file.metadata.num_rows, read, stream.tell)
 
 
-def _ipc(stream: Any, kind: str) -> _OpenTable:
-    reader = pa.ipc.open_file(stream) if kind == "ipc" else pa.ipc.open_stream(stream)
+def _ipc(stream: Any, kind: str, use_threads: bool) -> _OpenTable:
+    open_reader = pa.ipc.open_file if kind == "ipc" else pa.ipc.open_stream
+    reader = open_reader(stream, options=pa.ipc.IpcReadOptions(use_threads=use_threads))
 
     def read(names: list[str]) -> Iterator[pa.RecordBatch]:
         for stored in map(reader.get_batch, range(reader.num_record_batches)) if kind == "ipc" else reader:
