@@ -159,8 +159,8 @@ class ArrayRecordContainer(Container):
             reason = content.reason + (f", so {len(positions):,} records are lost" if len(positions) > 1 else "")
             if start == 0 and len(positions) and self.options.on_error == "skip":
                 reason += PERHAPS_LOST
-            place = (0, int(positions[0])) if len(positions) else (None, None)
-            problem = type(content)(reason, file.path, *place, stop - start)
+            record, offset = (0, int(positions[0])) if len(positions) else (None, None)
+            problem = type(content)(reason, file.path, record, offset, stop - start)
             if self.options.on_error == "skip":
                 chunk.skipped = [problem]
             else:

@@ -6,11 +6,9 @@ from tfr_arrow._core.decoder import RawDecoder
 from tfr_arrow._core.formats import Format, Source
 from tfr_arrow._core.options import ReadOptions, RecordKeywords
 from tfr_arrow._core.outputs import Output
+from tfr_arrow._formats.array_record.index import compression_of, has_signature
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.listing import Listing
-
-# Every file opens with the same two headers. These are their hashes, at bytes 0 and 24.
-FIRST_HASH, SECOND_HASH = bytes.fromhex("83af70d10d884a3f"), bytes.fromhex("91bac23c9287e1a9")
 
 
 class ArrayRecord(Format):
@@ -45,11 +43,4 @@ class ArrayRecord(Format):
         return ArrayRecordOutput
 
     def compression_of(self, file: DataFile, options: ReadOptions) -> str:
-        from tfr_arrow._formats.array_record.index import compression_of
-
         return compression_of(file)
-
-
-def has_signature(head: bytes) -> bool:
-    """Either hash is enough, so that a file is still recognised when the other is damaged."""
-    return head[:8] == FIRST_HASH or head[24:32] == SECOND_HASH

@@ -13,12 +13,13 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow._core.arrays import bounds_of
-from tfr_arrow._formats.array_record.format import has_signature
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.varints import varint, varint_at
 from tfr_arrow.errors import CorruptRecordError, TruncatedFileError
 
 BLOCK, BLOCK_HEADER, CHUNK_HEADER, SIGNATURE = 64 << 10, 24, 40, 64
+# Every file opens with the same two headers. These are their hashes, at bytes 0 and 24.
+FIRST_HASH, SECOND_HASH = bytes.fromhex("83af70d10d884a3f"), bytes.fromhex("91bac23c9287e1a9")
 COMPRESSIONS = {0: "none", ord("b"): "brotli", ord("s"): "snappy", ord("z"): "zstd"}
 # The postscript is a message of two fields: the footer's offset, and this number.
 POSTSCRIPT_MAGIC = b"\x10" + varint(0x71930E704FDAE05E)
@@ -68,6 +69,11 @@ class GroupIndex:
 
     def position(self, row: int) -> int:
         return int(self._shifts[self.group_of(row)]) + row
+
+
+def has_signature(head: bytes) -> bool:
+    """Either hash is enough, so that a file is still recognised when the other is damaged."""
+    return head[:8] == FIRST_HASH or head[24:32] == SECOND_HASH
 
 
 def footer_offset(file: DataFile) -> int:
