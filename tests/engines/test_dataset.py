@@ -113,7 +113,7 @@ def test_batches_know_their_fragments(ours, twins):
         lambda data: data.to_table(columns="id"),
         lambda data: data.to_table(filter=field("nope") == 1),
         lambda data: data.to_table(filter=field("site") == 1),
-        lambda data: data.to_table(filter="id = 1"),
+        lambda data: data.to_table(filter=1),
         lambda data: data.to_table(batch_size=0),
         lambda data: data.head(-1),
         lambda data: data.take([ROWS]),

@@ -11,7 +11,7 @@ import pyarrow as pa
 from tfr_arrow._core.arrays import numbers_of
 from tfr_arrow._scan.filters.sql.coercion import FALSE, TRUE, Value, plain, require
 from tfr_arrow._scan.filters.sql.functions import FUNCTIONS
-from tfr_arrow._scan.filters.sql.parsing import OTHER_ROWS, Call, Column, Node, parse
+from tfr_arrow._scan.filters.sql.parsing import OTHER_ROWS, Call, ColumnName, Node, parse
 from tfr_arrow.errors import unknown_column
 
 AGGREGATES = {"avg", "count", "max", "median", "min", "stddev", "sum"}
@@ -63,7 +63,7 @@ class SqlFilter:
 def _evaluated(node: Node, batch: pa.RecordBatch) -> Value:
     if isinstance(node, Call):
         return FUNCTIONS[node.function](*(_evaluated(argument, batch) for argument in node.arguments))
-    return plain(batch[node.name]) if isinstance(node, Column) else node
+    return plain(batch[node.name]) if isinstance(node, ColumnName) else node
 
 
 def _check_call(call: Call) -> None:
@@ -84,7 +84,7 @@ def _nodes(node: Node) -> Iterator[Node]:
 
 
 def _columns(tree: Node) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(node.name for node in _nodes(tree) if isinstance(node, Column)))
+    return tuple(dict.fromkeys(node.name for node in _nodes(tree) if isinstance(node, ColumnName)))
 
 
 def _relaxed(node: Node, known: set[str]) -> Node:

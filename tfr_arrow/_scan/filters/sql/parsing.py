@@ -9,7 +9,7 @@ import pyarrow as pa
 from tfr_arrow._scan.filters.sql.coercion import FALSE, NULL, TRUE, literal, typed_literal
 
 
-class Column(NamedTuple):
+class ColumnName(NamedTuple):
     name: str
 
 
@@ -18,7 +18,7 @@ class Call(NamedTuple):
     arguments: tuple["Node", ...]
 
 
-Node: TypeAlias = Column | Call | pa.Scalar
+Node: TypeAlias = ColumnName | Call | pa.Scalar
 
 TOKEN = re.compile(
     r"""\s+ | --.* | (
@@ -49,7 +49,7 @@ OTHER_ROWS = "it depends on other rows than the one tested"
 
 def parse(text: str) -> Node:
     """Raises `ValueError` for text that is no expression."""
-    parser = _Parser(text)
+    parser = _SqlParser(text)
     tree = parser.expression()
     parser.expect("")
     return tree
@@ -59,7 +59,7 @@ def _call(function: str, *arguments: Node) -> Call:
     return Call(function, arguments)
 
 
-class _Parser:
+class _SqlParser:
     def __init__(self, text: str) -> None:
         self.tokens = deque(token for token in TOKEN.findall(text) if token)
 
@@ -162,7 +162,7 @@ class _Parser:
         is_quoted, name = word.startswith('"'), self.name()
         if self.next.startswith("'") and not is_quoted:
             return typed_literal(word, self.text())
-        return self.function(word) if self.accept("(") else Column(name)
+        return self.function(word) if self.accept("(") else ColumnName(name)
 
     def function(self, name: str) -> Node:
         if name == "cast":
