@@ -76,8 +76,9 @@ def test_records_that_take_less_than_a_byte_each(tmp_path):
 def test_commands(tmp_path):
     path = google_write(tmp_path / "data")
     assert "3,000" in run_command("inspect", path).stdout
+    assert "blob" in run_command("head", path).stdout
     assert "2718" in run_command("get", path, "--row", "2718").stdout
-    assert str(sum(IDS)) in run_command("sql", f"select sum(id) from '{path}'").stdout.replace(",", "")
+    assert str(sum(IDS)) in run_command("sql", "select sum(id) from data", path).stdout.replace(",", "")
 
 
 @pytest.mark.parametrize(
