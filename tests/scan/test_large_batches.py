@@ -1,7 +1,6 @@
 """Batches are sized by what they hold, and a column may pass 2 GiB."""
 
 import random
-from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -61,6 +60,8 @@ def test_a_column_past_two_gibibytes(tmp_path):
 @pytest.mark.parametrize("to", ["parquet", "arrow", "mindrecord"])
 def test_a_tfrecord_index_beside_a_file_of_another_format_is_not_used(tmp_path, to):
     table = pa.table({"id": range(300), "blob": [random.Random(row).randbytes(4000) for row in range(300)]})
-    [path] = tfr.convert(table, tmp_path / f"a.{to}").paths
-    Path(f"{path}.idx").write_text(f"0 {Path(path).stat().st_size}\n")
+    tfr.write_tfrecord(table, tmp_path / "source")
+    path = tmp_path / f"a.{to}"
+    tfr.convert(tmp_path / "source", path)
+    (tmp_path / f"a.{to}.idx").write_text(f"0 {path.stat().st_size}\n")
     assert tfr.dataset(path).take([299, 0, 7]).to_pylist() == table.take([299, 0, 7]).to_pylist()

@@ -117,7 +117,7 @@ class Decoding:
 
         def locate(rows: Rows) -> Outcome:
             located = self.decoder.locate(rows, self.in_use)
-            good = located.each_row
+            good = located.rows if self.decoder.one_row_per_record else _records_at(located.each_row, rows)
             return Outcome(len(good), (good, located.findings), scan_pass.chunk_bytes, located.problems)
 
         with closing(scan_pass.run(locate)) as outcomes:
@@ -243,6 +243,12 @@ class Decoding:
     ) -> pa.RecordBatch:
         batch = decoder.build(located, columns)
         return self._extras(decoder, columns).added_to(batch, located.each_row, row_numbers)
+
+
+def _records_at(places: Rows, records: Rows) -> Rows:
+    """The records at these places. Both are in the source's order."""
+    wanted, keys = ((rows.file_numbers.astype(np.int64) << 32) + rows.numbers for rows in (places, records))
+    return records.take(np.searchsorted(keys, wanted))
 
 
 def refuse_conflicts(decoder: Decoder, columns: Columns) -> None:

@@ -109,8 +109,8 @@ class _Measuring(Decoder):
         located = self.source.decoder.locate(rows, columns)
         decoder, measured = self.source.decoder, _Measuring(self.source)
         step = most_rows(decoder.schema(columns)) // 4 + 1  # Several threads measure at once.
-        slices = (located.rows.take(slice(start, start + step)) for start in range(0, len(located.rows), step))
-        for some in [located] if len(located.rows) <= step else (decoder.locate(part, columns) for part in slices):
+        slices = (rows.take(slice(start, start + step)) for start in range(0, len(rows), step))
+        for some in [located] if len(rows) <= step else (decoder.locate(part, columns) for part in slices):
             measured = measured.learn(_measure(self.build(some, columns)))
         return replace(located, findings=measured.findings)
 
