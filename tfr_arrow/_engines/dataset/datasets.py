@@ -9,7 +9,6 @@ import pyarrow.dataset as ds
 
 from tfr_arrow._core.decoder import RowFilter
 from tfr_arrow._core.records import Split
-from tfr_arrow._engines.dataset import FRAGMENT_BYTES as FRAGMENT_BYTES
 from tfr_arrow._engines.dataset.fragments import RecordFragment
 from tfr_arrow._engines.dataset.native import native_dataset
 from tfr_arrow._engines.dataset.scanner import RecordScanner
