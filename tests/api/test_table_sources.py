@@ -96,7 +96,9 @@ def test_a_damaged_file_is_an_error_or_is_skipped(folder, read, day):
         read(folder)
     table = read(folder, on_error="skip", on_problem=problems.append)
     assert table.to_pydict() == TABLE.filter(pc.field("day") != day).to_pydict()
-    assert [problem.path for problem in problems] == [damaged]
+    assert {problem.path for problem in problems} == {damaged}
+    # Arrow's own scan may open a file more than once.
+    assert len(problems) == 1 or read is READERS["native"]
 
 
 @pytest.mark.parametrize("day", [0, 1])
