@@ -15,7 +15,7 @@ import pyarrow as pa
 import pytest
 
 import tfr_arrow as tfr
-from tests.inspect.test_inspect import JPEG, PNG
+from tests.inspecting.test_inspect import JPEG, PNG
 from tests.support import ROOT, example, run_command, run_python, write_records
 from tfr_arrow._cli.main import main
 

@@ -21,7 +21,7 @@ from google.protobuf.message import DecodeError
 import tfr_arrow as tfr
 from tests.support import ROOT, SequenceExample, example, parse, unframe, write_records
 from tests.tables import assert_same, random_table
-from tfr_arrow._payloads.example.agreement import check_agreement
+from tfr_arrow._payloads.example.encoder import check_agreement
 
 GOLDEN = ROOT / "tests" / "golden"
 # What annex-v1-*.tfrecord hold. Those files are never written again: every later release must read them so.

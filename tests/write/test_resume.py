@@ -20,10 +20,10 @@ from pyarrow.fs import LocalFileSystem, SubTreeFileSystem
 import tfr_arrow as tfr
 from tests.s3_server import serving_s3
 from tests.support import ROOT, example, frame, parse, run_command, run_python, unframe, write_records
-from tfr_arrow._scan.dividing import tasks as census
+from tfr_arrow._scan.dividing import tasks as scan_tasks
 from tfr_arrow._storage import journal
 from tfr_arrow._storage.stores import LocalStore
-from tfr_arrow._write import tasks as bulk
+from tfr_arrow._write import tasks as write_tasks
 
 ROWS = 4000
 
@@ -51,9 +51,11 @@ def out(tmp_path):
 def tasks_run(monkeypatch):
     """The plans of the tasks that were read for their schema, and of those that were written."""
     run = {"read": [], "wrote": []}
-    look, write = census._look, bulk._Conversion.__call__
-    monkeypatch.setattr(census, "_look", lambda *given: run["read"].append(given[1]) or look(*given))
-    monkeypatch.setattr(bulk._Conversion, "__call__", lambda *given: run["wrote"].append(given[1]) or write(*given))
+    look, write = scan_tasks._look, write_tasks._Conversion.__call__
+    monkeypatch.setattr(scan_tasks, "_look", lambda *given: run["read"].append(given[1]) or look(*given))
+    monkeypatch.setattr(
+        write_tasks._Conversion, "__call__", lambda *given: run["wrote"].append(given[1]) or write(*given)
+    )
     return run
 
 
@@ -85,14 +87,14 @@ def ids(result):
 
 KILLED = """
 import os, signal, sys, pyarrow.compute as pc, tfr_arrow as tfr
-from tfr_arrow._write import tasks as bulk
+from tfr_arrow._write import tasks as write_tasks
 from tfr_arrow._storage import journal
-bulk.LEAST_TASK_BYTES, journal.WAITING_SHARE = 20_000, 0
-write, calls = bulk._Conversion.__call__, []
+write_tasks.LEAST_TASK_BYTES, journal.WAITING_SHARE = 20_000, 0
+write, calls = write_tasks._Conversion.__call__, []
 def dying(*given):
     calls.append(write(*given))
     return calls[-1] if len(calls) < 7 else os.kill(os.getpid(), signal.SIGKILL)
-bulk._Conversion.__call__ = dying
+write_tasks._Conversion.__call__ = dying
 tfr.convert(*sys.argv[1:3], to=sys.argv[3], filter=~pc.field("id").isin([5, 3500]), resume=True, threads=1)
 """
 

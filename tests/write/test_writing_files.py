@@ -212,8 +212,7 @@ def test_through_a_file_system(tmp_path):
 
 
 def test_each_slice_of_a_polars_frame_brings_only_its_own_text(tune, tmp_path):
-    tune(SLICE_BYTES=100_000)
-    tune(SLICE_BYTES_A_COLUMN=1)
+    tune(SLICE_BYTES=100_000, SLICE_BYTES_PER_COLUMN=1)
     words = [[f"word {n}"] * (n % 20) if n % 7 else None for n in range(20_000)]
     frame = pl.DataFrame({"words": words, "user": [{"likes": row or []} for row in words]})
     for data in (frame, frame.lazy()):

@@ -10,7 +10,7 @@ import typer
 import tfr_arrow as tfr
 from tfr_arrow._cli.options import AsJson, ColumnNames, Condition, Overwrite, Sources, names_in, reads, source_of
 from tfr_arrow._cli.output import print_grid, print_json, print_table, print_text
-from tfr_arrow._storage.wording import counted
+from tfr_arrow._core.wording import counted
 from tfr_arrow.errors import printable
 
 DEST = "A file, name@N shards, or with a final / a folder of parts; - is standard output."

@@ -10,8 +10,8 @@ import typer
 from tfr_arrow._cli.options import AsJson, Overwrite, Sources, reads, source_of
 from tfr_arrow._cli.output import json_line, print_text
 from tfr_arrow._core.options import ReadOptions
+from tfr_arrow._core.wording import counted
 from tfr_arrow._storage.locating import store_for
-from tfr_arrow._storage.wording import counted
 from tfr_arrow.errors import printable
 
 STEP = re.compile(r"[./]")

@@ -38,6 +38,11 @@ class Container(ABC):
     Only `streams` is required. The other methods let a format be sampled, and its files be read in parts.
     """
 
+    uses_arrow_threads = False
+
+    def with_options(self, options: ReadOptions) -> "Container":
+        return self
+
     @abstractmethod
     def streams(self, splits: Iterable[Split], chunk_bytes: int, columns: Columns) -> Iterator[Iterator[Read]]:
         """The reads of the splits, in order, in streams that threads may draw from side by side.

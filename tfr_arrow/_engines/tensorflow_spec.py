@@ -22,7 +22,7 @@ from tfr_arrow._kernels.example.tape import (
     VALUES,
 )
 from tfr_arrow._payloads.declared import Declared
-from tfr_arrow._payloads.example.columns import ANY_KIND, Naming
+from tfr_arrow._payloads.example.columns import ANY_KIND, ColumnNames
 from tfr_arrow._payloads.example.decoder import ExampleDecoder
 from tfr_arrow._payloads.example.hints import NO_HINTS
 from tfr_arrow._payloads.example.leaves import Key, Leaf
@@ -43,7 +43,7 @@ def spec_of(opened: Source) -> str:
     decoder = ExampleDecoder(Declared({}, False), True, read.payload != "example", read.max_columns)
     opened = infer(replace(opened, decoder=decoder, partitions=Partitions.of([])), None, quiet=False).source
     survey: Survey = opened.decoder.findings
-    naming = Naming.of(survey, decoder.feature_lists)
+    naming = ColumnNames.of(survey, decoder.feature_lists)
     lengths = _constant_lengths(opened, survey, [key for key in naming.features.values() if _is_listed(survey, key)])
     lines: dict[int, list[str]] = {CONTEXT: [], STEPS: []}
     described: set[Key] = set()
@@ -104,7 +104,7 @@ def _constant_lengths(source: Source, survey: Survey, keys: list[Key]) -> dict[K
     """Those of the features whose lists all have one length. The survey does not count, so this reads them."""
     assert isinstance(source.decoder, ExampleDecoder)
     decoder = replace(source.decoder, scalars=False, survey=replace(survey, hints=NO_HINTS))
-    names = {name: key for name, key in Naming.of(decoder.survey, True).features.items() if key in keys}
+    names = {name: key for name, key in ColumnNames.of(decoder.survey, True).features.items() if key in keys}
     found: dict[Key, set[int]] = {key: set() for key in keys}
     source = replace(source, decoder=decoder).quietly()
     for batch in ScanPlan(source, exact=True).batches(tuple(names)) if names else ():

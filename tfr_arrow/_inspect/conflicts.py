@@ -8,7 +8,7 @@ import numpy as np
 from tfr_arrow._core.passes import Outcome, Pass
 from tfr_arrow._core.records import Records, Rows
 from tfr_arrow._kernels.example.tape import CONTEXT, NO_KIND, STEPS
-from tfr_arrow._payloads.example.columns import ANY_KIND, KIND_NAMES, Naming
+from tfr_arrow._payloads.example.columns import ANY_KIND, KIND_NAMES, ColumnNames
 from tfr_arrow._payloads.example.layout import kinds_by_row
 from tfr_arrow._payloads.example.survey import Survey
 from tfr_arrow._payloads.example.tape import Locator
@@ -21,7 +21,7 @@ Conflicts = dict[str, dict[str, list[str]]]
 def find_conflicts(plan: ScanPlan, names: tuple[str, ...], n_rows: int | None) -> tuple[Conflicts, Counter[str]]:
     """The conflicts among these columns, and the number of rows that have each conflicting feature."""
     survey: Survey = plan.source.decoder.findings
-    features = Naming.of(survey, True).features
+    features = ColumnNames.of(survey, True).features
     keys = {name: features.get(name, (CONTEXT, name)) for name in names}
     keys = {name: key for name, key in keys.items() if (survey.flags_of(key) & ANY_KIND).bit_count() > 1}
     has_steps = any(section == STEPS for section, _ in survey.keys.slots)

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow._core.types import LISTS, is_time
+from tfr_arrow._core.wording import size_text
 from tfr_arrow._inspect.media_types import file_format
-from tfr_arrow._storage.wording import size_text
 
 # A brief form stops growing at about this many characters, however large the value.
 BRIEF_CHARACTERS = 200

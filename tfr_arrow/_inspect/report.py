@@ -4,11 +4,11 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
+from tfr_arrow._core.wording import counted, size_text
 from tfr_arrow._formats.registry import format_named
 from tfr_arrow._inspect.display import jsonable
 from tfr_arrow._inspect.grids import clipped, grid, screen_width
 from tfr_arrow._inspect.media_types import TEXT, UNKNOWN
-from tfr_arrow._storage.wording import counted, size_text
 from tfr_arrow.errors import printable
 
 BAR_CELLS = 10

@@ -40,11 +40,12 @@ def choose_decoder(first: Records | None, has_records: bool, options: ReadOption
 
 
 def with_declared(decoder: Decoder, declared: Declared) -> Decoder:
+    """Apply `schema` and `schema_overrides` to a decoder that does not know of them."""
     if not declared.fields and not declared.complete:
         return decoder
-    from tfr_arrow._payloads.retyped import with_declared_types  # pyarrow.compute is slow to load.
+    from tfr_arrow._payloads.retyped import Retyped  # pyarrow.compute is slow to load.
 
-    return with_declared_types(decoder, declared)
+    return Retyped(decoder, declared)
 
 
 def _is_example(irregular_payload: bytes | None, located: Located) -> bool:

@@ -116,8 +116,3 @@ class Retyped(Converting):
         if not self.declared.complete:
             return columns
         return tuple(name for name in self.declared.fields if columns is None or name in columns)
-
-
-def with_declared_types(decoder: Decoder, declared: Declared) -> Decoder:
-    """Apply `schema` and `schema_overrides` to a decoder that does not know of them."""
-    return Retyped(decoder, declared) if declared.fields or declared.complete else decoder

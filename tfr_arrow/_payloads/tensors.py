@@ -27,7 +27,7 @@ DTYPE_TAG, SHAPE_TAG = 0x08, 0x12
 Path = tuple[str, ...]
 
 
-class Target(NamedTuple):
+class TensorType(NamedTuple):
     """What a bytes value becomes. A `shape` of None is one dimension of any length."""
 
     type: pa.DataType
@@ -64,7 +64,7 @@ class Target(NamedTuple):
         return values if self.type == self.value_type else tensors_of(values, len(sizes), self.type)
 
 
-def decode_tensors(array: pa.Array, target: Target) -> pa.Array:
+def decode_tensors(array: pa.Array, target: TensorType) -> pa.Array:
     """A value is a TensorProto if its size rules out raw bytes, or if it is a valid one with values or dimensions."""
     if array.null_count == len(array):
         return pa.nulls(len(array), target.type)
@@ -89,7 +89,7 @@ def decode_tensors(array: pa.Array, target: Target) -> pa.Array:
     return spread(len(array), target.type, *parts)
 
 
-def _from_protos(protos: TensorProtos, rows: np.ndarray, lengths: np.ndarray, target: Target) -> pa.Array:
+def _from_protos(protos: TensorProtos, rows: np.ndarray, lengths: np.ndarray, target: TensorType) -> pa.Array:
     fits = protos.is_valid & (protos.dtypes == CODES[target.value_type])
     if target.shape is None:  # Without a declared shape, padding could be of any size.
         fits &= (protos.ranks == 1) & (protos.stored == protos.sizes)
@@ -144,7 +144,7 @@ def path_in(name: str, schema: pa.Schema) -> Path | None:
 
 @dataclass(frozen=True, eq=False)
 class WithTensors(Converting):
-    targets: Mapping[Path, Target]
+    targets: Mapping[Path, TensorType]
 
     def output(self, inner_schema: pa.Schema, columns: Columns) -> Converted:
         schema, conversions = inner_schema, {}
@@ -162,7 +162,7 @@ class WithTensors(Converting):
         return array
 
 
-def _decoded(name: str, target: Target, array: pa.Array) -> pa.Array:
+def _decoded(name: str, target: TensorType, array: pa.Array) -> pa.Array:
     if array.type == target.type:
         return array
     if not is_bytes(array.type) and not pa.types.is_null(array.type):

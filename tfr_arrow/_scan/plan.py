@@ -93,7 +93,9 @@ class ScanPlan:
 
     def with_options(self, **changes: Any) -> "ScanPlan":
         """Change options that are still read after the source is open, such as `threads`."""
-        return replace(self, source=replace(self.source, options=self.source.options.changed(**changes)))
+        options = self.source.options.changed(**changes)
+        container = self.source.container.with_options(options)
+        return replace(self, source=replace(self.source, container=container, options=options))
 
     def within(self, run: Run | None) -> "ScanPlan":
         return replace(self, source=self.source.within(run))

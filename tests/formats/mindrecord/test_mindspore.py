@@ -88,7 +88,7 @@ def run(tmp_path_factory):
     calls["shuffled"] = "file_reader", ours("shuffled", TABLE, shuffle=4, shards=3)
     exchange = folder / "exchange"
     exchange.write_bytes(pickle.dumps(calls))
-    run_python("-P", ROOT / "tests" / "mindspore_oracle.py", exchange, cwd=folder)
+    run_python(ROOT / "tests" / "mindspore_oracle.py", exchange, cwd=folder)
     return SimpleNamespace(folder=folder, results=pickle.loads(exchange.read_bytes()))
 
 

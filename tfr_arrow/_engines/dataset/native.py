@@ -3,7 +3,6 @@
 import os
 import tempfile
 from contextlib import closing
-from dataclasses import replace
 from typing import Any, NoReturn
 
 import pyarrow as pa
@@ -35,15 +34,6 @@ def partition_expression(plan: ScanPlan, file: DataFile) -> ds.Expression:
     return guarantee({key: parsed([text], plan.folder_types[key])[0] for key, text in plan.constants(file).items()})
 
 
-def _off_arrow_threads(plan: ScanPlan) -> ScanPlan:
-    """Arrow decodes tables itself, and would wait for ever for its own threads, since they are the ones calling us."""
-    if plan.source.decoder.payload != "table":
-        return plan
-    container: Any = plan.source.container
-    container = replace(container, options=container.options.changed(threads=1))
-    return replace(plan, source=replace(plan.source, container=container))
-
-
 class _IpcView(fs.FileSystemHandler):
     def __init__(self, parts: Parts, row_filter: RowFilter | None) -> None:
         self.parts, self.row_filter = parts, row_filter
@@ -57,7 +47,9 @@ class _IpcView(fs.FileSystemHandler):
     def open_input_file(self, path: str) -> pa.NativeFile:
         """Arrow reads only the columns and batches that it needs from a file, so the part waits on disk."""
         with visit(), tempfile.TemporaryDirectory(prefix="tfr_arrow-", ignore_cleanup_errors=True) as folder:
-            plan, spool = _off_arrow_threads(self.parts.at(self.index_of[path])), os.path.join(folder, "part.arrow")
+            plan, spool = self.parts.at(self.index_of[path]), os.path.join(folder, "part.arrow")
+            if plan.source.container.uses_arrow_threads:  # This is one of them, and would wait for itself.
+                plan = plan.with_options(threads=1)
             batches = guarded(plan.batches(None, self.row_filter))
             with closing(batches), pa.ipc.new_file(spool, plan.schema) as writer:
                 for batch in with_one_dictionary(plan.schema, batches, folder):

@@ -10,7 +10,7 @@ import pyarrow as pa
 from tfr_arrow._core.formats import Source
 from tfr_arrow._core.types import is_bytes, is_text
 from tfr_arrow._engines.numpy.forms import WOULD_BE_ZERO, Dense, Form, Numeric, Objects, Ragged, Replacing
-from tfr_arrow._engines.numpy.shapes import LISTS, Extent, leaves, sampled_shapes
+from tfr_arrow._engines.numpy.shapes import LISTS, Axis, leaves, sampled_shapes
 from tfr_arrow._payloads.conform import conform
 from tfr_arrow._payloads.misfit import Misfit
 from tfr_arrow.errors import SchemaError, unknown_column
@@ -57,13 +57,13 @@ def chosen_leaves(
 
 
 class _Choice:
-    def __init__(self, name: str, kind: pa.DataType, levels: Sequence[Extent], masks_integers: bool) -> None:
+    def __init__(self, name: str, kind: pa.DataType, levels: Sequence[Axis], masks_integers: bool) -> None:
         self.name = name
         self.masks_integers = masks_integers
         self.kinds = [kind]
         while (item_type := _item_type(self.kinds[-1])) is not None:
             self.kinds.append(item_type)
-        self.levels = [*levels, *[Extent()] * len(self.kinds)]
+        self.levels = [*levels, *[Axis()] * len(self.kinds)]
 
     def form(self, default: Any, pad_to: int | Sequence[int | None] | None) -> Form | Replacing:
         sizes = [] if pad_to is None else list(pad_to) if isinstance(pad_to, Sequence) else [pad_to]

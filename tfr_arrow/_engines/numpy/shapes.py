@@ -23,21 +23,21 @@ LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType
 SAMPLE_DIVISOR = 8
 
 
-class Extent(NamedTuple):
+class Axis(NamedTuple):
     """What the sample shows at one level of a leaf's nesting. Missing lists do not count towards the lengths."""
 
     has_missing: bool = False
     shortest: float = np.inf
     longest: int = -1
 
-    def merged(self, other: "Extent") -> "Extent":
-        return Extent(
+    def merged(self, other: "Axis") -> "Axis":
+        return Axis(
             self.has_missing or other.has_missing, min(self.shortest, other.shortest), max(self.longest, other.longest)
         )
 
 
 # Each leaf's levels, outermost first.
-Shapes = Mapping[str, tuple[Extent, ...]]
+Shapes = Mapping[str, tuple[Axis, ...]]
 
 
 def leaves(name: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
@@ -116,7 +116,7 @@ class _Measuring(Decoder):
 
     def learn(self, findings: Any, first_record: int | None = None) -> "_Measuring":
         shapes, decoded_bytes = findings
-        merged = {name: tuple(map(Extent.merged, new, self.shapes.get(name, new))) for name, new in shapes.items()}
+        merged = {name: tuple(map(Axis.merged, new, self.shapes.get(name, new))) for name, new in shapes.items()}
         return replace(self, shapes={**self.shapes, **merged}, decoded_bytes=self.decoded_bytes + decoded_bytes)
 
 
@@ -125,10 +125,10 @@ def _measure(batch: pa.RecordBatch) -> tuple[Shapes, int]:
     return {name: tuple(_levels(leaf)) for name, leaf in named}, batch.get_total_buffer_size()
 
 
-def _levels(array: pa.Array) -> Iterator[Extent]:
+def _levels(array: pa.Array) -> Iterator[Axis]:
     array = flat_lists(array)
     while isinstance(array.type, LISTS):
         extremes = pc.min_max(pc.list_value_length(array)).as_py()
-        yield Extent(array.null_count > 0, *(() if extremes["min"] is None else extremes.values()))
+        yield Axis(array.null_count > 0, *(() if extremes["min"] is None else extremes.values()))
         array = flat_lists(array.flatten())
-    yield Extent(array.null_count > 0)
+    yield Axis(array.null_count > 0)

@@ -12,7 +12,7 @@ from ray.data.block import BlockAccessor, BlockMetadata
 from tfr_arrow._core.decoder import Columns, RowFilter
 from tfr_arrow._core.outputs import Output, Sink
 from tfr_arrow._engines.tables import with_nan_in_lists
-from tfr_arrow._payloads.example.agreement import check_agreement
+from tfr_arrow._payloads.example.encoder import check_agreement
 from tfr_arrow._payloads.origins import writes_raw
 from tfr_arrow._scan.dividing.tasks import Task
 from tfr_arrow._scan.plan import ScanPlan

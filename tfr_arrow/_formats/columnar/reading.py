@@ -20,10 +20,10 @@ from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._formats.columnar.folder_columns import with_folder_columns
 from tfr_arrow._payloads.conform import conform_field
 from tfr_arrow._payloads.declared import Declared
+from tfr_arrow._payloads.detect import with_declared
 from tfr_arrow._payloads.layouts import take_rows
 from tfr_arrow._payloads.misfit import checked
 from tfr_arrow._payloads.origins import without_raw_mark
-from tfr_arrow._payloads.retyped import with_declared_types
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.listing import Listing
 from tfr_arrow._storage.stores import PositionedInput
@@ -56,7 +56,7 @@ def open_columnar(format: Format, listing: Listing, options: ReadOptions) -> Sou
             raise SchemaError(reason, file.path) from None
     [schema] = schemas or [pa.schema([])]
     decoder = _TableDecoder(schema if is_all_raw else without_raw_mark(schema))
-    source = format.source(listing, _Batches(options), with_declared_types(decoder, Declared.of(options)), options)
+    source = format.source(listing, _Batches(options), with_declared(decoder, Declared.of(options)), options)
     return replace(source, known_counts=counts)
 
 
@@ -73,6 +73,10 @@ class _BatchRows(Rows):
 @dataclass(frozen=True)
 class _Batches(Container):
     options: ReadOptions
+    uses_arrow_threads = True
+
+    def with_options(self, options: ReadOptions) -> Container:
+        return _Batches(options)
 
     def streams(self, splits: Iterable[Split], chunk_bytes: int, columns: Columns) -> Iterator[Iterator[Read]]:
         return (

@@ -8,11 +8,11 @@ from typing import Any
 from tfr_arrow._core.formats import Format, Source
 from tfr_arrow._core.options import MindRecordKeywords, ReadOptions
 from tfr_arrow._core.outputs import Output
+from tfr_arrow._core.wording import counted, size_text
 from tfr_arrow._formats.mindrecord.identify import is_mindrecord, resembles_mindrecord
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.listing import Listing
 from tfr_arrow._storage.outputs import WriteResult
-from tfr_arrow._storage.wording import counted, size_text
 from tfr_arrow.errors import TFRecordError
 
 SHARDS_SHOWN = 20

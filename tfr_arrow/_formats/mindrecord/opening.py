@@ -20,6 +20,7 @@ from tfr_arrow._formats.mindrecord.layout import WAY_OUT, ColumnMap, description
 from tfr_arrow._formats.mindrecord.scalars import WIDER
 from tfr_arrow._formats.mindrecord.shard_sets import index_of, refuse_gaps, whole_set
 from tfr_arrow._payloads.declared import Declared
+from tfr_arrow._payloads.detect import with_declared
 from tfr_arrow._storage.listing import Listing
 from tfr_arrow.errors import SchemaError, TFRecordError
 
@@ -57,12 +58,8 @@ def _decoder(shards: Sequence[Shard], options: ReadOptions) -> Decoder:
             raise SchemaError(reason, file.path)
     layout = (noted_layout(shards) if options.scalars else None) or ColumnMap.as_stored(first.header.fields)
     declared = Declared.of(options)
-    if not declared.fields and not declared.complete:
-        return MindRecordDecoder(layout)
-    from tfr_arrow._payloads.retyped import with_declared_types  # Needs pyarrow.compute, which is slow to import.
-
     columns = tuple(_widened(column, declared) for column in layout.columns)
-    return with_declared_types(MindRecordDecoder(replace(layout, columns=columns)), declared)
+    return with_declared(MindRecordDecoder(replace(layout, columns=columns)), declared)
 
 
 def noted_layout(shards: Sequence[Shard]) -> ColumnMap | None:

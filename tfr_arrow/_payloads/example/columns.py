@@ -83,7 +83,7 @@ class ColumnPlan(NamedTuple):
     as_text: Key | None = None
 
 
-class Naming(NamedTuple):
+class ColumnNames(NamedTuple):
     """By column name, the hints that fit the survey and the features that no such hint covers.
 
     A feature list is given by its STEPS key.
@@ -93,7 +93,7 @@ class Naming(NamedTuple):
     features: dict[str, Key]
 
     @classmethod
-    def of(cls, survey: Survey, feature_lists: bool) -> "Naming":
+    def of(cls, survey: Survey, feature_lists: bool) -> "ColumnNames":
         seen = [key for key, flags in zip(survey.keys.slots, survey.flags.tolist(), strict=True) if flags & SEEN]
         context = {name for section, name in seen if section == CONTEXT}
         hinted = {
@@ -130,7 +130,7 @@ def keys_for(names: Iterable[str], hints: Hints, declared: Declared) -> Iterator
 
 
 def plan_columns(
-    survey: Survey, naming: Naming, declared: Declared, scalars: bool, wanted: Columns
+    survey: Survey, naming: ColumnNames, declared: Declared, scalars: bool, wanted: Columns
 ) -> list[ColumnPlan]:
     hinted, features = naming
     hints = survey.hints

@@ -13,7 +13,7 @@ from tfr_arrow._core.records import Records, Rows
 from tfr_arrow._core.types import innermost
 from tfr_arrow._kernels.example.tape import CONTEXT, FEATURE_LIST, SEEN, STEPS, VALUES
 from tfr_arrow._payloads.declared import Declared
-from tfr_arrow._payloads.example.columns import CONTRADICTING, FLAG_NAMES, Naming, keys_for, plan_columns
+from tfr_arrow._payloads.example.columns import CONTRADICTING, FLAG_NAMES, ColumnNames, keys_for, plan_columns
 from tfr_arrow._payloads.example.hints import NO_HINTS, Hints
 from tfr_arrow._payloads.example.layout import BatchPlan
 from tfr_arrow._payloads.example.notes import with_noted_types
@@ -187,8 +187,8 @@ class ExampleDecoder(Decoder):
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     @cached_property
-    def _naming(self) -> Naming:
-        return Naming.of(self.survey, self.feature_lists)
+    def _naming(self) -> ColumnNames:
+        return ColumnNames.of(self.survey, self.feature_lists)
 
     @cached_property
     def _layouts(self) -> dict[Columns, BatchPlan]:

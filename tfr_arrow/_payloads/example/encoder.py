@@ -1,7 +1,7 @@
 """Batches to framed Examples or SequenceExamples: describe each leaf's buffers, and run the kernel over them."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
@@ -17,13 +17,14 @@ from tfr_arrow._kernels.example.notes import split_doubles
 from tfr_arrow._kernels.example.tape import BYTES, STEPS
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._payloads.categories import categories_of, has_fixed_codes
+from tfr_arrow._payloads.example.encoder import ExampleEncoder
 from tfr_arrow._payloads.example.flatten import NULL_IN_LIST, BlankStructs, LeafValues, ListLevel, flatten, for_the_wire
-from tfr_arrow._payloads.example.hints import Hint, Hints, schema_field
+from tfr_arrow._payloads.example.hints import NO_HINTS, Hint, Hints, schema_field
 from tfr_arrow._payloads.example.leaves import Leaf, as_feature_list, leaves_of, struct_notes, unstorable
 from tfr_arrow._payloads.framed import Framed
 from tfr_arrow._payloads.layouts import plain_layout
 from tfr_arrow._storage.varints import varint
-from tfr_arrow.errors import Place, unknown_column
+from tfr_arrow.errors import Place, SchemaError, unknown_column
 
 TILE_BYTES = 256 << 10
 _WIDE = {pa.large_string().id, pa.large_binary().id}
@@ -242,3 +243,30 @@ def _refuse_same_keys(hints: list[Hint]) -> None:
                 rival = "two of its fields" if owners[claim] == hint.field.name else f"it and column {owners[claim]!r}"
                 raise unstorable(hint.field.name, f"{rival} would both have {what}; rename one")
             owners[claim] = hint.field.name
+
+
+def check_agreement(schemas: Iterable[pa.Schema], feature_lists: Sequence[str], plain: bool) -> None:
+    """Raise a `SchemaError` for the first column on which the schemas disagree."""
+    known = NO_HINTS
+    for schema in schemas:
+        hints = ExampleEncoder.of(schema, None, feature_lists, plain).hints
+        merged = known.merged(hints)
+        names = [name for name in hints.columns if name in merged.clashes]
+        for name in names:
+            ours, theirs = known.columns.get(name), hints.columns[name]
+            if not (plain and ours and _plain_features(ours) == _plain_features(theirs)):
+                other = ours.field.type if ours else "part of another column"
+                raise SchemaError(
+                    f"the dataset's blocks disagree about a column, so cast it first: {name!r} is {other} in one "
+                    f"and {theirs.field.type} in another"
+                )
+        known = Hints(merged.columns)
+
+
+def _plain_features(hint: Hint) -> list[tuple]:
+    """What a column is without the annex. Times in different units would look alike, so they keep their type."""
+
+    def feature(leaf: Leaf) -> tuple:
+        return leaf.key, bool(leaf.sizes), leaf.type if types.is_temporal(leaf.type) else leaf.kind
+
+    return list(map(feature, hint.leaves))

@@ -11,8 +11,8 @@ from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._core.types import is_bytes
 from tfr_arrow._payloads.declared import Declared
-from tfr_arrow._payloads.retyped import with_declared_types
-from tfr_arrow._payloads.tensors import Path, Target, WithTensors, path_in, within_lists
+from tfr_arrow._payloads.detect import with_declared
+from tfr_arrow._payloads.tensors import Path, TensorType, WithTensors, path_in, within_lists
 from tfr_arrow._scan.inference import infer
 from tfr_arrow.errors import unknown_column
 
@@ -20,7 +20,7 @@ from tfr_arrow.errors import unknown_column
 def open_with_tensors(open_with: Callable[[ReadOptions], Source], options: ReadOptions) -> Source:
     """Open a source whose named bytes columns hold tensors. Other types declared for them apply after decoding."""
     given = Declared.of(ReadOptions(schema=options.tensors)).fields
-    targets = {name: Target.of(name, field.type) for name, field in given.items()}
+    targets = {name: TensorType.of(name, field.type) for name, field in given.items()}
     touched = {*targets, *(re.split(r"[./]", name)[0] for name in targets)}
     declared = Declared.of(options)
     stored = {
@@ -37,7 +37,7 @@ def open_with_tensors(open_with: Callable[[ReadOptions], Source], options: ReadO
     schema = decoder.schema(tuple({*touched, *declared.fields}))
     if declared.complete:
         after = {name: after.get(name) or schema.field(name) for name in declared.fields}
-    return replace(source, decoder=with_declared_types(decoder, Declared(after, declared.complete)), options=options)
+    return replace(source, decoder=with_declared(decoder, Declared(after, declared.complete)), options=options)
 
 
 def _as_stored(kind: pa.DataType, tensor: pa.DataType) -> pa.DataType:
