@@ -17,7 +17,6 @@ from tfr_arrow._kernels.example.notes import split_doubles
 from tfr_arrow._kernels.example.tape import BYTES, STEPS
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._payloads.categories import categories_of, has_fixed_codes
-from tfr_arrow._payloads.example.encoder import ExampleEncoder
 from tfr_arrow._payloads.example.flatten import NULL_IN_LIST, BlankStructs, LeafValues, ListLevel, flatten, for_the_wire
 from tfr_arrow._payloads.example.hints import NO_HINTS, Hint, Hints, schema_field
 from tfr_arrow._payloads.example.leaves import Leaf, as_feature_list, leaves_of, struct_notes, unstorable
