@@ -12,6 +12,8 @@ from pathlib import Path
 import numpy as np
 from crc32c import crc32c
 
+from benchmarks.click_keys import ROUGH_CLICK_KEYS
+
 
 @cache
 def varint(value: int) -> bytes:
@@ -70,6 +72,32 @@ def clicks(shuffled: bool = False) -> Iterator[bytes]:
         yield nested(1, *row)
 
 
+def rough_clicks() -> Iterator[bytes]:
+    """33 scalars in random order, some missing: negative and hashed integers, floats, and text that is not all ASCII."""
+    draw = random.Random(14)
+
+    def text() -> bytes:
+        letters = "abcdefghijklmnopqrstuvwxyz_0123456789" if draw.random() < 0.8 else "aeinrstéüßжд日本"
+        return "".join(draw.choices(letters, k=25)).encode()[: draw.randint(1, 25)].decode(errors="ignore").encode()
+
+    makers = {
+        "label": lambda: int_list([int(draw.random() < 0.25)]),
+        "count": lambda: int_list([round(draw.lognormvariate(4, 3))]),
+        "delta": lambda: int_list([draw.randrange(-500, 2000)]),
+        "hash": lambda: int_list([draw.getrandbits(58)]),
+        "score": lambda: float_list([draw.random()]),
+        "text": lambda: bytes_list([text() or b"?"]),
+    }
+    label, *others = (
+        [named(key, makers[kind]()) for _ in range(10 ** (2 + index % 3))]
+        for index, (key, kind) in enumerate(ROUGH_CLICK_KEYS.items())
+    )
+    for _ in range(185_000):
+        row = [draw.choice(label), *(draw.choice(choices) for choices in others if draw.random() > 0.08)]
+        draw.shuffle(row)
+        yield nested(1, *row)
+
+
 def tiny() -> Iterator[bytes]:
     draw = random.Random(1)
     for _ in range(1_500_000):
@@ -88,6 +116,14 @@ def tokens() -> Iterator[bytes]:
             "segment_ids": int_list([0] * (length // 2) + [1] * (512 - length // 2)),
             "label": int_list([row % 2]),
         })  # fmt: skip
+
+
+def rough_tokens() -> Iterator[bytes]:
+    """Ragged lists of ids, which take one, two or three bytes in no pattern."""
+    draw = np.random.default_rng(15)
+    for row in range(80_000):
+        ids = (50_000 * draw.random(draw.integers(16, 1000)) ** 2).astype(int).tolist()
+        yield features({"input_ids": int_list(ids), "label": int_list([row % 2])})
 
 
 def embeddings() -> Iterator[bytes]:
@@ -200,7 +236,7 @@ def _small_files(path: Path) -> None:
 
 
 _PAYLOADS = [
-    *(clicks, tiny, tokens, embeddings, images, sequences, sparse),
+    *(rough_clicks, rough_tokens, clicks, tiny, tokens, embeddings, images, sequences, sparse),
     *(long_keys, unpacked, wide_integers, non_ascii, short_strings, ragged_sequences, huge_records),
 ]
 WRITERS: dict[str, Callable[[Path], None]] = {

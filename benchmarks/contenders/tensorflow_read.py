@@ -5,12 +5,16 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from benchmarks.click_keys import ROUGH_CLICK_KEYS
+
 Fixed, Ragged = tf.io.FixedLenFeature, tf.io.RaggedFeature
 CLICKS = {
     "label": Fixed([], tf.int64),
     **{f"I{n}": Fixed([], tf.float32, float("nan")) for n in range(13)},
     **{f"C{n}": Fixed([], tf.string, "") for n in range(26)},
 }
+ROUGH_KINDS = {"score": Fixed([], tf.float32, float("nan")), "text": Fixed([], tf.string, "")}
+ROUGH_CLICKS = {key: ROUGH_KINDS.get(kind, Fixed([], tf.int64, 0)) for key, kind in ROUGH_CLICK_KEYS.items()}
 TINY = {"user": Fixed([], tf.int64), "item": Fixed([], tf.int64), "ev": Fixed([], tf.string)}
 ID = {"id": Fixed([], tf.int64)}
 # For each workload: the batch size, the features, and the feature lists.
@@ -23,6 +27,8 @@ SPECS = {
         | {"label": Fixed([], tf.int64)},
         None,
     ),
+    "rough_clicks": (1024, ROUGH_CLICKS, None),
+    "rough_tokens": (1024, {"input_ids": Ragged(tf.int64), "label": Fixed([], tf.int64)}, None),
     "embeddings": (1024, {"emb": Fixed([768], tf.float32), **ID}, None),
     "images": (
         64,
