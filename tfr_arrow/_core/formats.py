@@ -13,7 +13,7 @@ from tfr_arrow._core.decoder import Columns, Decoder
 from tfr_arrow._core.options import ReadKeywords, ReadOptions
 from tfr_arrow._core.outputs import Output
 from tfr_arrow._core.partitions import Partitions
-from tfr_arrow._core.records import Read, Rows, Split
+from tfr_arrow._core.records import Read, Records, Rows, Split
 from tfr_arrow._core.run import Run
 from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._storage.files import DataFile
@@ -68,6 +68,17 @@ class Container(ABC):
     def index_of(self, file: DataFile) -> RowIndex | None:
         """An index that lets single rows of the file be read without the others, if there is one."""
         return None
+
+    def reads_at_offsets(self, file: DataFile) -> bool:
+        """Whether `records_at` can read this file's records."""
+        return False
+
+    def records_at(self, places: Rows, sizes: np.ndarray) -> Records:
+        """The records at these places, which are sorted by file and offset. `sizes` are their stored sizes.
+
+        Near records are read with one request. One that is not intact at its place is a `CorruptRecordError`.
+        """
+        raise NotImplementedError
 
     def trace(self, split: Split) -> Any:
         """Look for a split's boundaries without waiting for its neighbours. The result must suit JSON."""

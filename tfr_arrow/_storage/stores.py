@@ -201,6 +201,21 @@ class LocalStore:
         finally:
             os.close(descriptor)
 
+    def read_ranges(
+        self, entry: Entry, ranges: Sequence[tuple[int, int, int, int]], target: memoryview, *, may_grow: bool = False
+    ) -> None:
+        """Fill `target[start:end]` from each `(_, offset, start, end)`, with one system call each. Not on Windows."""
+        descriptor = os.open(self.absolute(entry.path), os.O_RDONLY)
+        try:
+            for _, offset, start, end in ranges:
+                while (count := os.preadv(descriptor, [target[start:end]], offset)) < end - start:
+                    if not count:
+                        raise changed(entry.path)
+                    offset, start = offset + count, start + count
+            self._confirm(descriptor, entry, may_grow)
+        finally:
+            os.close(descriptor)
+
     @contextmanager
     def reader(self, entry: Entry, *, may_grow: bool = False) -> Iterator[ReadInto]:
         def read_into(offset: int, buffer: Any) -> None:

@@ -13,9 +13,10 @@ from tfr_arrow._core.decoder import Columns
 from tfr_arrow._core.formats import Container
 from tfr_arrow._core.framing import header_length
 from tfr_arrow._core.options import ReadOptions
-from tfr_arrow._core.records import SMALL_SHARE, Chunk, Read, Records, Split, as_read, group_small
+from tfr_arrow._core.records import SMALL_SHARE, Chunk, Read, Records, Rows, Split, as_read, group_small
 from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._formats.tfrecord.boundaries import Boundaries, first_header, follow
+from tfr_arrow._formats.tfrecord.chosen import read_chosen
 from tfr_arrow._formats.tfrecord.frames import Frames
 from tfr_arrow._formats.tfrecord.identify import HEAD_BYTES, compression_of
 from tfr_arrow._formats.tfrecord.lost_types import with_lost_types
@@ -54,6 +55,12 @@ class TFRecordContainer(Container):
         from tfr_arrow._formats.tfrecord.index import RecordIndex  # It loads pyarrow.csv, which few reads need.
 
         return RecordIndex.beside(file, self.options)
+
+    def reads_at_offsets(self, file: DataFile) -> bool:
+        return self.can_split(file)
+
+    def records_at(self, places: Rows, sizes: np.ndarray) -> Records:
+        return read_chosen(places, sizes, self.options.max_record_bytes)
 
     def narrowed(self, files: Sequence[DataFile]) -> "TFRecordContainer":
         return replace(self, found={file.number: self.boundaries(file).known for file in files})

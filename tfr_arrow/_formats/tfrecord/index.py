@@ -12,15 +12,13 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from tfr_arrow._core.arrays import allocate, bounds_of
 from tfr_arrow._core.formats import Source
 from tfr_arrow._core.framing import header_length
 from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.passes import Outcome, Pass
 from tfr_arrow._core.records import Records, Rows, Split
-from tfr_arrow._formats.tfrecord.frames import Frames
+from tfr_arrow._formats.tfrecord.chosen import read_chosen
 from tfr_arrow._kernels.frame_layout import HEADER, OVERHEAD
-from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._storage.destinations import destination_store
 from tfr_arrow._storage.files import Borrowed, DataFile
 from tfr_arrow._storage.outputs import WriteResult, named_outputs
@@ -90,31 +88,14 @@ class RecordIndex:
         """These records, in this order, with both CRCs checked. None if they are not intact where the index says."""
         if len(rows) and not 0 <= rows.min() <= rows.max() < len(self):
             raise IndexError(f"{self.file.path} has {len(self):,} records")
-        numbers = self._worth_reading(rows)
+        numbers = np.unique(rows).astype(np.int64)
         offsets = self.bounds[numbers]
-        sizes = self.bounds[numbers + 1] - offsets
-        places = bounds_of(sizes)
-        size = int(places[-1])
-        data = allocate(size + PAD)
-        firsts = np.flatnonzero(np.diff(numbers, prepend=-2) != 1)
-        edges = np.append(places[firsts], size).tolist()
-        with self.file.reader() as read_into:
-            for offset, start, end in zip(offsets[firsts].tolist(), edges, edges[1:], strict=False):
-                read_into(offset, data[start:end])
-        frames = Frames.walk(data, size, 0, 0, size, self.options.max_record_bytes)
-        if frames.position != size or not np.array_equal(frames.starts - HEADER, places[:-1]):
+        places = Rows({self.file.number: self.file}, np.full(len(numbers), self.file.number), numbers, offsets)
+        try:
+            records = read_chosen(places, self.bounds[numbers + 1] - offsets, self.options.max_record_bytes)
+        except TFRecordError:
             return None
-        files, file_numbers = {self.file.number: self.file}, np.full(len(numbers), self.file.number)
-        records = Records(files, file_numbers, numbers, offsets, data, frames.starts, frames.ends)
         return records.take(np.searchsorted(numbers, rows))
-
-    def _worth_reading(self, rows: np.ndarray) -> np.ndarray:
-        """The rows in order, and those in any gap between them that costs less to read than to step over."""
-        wanted = np.unique(rows).astype(np.int64)
-        gaps = self.bounds[wanted[1:]] - self.bounds[wanted[:-1] + 1]
-        counts = np.ones_like(wanted)
-        counts[:-1] = np.where(gaps <= (4 << 10 if self.file.is_local else 256 << 10), np.diff(wanted), 1)
-        return np.arange(counts.sum()) + np.repeat(wanted - (np.cumsum(counts) - counts), counts)
 
     def _passes_spot_check(self) -> bool:
         header = bytearray(HEADER)
