@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import repeat
 from typing import NamedTuple
 
@@ -34,7 +35,8 @@ def write_blocks(
         return parts[-1]
 
     with closing(blocks), ExitStack() as stack:
-        folders = _by_folder(blocks, rows, output, lambda: stack.enter_context(closing(Spool(sink.scratch_folder))))
+        new_spool = partial(Spool, sink.scratch_folder, output.options.workers)
+        folders = _by_folder(blocks, rows, output, lambda: stack.enter_context(closing(new_spool())))
         writer.write(by_part(piece for folder in folders for piece in _cut(*folder, writer, output, new_part)))
     return parts
 

@@ -1,31 +1,34 @@
 """Batches put aside on disk, to be counted, grouped or shuffled in bounded memory.
 
-Each row has a key, and the key's top bits are its *bucket*. Rows are spilt in *runs*, each sorted by bucket, and are
-read back a range of buckets at a time. The file has no name, so nothing is left of it however the process ends. Nor can
+A row's *bucket* is its group, or in a shuffle the top bits of its key. Rows are spilt in *runs* sorted by bucket, and
+read back some buckets at a time. The file has no name, so nothing is left of it however the process ends. Nor can
 anyone shorten it, which makes it safe to map: a mapped run can be sliced at any row without reading the rest.
 """
 
 import mmap
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow._core.arrays import array_of_numbers, numbers_of
+from tfr_arrow._core.arrays import array_of_numbers, bounds_of, numbers_of
 from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._payloads.layouts import movable, restored
 from tfr_arrow._storage.scratch import scratch_file
+from tfr_arrow._threads.write_pool import map_shared
 from tfr_arrow.errors import SchemaError
 
 RUN_BYTES = 32 << 20
 # One bucket of all the runs must fit in memory.
 SHUFFLE_BITS = 12
-KEY, GROUP = -2, -1
 
 # A batch, and the number of each row's folder if it is being partitioned.
 Grouped = tuple[pa.RecordBatch, np.ndarray | None]
+# A run's batches, and each row's bucket unless all are in the first.
+_Bucketed = tuple[list[pa.RecordBatch], np.ndarray | None]
 
 
 class _SortedRun(NamedTuple):
@@ -39,7 +42,8 @@ class _SortedRun(NamedTuple):
 class Spool:
     """`folder` is where to keep the file. By default that is the system's place for temporary files."""
 
-    def __init__(self, folder: str | None) -> None:
+    def __init__(self, folder: str | None, threads: int) -> None:
+        self._threads = threads
         self._file = scratch_file(folder)
         self._runs: list[_SortedRun] = []
         self._mapped: list[pa.Table] = []
@@ -51,7 +55,7 @@ class Spool:
 
     def grouped(self, batches: Iterable[Grouped]) -> Counter[int]:
         """Take in all rows, and count each group's. Then `group` gives them back in their order."""
-        self._spill(batches, lambda first, groups: groups.astype(np.uint64), shift=0)
+        self._spill(batches, lambda batches, groups: (batches, groups))
         counts: Counter[int] = Counter()
         for run in self._runs:
             counts.update(dict(zip(run.buckets.tolist(), np.diff(run.rows).tolist(), strict=True)))
@@ -67,11 +71,16 @@ class Spool:
         """Take in all rows. Returns their number, and them in an order that depends only on it and the seed."""
         start = _mixed(np.array([seed % 2**64], np.uint64))
 
-        def keys_of(first: int, groups: np.ndarray) -> np.ndarray:
-            numbers = np.arange(first, first + len(groups), dtype=np.uint64)
-            return _mixed(start + numbers * np.uint64(0x9E3779B97F4A7C15))
+        def with_keys(batches: list[pa.RecordBatch], groups: np.ndarray | None) -> _Bucketed:
+            """The key and any group ride along as last columns."""
+            batch = _joined(batches)
+            numbers = np.arange(self._rows, self._rows + len(batch), dtype=np.uint64)
+            keys = _mixed(start + numbers * np.uint64(0x9E3779B97F4A7C15))
+            for extra in [keys] if groups is None else [keys, groups]:
+                batch = batch.append_column("", array_of_numbers(extra))
+            return [batch], keys >> np.uint64(64 - SHUFFLE_BITS)
 
-        self._spill(batches, keys_of, shift=64 - SHUFFLE_BITS)
+        self._spill(batches, with_keys)
         return self._rows, self._merged()
 
     def _merged(self) -> Iterator[Grouped]:
@@ -80,23 +89,29 @@ class Spool:
             if batches := [batch for table in self._slices(bucket, bucket + step) for batch in table.to_batches()]:
                 joined = _joined(batches)
                 self._release_pages()
-                for batch in _in_order(joined, np.argsort(numbers_of(joined.column(KEY)))):
-                    yield self._without_keys(batch), numbers_of(batch.column(GROUP))
+                key = len(self._schema)
+                for batch in self._in_order(joined, np.argsort(numbers_of(joined.column(key)))):
+                    groups = numbers_of(batch.column(-1)) if batch.num_columns > key + 1 else None
+                    yield self._without_keys(batch), groups
 
-    def _spill(self, batches: Iterable[Grouped], keys_of: Callable[[int, np.ndarray], np.ndarray], shift: int) -> None:
-        for batch, groups in self._in_runs(batches):
-            keys = keys_of(self._rows, groups)
-            buckets = keys >> np.uint64(shift)
-            batch = batch.append_column("", array_of_numbers(keys)).append_column("", array_of_numbers(groups))
-            # NumPy sorts 16-bit integers in linear time.
-            order = np.argsort(buckets.astype(np.min_scalar_type(buckets.max())), kind="stable")
-            buckets = buckets[order].astype(np.uint32)
-            rows = np.flatnonzero(np.concatenate([[True], buckets[1:] != buckets[:-1], [True]]))
-            self._runs.append(_SortedRun(self._file.tell(), buckets[rows[:-1]], rows.astype(np.uint32)))
-            with pa.ipc.new_stream(self._file, batch.schema) as writer:
-                for piece in [batch] if len(rows) == 2 else _in_order(batch, order):
+    def _spill(
+        self, batches: Iterable[Grouped], bucketed: Callable[[list[pa.RecordBatch], np.ndarray | None], _Bucketed]
+    ) -> None:
+        for held, buckets in starmap(bucketed, self._in_runs(batches)):
+            count = sum(map(len, held))
+            sizes = np.array([count]) if buckets is None else np.bincount(buckets.astype(np.intp))
+            present = np.flatnonzero(sizes)
+            rows = bounds_of(sizes[present]).astype(np.uint32)
+            self._runs.append(_SortedRun(self._file.tell(), present.astype(np.uint32), rows))
+            pieces: Iterable[pa.RecordBatch] = held
+            if buckets is not None and len(present) > 1:
+                # NumPy sorts 16-bit integers in linear time.
+                order = np.argsort(buckets.astype(np.min_scalar_type(present[-1])), kind="stable")
+                pieces = self._in_order(_joined(held), order)
+            with pa.ipc.new_stream(self._file, held[0].schema) as writer:
+                for piece in pieces:
                     writer.write_batch(piece)
-            self._rows += len(batch)
+            self._rows += count
         self._file.flush()
         if self._runs:
             self._mapping = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -105,21 +120,20 @@ class Spool:
                 self._mapped.append(pa.ipc.open_stream(whole[run.offset :]).read_all())
                 self._release_pages()
 
-    def _in_runs(self, batches: Iterable[Grouped]) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
-        """Batches of about RUN_BYTES, or of one row."""
+    def _in_runs(self, batches: Iterable[Grouped]) -> Iterator[_Bucketed]:
+        """Batches that come to about RUN_BYTES, or to one row, and their rows' groups."""
         held: list[pa.RecordBatch] = []
         held_groups: list[np.ndarray] = []
         room = RUN_BYTES
 
-        def run() -> tuple[pa.RecordBatch, np.ndarray]:
-            joined = _joined(held), np.concatenate(held_groups)
+        def run() -> _Bucketed:
+            taken = held.copy(), np.concatenate(held_groups).astype(np.uint32) if held_groups else None
             held.clear()
             held_groups.clear()
-            return joined
+            return taken
 
-        for batch, given in batches:
+        for batch, groups in batches:
             self._schema, size = batch.schema, batch.nbytes + 16 * len(batch)
-            groups = np.zeros(len(batch), np.uint32) if given is None else given.astype(np.uint32)
             step = max(len(batch) * RUN_BYTES // max(size, 1), 1)
             for start in range(0, len(batch), step):
                 count = min(step, len(batch) - start)
@@ -127,10 +141,16 @@ class Spool:
                     yield run()
                     room = RUN_BYTES
                 held.append(movable(batch.slice(start, count)))
-                held_groups.append(groups[start : start + count])
+                held_groups += [] if groups is None else [groups[start : start + count]]
                 room -= size * count // len(batch)
         if held:
             yield run()
+
+    def _in_order(self, batch: pa.RecordBatch, order: np.ndarray) -> Iterator[pa.RecordBatch]:
+        """The rows in this order, a few chunks at a time, so that no second copy of all of them is held."""
+        step = max(len(order) * CHUNK_BYTES // max(batch.nbytes, 1), 1)
+        pieces = (array_of_numbers(order[start : start + step]) for start in range(0, len(order), step))
+        return map_shared(batch.take, pieces, self._threads, spare=1)
 
     def _slices(self, first_bucket: int, stop_bucket: int) -> Iterator[pa.Table]:
         for run, table in zip(self._runs, self._mapped, strict=True):
@@ -165,9 +185,3 @@ def _mixed(values: np.ndarray) -> np.ndarray:
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         values = (values ^ values >> np.uint64(shift)) * np.uint64(factor)
     return values ^ values >> np.uint64(31)
-
-
-def _in_order(batch: pa.RecordBatch, order: np.ndarray) -> Iterator[pa.RecordBatch]:
-    """The rows in this order, a chunk at a time, so that no second copy of all of them is held."""
-    step = max(len(order) * CHUNK_BYTES // max(batch.nbytes, 1), 1)
-    return (batch.take(array_of_numbers(order[start : start + step])) for start in range(0, len(order), step))
