@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from tfr_arrow._core.decoder import Columns, Decoder
-from tfr_arrow._core.options import ReadKeywords, ReadOptions
+from tfr_arrow._core.options import ReadOptions, RowKeywords
 from tfr_arrow._core.outputs import Output
 from tfr_arrow._core.partitions import Partitions
 from tfr_arrow._core.records import Read, Records, Rows, Split
@@ -144,7 +144,7 @@ class Format(ABC):
     name: ClassVar[str]
     title: ClassVar[str]
     extension: ClassVar[str]
-    read_keywords: ClassVar[type] = ReadKeywords
+    read_keywords: ClassVar[type] = RowKeywords
     write_keywords: ClassVar[type]
     holds_records: ClassVar[bool] = False
     is_sequential: ClassVar[bool] = False

@@ -75,8 +75,8 @@ class TableKeywords(MachineKeywords, total=False):
     progress: Annotated[bool | Callable[[int, int], object], Option(False, "Show a progress bar.", changes_rows=False)]
 
 
-class ReadKeywords(TableKeywords, total=False):
-    """All the reading options. Those declared here are for formats that store rows one after another."""
+class RowKeywords(TableKeywords, total=False):
+    """For reading formats that store records one after another."""
 
     compression: Annotated[
         str | None, Option("auto", "The input's: auto, none, gzip, zlib, zstd, bzip2, snappy or deflate.")
@@ -87,6 +87,25 @@ class ReadKeywords(TableKeywords, total=False):
     max_record_bytes: Annotated[int, Option(MAX_RECORD_BYTES, "Refuse a longer record.")]
     max_columns: Annotated[int, Option(20_000, "Refuse a source with more features.", changes_rows=False)]
     max_depth: Annotated[int, Option(100, "Refuse a message that is nested deeper.")]
+
+
+class TextKeywords(TableKeywords, total=False):
+    """For reading CSV and JSON Lines."""
+
+    encoding: Annotated[str | None, Option(None, "CSV and JSON Lines: the text's encoding, if not UTF-8.", "NAME")]
+    skip_rows: Annotated[int, Option(0, "CSV and JSON Lines: lines to pass over at the top of each file.")]
+
+
+class CsvKeywords(TextKeywords, total=False):
+    """For reading CSV."""
+
+    separator: Annotated[str | None, Option(None, "CSV: what is between fields. By default it is detected.", "CHAR")]
+    quote_char: Annotated[str, Option('"', "CSV: what quotes a field, or '' for nothing.", "CHAR")]
+    column_names: Annotated[Names, Option(None, "CSV: the columns of a file that has no header.", "A,B")]
+
+
+class ReadKeywords(RowKeywords, CsvKeywords, total=False):
+    """All the reading options."""
 
 
 class OutputKeywords(MachineKeywords, total=False):
