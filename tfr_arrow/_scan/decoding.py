@@ -117,7 +117,7 @@ class Decoding:
 
         def locate(rows: Rows) -> Outcome:
             located = self.decoder.locate(rows, self.in_use)
-            good = located.rows if self.decoder.one_row_per_record else _records_at(located.each_row, rows)
+            good = rows if located.each_row is rows else _records_at(located.each_row, rows)
             return Outcome(len(good), (good, located.findings), scan_pass.chunk_bytes, located.problems)
 
         with closing(scan_pass.run(locate)) as outcomes:
