@@ -46,12 +46,12 @@ def format_of_source(listing: Listing, options: ReadOptions) -> Format:
     return found
 
 
-def format_to_write(to: str | None, path: str) -> Format:
+def format_to_write(to: str | None, path: str, for_folders: str = FOR_FOLDERS) -> Format:
     """The format that `to` names or, without it, the one that the path's name implies."""
     if to is None:
         # The last match wins, since TFRecord's extension also matches in the middle of a name.
         implied = [name for name in FORMATS if re.search(format_named(name).extension, path, re.IGNORECASE)]
-        to = implied[-1] if implied else FOR_FOLDERS if path.endswith("/") else ""
+        to = implied[-1] if implied else for_folders if path.endswith("/") else ""
     if to.lower() not in FORMATS:
         raise ValueError(f"cannot tell what to write to {path!r}: pass to= (--to), one of {', '.join(FORMATS)}")
     return format_named(to.lower())
