@@ -101,6 +101,7 @@ _TYPED: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     **dict.fromkeys(["schema", "schema_overrides", "tensors"], (list[str] | None, _types)),
     **dict.fromkeys(["partition_by", "feature_lists", "index_fields"], (list[str] | None, names_in)),
     "payload": (str, str),
+    "catalog": (str, lambda text: text.lower() not in ("none", "false") and text),
     "infer_schema_bytes": (str, _sample_size),
     "progress": (bool, lambda wanted: wanted and sys.stderr.isatty()),
     "statistics": (str | None, lambda text: None if text is None else json.loads(text)),
