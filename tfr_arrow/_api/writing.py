@@ -1,7 +1,8 @@
 """The functions that write: one for each format that a table can be written as, and `convert` for a source."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any, Unpack
 
 from tfr_arrow._core.options import (
@@ -22,9 +23,13 @@ from tfr_arrow._scan.opening.sources import open_source
 from tfr_arrow._scan.plan import ScanPlan, as_columns
 from tfr_arrow._storage.destinations import destination
 from tfr_arrow._storage.outputs import WriteResult
-from tfr_arrow._write.plan import columns_to_decode, holding, output_at, publish, write_batches, write_scan
+from tfr_arrow._write.plan import holding, output_at, publish, write_batches
+from tfr_arrow._write.projection import Projection
+from tfr_arrow._write.scans import columns_to_decode, write_scan
+from tfr_arrow._write.subsets import Subset
 
 ENGINES = ("threads", "ray")
+SPLIT = "{split}"
 
 
 class ConvertKeywords(ReadKeywords, WriteKeywords, total=False):
@@ -85,7 +90,14 @@ def convert(
     *,
     to: str | None = None,
     columns: Sequence[str] | None = None,
+    exclude: Sequence[str] | None = None,
+    rename: Mapping[str, str] | None = None,
     filter: "Filter | None" = None,
+    sample: float | None = None,
+    n_rows: int | None = None,
+    splits: Mapping[str, float] | None = None,
+    split_by: str | Sequence[str] | None = None,
+    seed: int = 0,
     source_compression: str = "auto",
     resume: bool = False,
     engine: str = "threads",
@@ -96,39 +108,73 @@ def convert(
     The source is of any format that we read. `dest` is as for `write_tfrecord`. A place where the next read of the
     source would find it is refused, unless it replaces the whole source.
 
+    `columns` or `exclude` chooses the columns, and `rename` maps old names to new ones. The rows are narrowed by
+    `filter`, then by `sample` (a fraction, or a whole number of rows), and then by `n_rows`. `splits` maps names to
+    fractions, and each name takes the place of `{split}` in `dest`. `split_by` names columns whose equal values stay in
+    one split. The same `seed` gives the same sample and splits.
+
     `to` names the output's format, which by default follows from its name. `options` are the keywords of the writing
     and the reading functions. Of those that both have, `payload` is the input's and `compression` the output's.
     """
-    if engine not in ENGINES:
-        raise ValueError(f"engine must be {' or '.join(map(repr, ENGINES))}, not {engine!r}")
+    check_engine(engine)
     check_filter(filter)
     reading = ReadOptions(**_among(ReadKeywords, options, compression=source_compression))
-    place, wanted = destination(dest, reading.filesystem), as_columns(columns)
+    projection = Projection(as_columns(columns), as_columns(exclude) or (), rename or {})
+    subset = Subset(sample, n_rows, splits or {}, as_columns(split_by) or (), seed)
+    place = destination(dest, reading.filesystem)
     format, payload = format_to_write(to, place.path), "auto"
     if format.holds_records and reading.payload in ("raw", "example", "sequence_example"):
         # The payload also settles what a table is written as. Its columns may need feature lists.
         payload = "raw" if reading.payload == "raw" else "sequence_example"
-    output = output_at(format, place, WriteOptions(**_among(WriteKeywords, options, payload=payload)))
+    writing = WriteOptions(**_among(WriteKeywords, options, payload=payload))
+    places = [place]
+    if splits and SPLIT in os.fspath(dest):
+        places = [destination(os.fspath(dest).replace(SPLIT, name), reading.filesystem) for name in splits]
+    wanted = [output_at(format, each, writing) for each in places]
+    is_one_set = bool(splits) and SPLIT not in os.fspath(dest)
+    if is_one_set and not wanted[0].split_column:
+        raise ValueError(f"with splits, the destination needs a place for each one's name, as in '{SPLIT}.tfrecord'")
+    if is_one_set and writing.partition_by:
+        raise ValueError(f"{format.title} takes its splits from splits or from partition_by, not from both")
     if resume or engine != "threads":
         from tfr_arrow._write.tasks import convert_in_tasks
 
-        output.refuse_tasks(place)
-        return convert_in_tasks(
-            open_for_tasks(source, reading), output, wanted, filter, _runner(engine, reading), resume=resume
-        )
+        if not subset.keeps_all:
+            raise ValueError("resume and engine cannot be combined with n_rows, sample or splits, which count rows")
+        wanted[0].refuse_tasks(place)
+        opened = open_for_tasks(source, reading)
+        return convert_in_tasks(opened, wanted[0], projection, filter, runner_for(engine, reading), resume=resume)
     # The lock comes first because taking it finishes an interrupted write, whose files may be the source too.
-    with holding(output) as (output, outputs, sink):
+    with ExitStack() as stack:
+        held = [stack.enter_context(holding(output)) for output in wanted]
         opened = open_source(source, reading)
-        outputs.keep_out_of(opened.files, output.likely_names)
+        if not splits and wanted[0].split_column:
+            output, outputs, sink = held[0]
+            column = next((key for key in ("tfds_split", "split") if key in opened.partitions.types), None)
+            held = [(output := output.with_splits(column, reading.split), outputs, sink)]
+            projection = projection.keeping(output.options.partition_by)
+        for output, outputs, _ in held:
+            outputs.keep_out_of(opened.files, output.likely_names)
+            if len(held) > 1:  # No one split is all of the source, so none may take its place.
+                outputs.refuse_own_input(output.likely_names)
 
         def write(plan: ScanPlan) -> WriteResult:
-            outputs.discard()
-            return publish(output, outputs, write_scan(output, plan, wanted, filter, sink))
+            for _, outputs, _ in held:
+                outputs.discard()
+            targets = [(output, sink) for output, _, sink in held]
+            parts = write_scan(targets, plan, projection, filter, subset, is_one_set=is_one_set)
+            results = [publish(output, outputs, own) for (output, outputs, _), own in zip(held, parts, strict=True)]
+            return WriteResult([path for each in results for path in each.files], sum(each.rows for each in results))
 
-        return with_exact_plan(opened, columns_to_decode(output, opened, wanted), filter, write)
+        return with_exact_plan(opened, columns_to_decode(held[0][0], opened, projection, subset), filter, write)
 
 
-def _runner(engine: str, options: ReadOptions) -> Runner:
+def check_engine(engine: str) -> None:
+    if engine not in ENGINES:
+        raise ValueError(f"engine must be {' or '.join(map(repr, ENGINES))}, not {engine!r}")
+
+
+def runner_for(engine: str, options: ReadOptions) -> Runner:
     if engine == "threads":
         return ThreadRunner(options.workers)
     from tfr_arrow._engines.ray.tasks import RayRunner

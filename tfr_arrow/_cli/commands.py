@@ -8,15 +8,28 @@ from typing import Annotated, Any
 import typer
 
 import tfr_arrow as tfr
-from tfr_arrow._cli.options import AsJson, ColumnNames, Condition, Overwrite, Sources, names_in, reads, source_of
+from tfr_arrow._cli.options import (
+    AsJson,
+    ColumnNames,
+    Condition,
+    Overwrite,
+    Sources,
+    names_in,
+    pairs_in,
+    reads,
+    source_of,
+)
 from tfr_arrow._cli.output import print_grid, print_json, print_table, print_text
 from tfr_arrow._core.wording import counted
 from tfr_arrow.errors import printable
 
 DEST = "A file, name@N shards, or with a final / a folder of parts; - is standard output."
-TO = "tfrecord, mindrecord, array_record, parquet or ipc. By default, from DEST's name."
+TO = "tfrecord, mindrecord, array_record, parquet, ipc, csv, jsonl or huggingface. By default, from DEST's name."
 PARTITIONS = "Replace only the partitions that are written."
 RESUME = "Keep finished parts, so that running it again after a failure does only what is left. DEST must be a folder."
+SAMPLE = "Keep a random fraction of the rows, such as 0.1, or a whole number of them."
+SPLITS = "Deal the rows out, as in train=0.9,val=0.1. Each name takes the place of {split} in DEST."
+SPLIT_BY = "Keep the rows that agree in these columns in one split."
 
 
 @reads(and_writes=True)
@@ -25,7 +38,14 @@ def convert(
     dest: Annotated[str, typer.Argument(metavar="DEST", help=DEST)],
     to: Annotated[str | None, typer.Option(metavar="FORMAT", help=TO)] = None,
     columns: ColumnNames = None,
+    exclude: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Leave these columns out.")] = None,
+    rename: Annotated[list[str] | None, typer.Option(metavar="OLD=NEW", help="Give columns other names.")] = None,
     where: Condition = None,
+    sample: Annotated[str | None, typer.Option(metavar="FRACTION|ROWS", help=SAMPLE)] = None,
+    rows: Annotated[int | None, typer.Option("--rows", "--n-rows", "-n", min=0, help="Stop after this many.")] = None,
+    splits: Annotated[list[str] | None, typer.Option(metavar="NAME=FRACTION", help=SPLITS)] = None,
+    split_by: Annotated[list[str] | None, typer.Option(metavar="A,B", help=SPLIT_BY)] = None,
+    seed: Annotated[int, typer.Option(help="The same seed gives the same sample and splits.")] = 0,
     overwrite: Overwrite = False,
     overwrite_partitions: Annotated[bool, typer.Option("--overwrite-partitions", help=PARTITIONS)] = False,
     resume: Annotated[bool, typer.Option("--resume", help=RESUME)] = False,
@@ -36,17 +56,36 @@ def convert(
     """Convert between TFRecord, MindRecord, ArrayRecord, Parquet and Arrow IPC."""
     if overwrite and overwrite_partitions:
         raise ValueError("pass --overwrite or --overwrite-partitions, not both")
+    shares = pairs_in(names_in(splits), "NAME=FRACTION") or {}
     result = tfr.convert(
         source_of(sources),
         dest,
         to=to,
         columns=names_in(columns),
+        exclude=names_in(exclude),
+        rename=pairs_in(names_in(rename), "OLD=NEW"),
         filter=where,
+        sample=None if sample is None else _number("--sample", sample),
+        n_rows=rows,
+        splits={name: _number("--splits", share) for name, share in shares.items()},
+        split_by=names_in(split_by),
+        seed=seed,
         overwrite="partitions" if overwrite_partitions else overwrite,
         resume=resume,
         engine=engine,
         **options,
     )
+    print_written(result, dest, as_json)
+
+
+def _number(flag: str, text: str) -> float:
+    try:
+        return int(text) if text.strip().isdecimal() else float(text)
+    except ValueError:
+        raise ValueError(f"{flag} needs a number such as 0.1, not {text!r}") from None
+
+
+def print_written(result: "tfr.WriteResult", dest: str, as_json: bool) -> None:
     with _messages_beside(dest):
         if as_json:
             print_json(dataclasses.asdict(result))

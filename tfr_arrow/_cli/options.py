@@ -81,10 +81,15 @@ def _described_message(descriptor: Path | None, message: str | None, payload: st
     return DescribedMessage(message, descriptor.read_bytes())
 
 
-def _fills(pairs: list[str] | None) -> dict[str, str] | None:
-    if bad := [pair for pair in pairs or () if "=" not in pair]:
-        raise ValueError(f"expected NAME=VALUE, not {bad[0]!r}")
-    return dict(pair.split("=", 1) for pair in pairs) if pairs else None
+def pairs_in(pairs: list[str] | None, form: str = "NAME=VALUE") -> dict[str, str] | None:
+    found: dict[str, str] = {}
+    for pair in pairs or ():
+        name, sign, value = pair.partition("=")
+        if not sign:
+            raise ValueError(f"expected {form}, not {pair!r}")
+        if found.setdefault(name, value) != value:
+            raise ValueError(f"{name!r} is given twice, as {found[name]!r} and as {value!r}")
+    return found or None
 
 
 def _flag(name: str, kind: Any, default: Any, help: str, metavar: str | None, panel: str) -> inspect.Parameter:
@@ -99,13 +104,13 @@ _MESSAGE_FLAGS = [
 # Options whose flags have another type than in Python: that type, and a function that converts the flag's value.
 _TYPED: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     **dict.fromkeys(["schema", "schema_overrides", "tensors"], (list[str] | None, _types)),
-    **dict.fromkeys(["partition_by", "feature_lists", "index_fields"], (list[str] | None, names_in)),
+    **dict.fromkeys(["partition_by", "feature_lists", "index_fields", "column_names"], (list[str] | None, names_in)),
     "payload": (str, str),
     "catalog": (str, lambda text: text.lower() not in ("none", "false") and text),
     "infer_schema_bytes": (str, _sample_size),
     "progress": (bool, lambda wanted: wanted and sys.stderr.isatty()),
     "statistics": (str | None, lambda text: None if text is None else json.loads(text)),
-    "fill_null": (list[str] | None, _fills),
+    "fill_null": (list[str] | None, pairs_in),
 }
 
 
@@ -125,17 +130,25 @@ def reads(*, and_writes: bool = False) -> Callable[[Callable[..., None]], Callab
     if and_writes:
         flags["source_compression"] = flags.pop("compression").replace(name="source_compression")
         flags = _flags(WriteKeywords, WRITING) | flags
+    return _with_flags([*flags.values(), *_MESSAGE_FLAGS])
 
+
+def writes() -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command a flag for each writing option. It takes them as `**options`."""
+    return _with_flags(list(_flags(WriteKeywords, WRITING).values()))
+
+
+def _with_flags(flags: list[inspect.Parameter]) -> Callable[[Callable[..., None]], Callable[..., None]]:
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @wraps(command)
-        def run(descriptor: Path | None, message: str | None, **given: Any) -> None:
+        def run(descriptor: Path | None = None, message: str | None = None, **given: Any) -> None:
             given = {name: _TYPED[name][1](value) if name in _TYPED else value for name, value in given.items()}
             if descriptor or message:
                 given["payload"] = _described_message(descriptor, message, given["payload"])
             command(**given)
 
         *own, _ = inspect.signature(command).parameters.values()
-        parameters = [*own, *flags.values(), *_MESSAGE_FLAGS]
+        parameters = [*own, *flags]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run

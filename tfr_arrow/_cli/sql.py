@@ -3,15 +3,17 @@
 import importlib.util
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any
 
 import typer
 
-from tfr_arrow._cli.options import AsJson, Sources, reads, source_of
+from tfr_arrow._cli.commands import DEST, TO, print_written
+from tfr_arrow._cli.options import AsJson, Overwrite, Sources, reads, source_of
 from tfr_arrow._cli.output import print_table
-from tfr_arrow._core.options import ReadOptions
+from tfr_arrow._core.options import ReadOptions, WriteOptions
 from tfr_arrow._threads.write_pool import Workers
 
 # A grid is measured before it is printed, so a long result is printed as several.
@@ -19,41 +21,79 @@ ROWS_AT_A_TIME = 10_000
 MOST_BYTES_HELD = 128 << 20
 # DuckDB passes on only the text of our errors. Every error that a sampled schema causes has this advice.
 SAMPLE_MISLED = "infer_schema_bytes=None"
+OUTPUT = f"Save the result, and do not print it. {DEST}"
 
 
 @reads()
 def sql(
     query: Annotated[str, typer.Argument(metavar="QUERY", help="DuckDB's SQL. The source is the table `data`.")],
     sources: Sources,
+    output: Annotated[str | None, typer.Option("--output", "-o", metavar="DEST", help=OUTPUT)] = None,
+    to: Annotated[str | None, typer.Option(metavar="FORMAT", help=TO)] = None,
+    overwrite: Overwrite = False,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
     """Run a SQL query on the source, in place. With --json, one object a line."""
-    from tfr_arrow._engines.dataset import FRAGMENT_BYTES
-    from tfr_arrow._engines.dataset.datasets import RecordDataset
-    from tfr_arrow._scan.dividing.parts import Parts
+    from tfr_arrow._formats.registry import format_to_write
     from tfr_arrow._scan.opening.sources import open_source
-    from tfr_arrow._scan.plan import ScanPlan
+    from tfr_arrow._storage.destinations import destination
+    from tfr_arrow._write.plan import holding, output_at, publish, write_batches
 
     if not importlib.util.find_spec("duckdb"):
         raise ImportError("the sql command needs DuckDB: pip install duckdb")
     options["progress"] = False
-    plan = ScanPlan.for_engine(open_source(source_of(sources), ReadOptions(**options)), None)
-    if not plan.exact and options["schema"] is None:
+    reading = ReadOptions(**options)
+    if output is None:
+        if to or overwrite:
+            raise ValueError("--to and --overwrite need -o DEST")
+        return _answer(query, open_source(source_of(sources), reading), partial(_print_result, as_json))
+    place, writing = destination(output), WriteOptions(overwrite=overwrite, threads=reading.threads)
+    with holding(output_at(format_to_write(to, place.path), place, writing)) as (files, outputs, sink):
+        source, attempts = open_source(source_of(sources), reading), []
+        outputs.keep_out_of(source.files, files.likely_names)
+
+        def write(batches: Iterable[Any], schema: Any, is_sampled: bool) -> None:
+            if len(set(schema.names)) < len(schema):
+                raise ValueError("the result has two columns of one name; rename one with AS")
+            outputs.discard()
+            attempts.append(write_batches(files, schema, batches, sink))
+
+        _answer(query, source, write)
+        if not attempts:
+            raise ValueError("the query has no result to write; end it with a SELECT")
+        result = publish(files, outputs, attempts[-1])
+    return print_written(result, output, as_json)
+
+
+# This takes a result's batches, their schema, and whether the query may yet have to run again.
+Consume = Callable[[Iterable[Any], Any, bool], None]
+
+
+def _answer(query: str, source: Any, consume: Consume) -> None:
+    from tfr_arrow._scan.plan import ScanPlan
+
+    plan = ScanPlan.for_engine(source, None)
+    if not plan.exact and source.options.schema is None:
         with suppress(_NeedsExactSchema), warnings.catch_warnings():
             warnings.filterwarnings("error", f".*{SAMPLE_MISLED}")
-            return _run(query, RecordDataset(Parts(plan, FRAGMENT_BYTES)), options["threads"], as_json, is_sampled=True)
+            return _run(query, plan, consume, is_sampled=True)
         plan = ScanPlan.for_engine(plan.with_options(infer_schema_bytes=None).source, None)
-    return _run(query, RecordDataset(Parts(plan, FRAGMENT_BYTES)), options["threads"], as_json, is_sampled=False)
+    return _run(query, plan, consume, is_sampled=False)
 
 
 class _NeedsExactSchema(Exception):
     """The query must run again with a schema from every record. Nothing has been printed yet."""
 
 
-def _run(query: str, data: Any, threads: int | None, as_json: bool, *, is_sampled: bool) -> None:
+def _run(query: str, plan: Any, consume: Consume, *, is_sampled: bool) -> None:
     import duckdb
 
+    from tfr_arrow._engines.dataset import FRAGMENT_BYTES
+    from tfr_arrow._engines.dataset.datasets import RecordDataset
+    from tfr_arrow._scan.dividing.parts import Parts
+
+    data, threads = RecordDataset(Parts(plan, FRAGMENT_BYTES)), plan.source.options.threads
     _require_distinct_names(data.schema.names)
     for field in data.schema:
         if re.search(r"\bhalffloat\b(?!:)", str(field.type)):
@@ -70,7 +110,7 @@ def _run(query: str, data: Any, threads: int | None, as_json: bool, *, is_sample
             if result is not None:
                 reader = thread.submit(result.to_arrow_reader, ROWS_AT_A_TIME).result()
                 batches = iter(lambda: thread.submit(next, reader, None).result(), None)
-                _print_result(_held(batches) if is_sampled else batches, reader.schema, as_json)
+                consume(batches, reader.schema, is_sampled)
         except (duckdb.Error, OSError) as error:
             lacks_column = isinstance(error, duckdb.BinderException) and "column" in str(error).lower()
             if is_sampled and (lacks_column or SAMPLE_MISLED in str(error)):
@@ -99,13 +139,13 @@ def _require_distinct_names(names: list[str]) -> None:
             raise ValueError(f"SQL cannot tell the columns {other!r} and {name!r} apart; name those wanted in --schema")
 
 
-def _print_result(batches: Iterable[Any], schema: Any, as_json: bool) -> None:
+def _print_result(as_json: bool, batches: Iterable[Any], schema: Any, is_sampled: bool) -> None:
     from tfr_arrow._api.reading import rebatched
 
     if as_json and len(set(schema.names)) < len(schema):
         raise ValueError("a JSON object cannot hold two columns of one name; rename one with AS")
     is_empty = True
-    for batch in rebatched(batches, ROWS_AT_A_TIME):
+    for batch in rebatched(_held(batches) if is_sampled else batches, ROWS_AT_A_TIME):
         print_table(batch, as_json)
         is_empty = False
     if is_empty:

@@ -163,6 +163,15 @@ class Output(ABC):
             raise ValueError(f"Ray and resume write a folder of parts: end {self.name!r} with /")
 
     @property
+    def split_column(self) -> str | None:
+        """For an output that holds all the splits of a dataset: the key in its parts' folders that names a split."""
+        return None
+
+    def with_splits(self, column: str | None, only: str | None = None) -> Self:
+        """For an output that holds splits: `column` names each row's split, or all rows are of the split `only`."""
+        return self
+
+    @property
     def is_sharded(self) -> bool:
         return bool(self.options.shards) or self.options.limits_files
 

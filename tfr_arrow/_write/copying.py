@@ -5,8 +5,9 @@ from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
-from tfr_arrow._core.decoder import Columns, RowFilter
+from tfr_arrow._core.decoder import RowFilter
 from tfr_arrow._core.formats import Source
 from tfr_arrow._core.options import WriteOptions
 from tfr_arrow._core.outputs import Output
@@ -17,27 +18,28 @@ from tfr_arrow._payloads.example.hints import NO_HINTS, Hints, schema_field
 from tfr_arrow._payloads.example.survey import Keys, Survey
 from tfr_arrow._payloads.example.tape import Locator
 from tfr_arrow._payloads.framed import Framed
+from tfr_arrow._payloads.layouts import take_rows
 from tfr_arrow._scan.decoding import SampleMisled
 from tfr_arrow._scan.extras import Extras
 from tfr_arrow._scan.plan import ScanPlan
-from tfr_arrow._write.arranging import Block
-from tfr_arrow._write.folders import check_keys, folders_of
+from tfr_arrow._write.folders import check_keys
+from tfr_arrow._write.projection import Projection
 from tfr_arrow.errors import SchemaError
 
 EXAMPLES = ("example", "sequence_example")
 
 
-def changes_columns(source: Source, columns: Columns, options: WriteOptions) -> bool:
+def changes_columns(source: Source, projection: Projection, options: WriteOptions) -> bool:
     read = source.options
-    changes = [columns, read.schema, read.schema_overrides, read.tensors]
+    changes = [read.schema, read.schema_overrides, read.tensors]
     changes += [read.include_file_paths, read.row_index_name, read.offset_name]
-    return any(change is not None for change in changes) or bool(options.feature_lists)
+    return any(change is not None for change in changes) or bool(options.feature_lists) or not projection.keeps_all
 
 
-def keeps_records(source: Source, columns: Columns, output: Output) -> bool:
+def keeps_records(source: Source, projection: Projection, output: Output) -> bool:
     """Whether the output's columns are the records' own."""
     read, decoder, options = source.options, source.decoder, output.options
-    if changes_columns(source, columns, options) or not (source.format.holds_records and output.holds_records):
+    if changes_columns(source, projection, options) or not (source.format.holds_records and output.holds_records):
         return False
     if not decoder.one_row_per_record:  # An event's run is not in its record.
         return False
@@ -47,14 +49,15 @@ def keeps_records(source: Source, columns: Columns, output: Output) -> bool:
 
 
 def copied(
-    plan: ScanPlan, row_filter: RowFilter | None, keys: tuple[str, ...]
-) -> tuple[Generator[Block, None, None], bytes]:
-    """The records, and the schema for each new file.
+    plan: ScanPlan, row_filter: RowFilter | None, keys: tuple[str, ...], beside: tuple[str, ...], n_rows: int | None
+) -> tuple[Generator[pa.RecordBatch, None, None], bytes]:
+    """Batches of framed records, followed by the columns `keys` and `beside`, and the schema for each new file.
 
+    `keys` name the output's folders. Reading may stop after `n_rows`.
     Raises `SampleMisled`, as the records are drawn, if the plan's schema or annex proves incomplete.
     """
     source, decoder = plan.source, plan.source.decoder
-    needed = tuple(dict.fromkeys([*keys, *(row_filter.columns if row_filter else ())]))
+    needed = tuple(dict.fromkeys([*keys, *beside, *(row_filter.columns if row_filter else ())]))
     check_keys(plan.schema_of(needed), keys)
     if source.options.payload != "raw" and (lost := [key for key in source.partitions.types if key not in keys]):
         raise SchemaError(
@@ -67,8 +70,7 @@ def copied(
 
     def work(rows: Rows) -> Outcome:
         assert isinstance(rows, Records)
-        outcome, groups = Outcome(0, problems=[]), None
-        folders: list[str] = []
+        outcome, added = Outcome(0, problems=[]), []
         if decoder.payload in EXAMPLES:
             rows = _without_schemas(rows, hints, outcome)
         if needed:
@@ -80,17 +82,14 @@ def copied(
             batch = Extras.of(source, fitted.schema(needed), needed).added_to(fitted.build(located, needed), rows)
             passing = row_filter.passing(batch.select(row_filter.columns)) if row_filter else np.arange(len(rows))
             rows = rows.take(passing)
-            if keys and len(rows):
-                folders, groups = folders_of(batch.select(keys).take(passing) if row_filter else batch, keys)
+            added = take_rows(batch.select([*keys, *beside]), passing).columns
         records = Framed.of_spans(rows.data, rows.starts, rows.ends, frame=True)
-        return replace(
-            outcome, rows=len(rows), value=Block(records.to_batch(), folders, groups), size=len(records.data)
-        )
+        value = pa.RecordBatch.from_arrays([records.to_batch().column(0), *added], ["", *keys, *beside])
+        return replace(outcome, rows=len(rows), value=value, size=len(records.data))
 
-    def chunks() -> Generator[Block, None, None]:
-        with closing(
-            replace(plan.scan_pass(needed, row_filter, None), chunk_bytes=Pass.chunk_bytes).run(work)
-        ) as outcomes:
+    def chunks() -> Generator[pa.RecordBatch, None, None]:
+        scan_pass = replace(plan.scan_pass(needed, row_filter, n_rows), chunk_bytes=Pass.chunk_bytes)
+        with closing(scan_pass.run(work)) as outcomes:
             yield from (outcome.value for outcome in outcomes)
 
     return chunks(), schema_field(hints.stored()) if hints.columns else b""

@@ -34,10 +34,8 @@ def folders_of(batch: pa.RecordBatch, keys: Sequence[str]) -> tuple[list[str], n
     """The batch's folders, and which is each row's."""
     folders, numbers = [""], np.zeros(len(batch), np.int64)
     for key in keys:
-        column = batch.column(key)
-        column = decoded(column) if types.is_dictionary(column.type) else plain_layout(column)
-        encoded = column.dictionary_encode(null_encoding="encode")
-        names = [_name(key, value) for value in _as_bytes(encoded.dictionary)]
+        encoded = distinct(batch.column(key))
+        names = [_name(key, value) for value in as_bytes(encoded.dictionary)]
         numbers = numbers * len(names) + numbers_of(encoded.indices)
         pairs, numbers = (
             np.unique(numbers, return_inverse=True) if len(folders) > 1 else (np.arange(len(names)), numbers)
@@ -46,7 +44,13 @@ def folders_of(batch: pa.RecordBatch, keys: Sequence[str]) -> tuple[list[str], n
     return [folder[:-1] for folder in folders], numbers
 
 
-def _as_bytes(values: pa.Array) -> list[bytes | None]:
+def distinct(column: pa.Array) -> pa.DictionaryArray:
+    """A column as indices into its distinct values, of which null may be one."""
+    column = decoded(column) if types.is_dictionary(column.type) else plain_layout(column)
+    return column.dictionary_encode(null_encoding="encode")
+
+
+def as_bytes(values: pa.Array) -> list[bytes | None]:
     printed = values if is_binary(values.type) else values.cast(pa.large_string())
     return printed.cast(pa.large_binary()).to_pylist()
 

@@ -5,25 +5,19 @@ Writing and publishing are apart, so any process can write parts of an output th
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import replace
+from contextlib import contextmanager
 from itertools import chain, islice
-from typing import Any
 
 import pyarrow as pa
 
-from tfr_arrow._core.decoder import Columns
-from tfr_arrow._core.formats import Format, Source
+from tfr_arrow._core.formats import Format
 from tfr_arrow._core.options import WriteOptions
 from tfr_arrow._core.outputs import Output, Part, Sink
-from tfr_arrow._payloads.origins import writes_raw
-from tfr_arrow._scan.plan import ScanPlan
 from tfr_arrow._storage.destinations import Destination
 from tfr_arrow._storage.outputs import OutputSet, WriteResult
 from tfr_arrow._storage.stores import join
 from tfr_arrow._threads.write_pool import map_shared
 from tfr_arrow._write.arranging import Block, write_blocks
-from tfr_arrow._write.copying import changes_columns, copied, keeps_records
 from tfr_arrow._write.folders import check_keys, folders_of
 
 
@@ -63,30 +57,6 @@ def _as_promised(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     if not batch.schema.equals(schema) and (batch.schema.names, batch.schema.types) != (schema.names, schema.types):
         raise ValueError(f"a batch has columns {batch.schema.names} of types {batch.schema.types}, unlike its stream")
     return batch
-
-
-def columns_to_decode(output: Output, source: Source, columns: Columns) -> Columns:
-    """Records that are copied need only the columns that name their folders."""
-    return output.options.partition_by if keeps_records(source, columns, output) else columns
-
-
-def write_scan(output: Output, plan: ScanPlan, columns: Columns, condition: Any, sink: Sink) -> list[Part]:
-    """Records are copied where their columns stay the same. Otherwise the rows are decoded and encoded again."""
-    source, options, row_filter = plan.source, output.options, plan.bound(condition)
-    if keeps_records(source, columns, output):
-        blocks, opening = copied(plan, row_filter, options.partition_by)
-        return write_blocks(blocks, output.copier(opening, sink), output, sink)
-    schema = plan.schema_of(columns)
-    if output.holds_records:
-        stays_a_log = source.decoder.payload == "event" and (row_filter is not None or "tfevents" in output.name)
-        if stays_a_log and not changes_columns(source, columns, options):
-            from tfr_arrow._write.event_logs import write_log  # pyarrow.compute is slow to load.
-
-            return write_log(plan, row_filter, output, sink)
-        is_raw = writes_raw(schema, options, from_features=source.decoder.payload not in ("raw", "table"))
-        output = replace(output, options=options.changed(payload="raw" if is_raw else "sequence_example"))
-    with closing(plan.batches(columns, row_filter)) as batches:
-        return write_batches(output, schema, batches, sink, None if row_filter else plan.known_rows)
 
 
 def publish(output: Output, outputs: OutputSet, parts: list[Part]) -> WriteResult:

@@ -12,7 +12,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-from tfr_arrow._core.decoder import Columns
 from tfr_arrow._core.formats import Source
 from tfr_arrow._core.options import ReadKeywords, RecordKeywords, declared_in
 from tfr_arrow._core.outputs import Output, Part, Sink
@@ -25,19 +24,27 @@ from tfr_arrow._storage.journal import digest
 from tfr_arrow._storage.outputs import OutputSet, WriteResult
 from tfr_arrow._storage.resumable import FinishedPart, ResumableOutputs, entries_by_name
 from tfr_arrow._storage.stores import LocalStore, Store, join
-from tfr_arrow._write.plan import columns_to_decode, publish, write_scan
+from tfr_arrow._write.plan import publish
+from tfr_arrow._write.projection import Projection
+from tfr_arrow._write.scans import columns_to_decode, write_scan
 from tfr_arrow.errors import TFRecordError
 
 # A task's stored bytes follow from the source's size alone, so that any machine or cluster can take a job over.
 TASKS_WANTED, LEAST_TASK_BYTES, MOST_TASK_BYTES = 32, 16 << 20, 512 << 20
+# The first journals had a digest for each of these. Any other option has one only if it is set, so those still resume.
+ALWAYS_NOTED = frozenset({
+    "compression", "compression_level", "shards", "max_rows_per_file", "max_bytes_per_file", "partition_by",
+    "feature_lists", "payload", "plain", "shuffle", "schema", "schema_overrides", "scalars", "include_file_paths",
+    "row_index_name", "offset_name", "tensors", "split", "on_error", "max_record_bytes", "max_depth",
+})  # fmt: skip
 
 
 def convert_in_tasks(
-    source: Source, output: Output, columns: Columns, condition: Any, runner: Runner, *, resume: bool
+    source: Source, output: Output, projection: Projection, condition: Any, runner: Runner, *, resume: bool
 ) -> WriteResult:
     outputs = output.output_set()
     outputs.keep_out_of(source.files, output.likely_names)
-    work = _Conversion(output, columns, condition, outputs, durable=resume)
+    work = _Conversion(output, projection, condition, outputs, durable=resume)
     if not resume:
         with outputs:
             return publish_finished(output, outputs, _run_all(source, work, runner, {}))
@@ -52,7 +59,7 @@ class _Conversion:
     """One task's work. `durable` parts survive a power cut, as any that a journal lists must."""
 
     output: Output
-    columns: Columns
+    projection: Projection
     condition: Any
     outputs: OutputSet
     durable: bool
@@ -60,7 +67,7 @@ class _Conversion:
     def __call__(self, plan: ScanPlan) -> tuple[list[FinishedPart], list[TFRecordError]]:
         run = (plan.source.run or Run(plan.source.options)).rehearsal(keeps=True)
         sink = Sink(self.outputs.store, self.outputs.temporary, plan.source.options.workers)
-        parts = write_scan(self.output, plan.within(run), self.columns, self.condition, sink)
+        [parts] = write_scan([(self.output, sink)], plan.within(run), self.projection, self.condition)
         for part in parts if self.durable else ():
             sink.store.sync(part.path)
         return finished(sink.store, parts), run.problems
@@ -71,7 +78,7 @@ def _run_all(source: Source, work: _Conversion, runner: Runner, notes: Notes) ->
     size = min(max(sum(file.size for file in source.files) // TASKS_WANTED, LEAST_TASK_BYTES), MOST_TASK_BYTES)
     tasks, run = tasks_of(source, size, runner, notes), source.run
     assert run is not None
-    decoded = columns_to_decode(work.output, source, work.columns)
+    decoded = columns_to_decode(work.output, source, work.projection)
     if needs_first_pass(source):
         plan, tasks = run_first_pass(source, tasks, decoded if work.condition is None else None, runner, notes)
     else:
@@ -117,10 +124,12 @@ def _missing(store: Store, path: str) -> TFRecordError:
 
 def _job(source: Source, work: _Conversion) -> dict[str, str]:
     """A digest of each thing that decides the output, under the name that users know it by. This is a stored format."""
-    values = {"columns": work.columns}
+    projection = work.projection
+    values: dict[str, Any] = {"columns": projection.columns}
+    values |= {name: value for name in ("exclude", "rename") if (value := getattr(projection, name))}
     for keywords, options in ((RecordKeywords, work.output.options), (ReadKeywords, source.options)):
         for name, option in declared_in(keywords).items():
-            if option.changes_rows:
+            if option.changes_rows and (name in ALWAYS_NOTED or getattr(options, name) != option.default):
                 is_the_sources = name == "compression" and keywords is ReadKeywords
                 values["source_compression" if is_the_sources else name] = getattr(options, name)
     return {name: digest(repr(value)) for name, value in values.items()} | {
