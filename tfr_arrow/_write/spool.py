@@ -19,6 +19,7 @@ from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._payloads.layouts import movable, restored
 from tfr_arrow._storage.scratch import scratch_file
 from tfr_arrow._threads.write_pool import map_shared
+from tfr_arrow._write.hashing import random_keys
 from tfr_arrow.errors import SchemaError
 
 RUN_BYTES = 32 << 20
@@ -69,13 +70,11 @@ class Spool:
 
     def shuffled(self, batches: Iterable[Grouped], seed: int) -> tuple[int, Iterator[Grouped]]:
         """Take in all rows. Returns their number, and them in an order that depends only on it and the seed."""
-        start = _mixed(np.array([seed % 2**64], np.uint64))
 
         def with_keys(batches: list[pa.RecordBatch], groups: np.ndarray | None) -> _Bucketed:
             """The key and any group ride along as last columns."""
             batch = _joined(batches)
-            numbers = np.arange(self._rows, self._rows + len(batch), dtype=np.uint64)
-            keys = _mixed(start + numbers * np.uint64(0x9E3779B97F4A7C15))
+            keys = random_keys(seed, self._rows, len(batch))
             for extra in [keys] if groups is None else [keys, groups]:
                 batch = batch.append_column("", array_of_numbers(extra))
             return [batch], keys >> np.uint64(64 - SHUFFLE_BITS)
@@ -178,10 +177,3 @@ def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
                 reason = f"the batches of column {field.name!r} cannot be mixed ({error})"
                 raise SchemaError(f"{reason}; give it a wider type, or that of its values") from None
         raise
-
-
-def _mixed(values: np.ndarray) -> np.ndarray:
-    """SplitMix64's finaliser. It is one to one, so no two rows tie."""
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        values = (values ^ values >> np.uint64(shift)) * np.uint64(factor)
-    return values ^ values >> np.uint64(31)
