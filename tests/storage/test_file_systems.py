@@ -14,7 +14,7 @@ from pyarrow import fs
 
 import tfr_arrow as tfr
 from tests.support import example, frame, write_records
-from tfr_arrow._storage.remote.locations import Uri
+from tfr_arrow._storage.remote.uris import Uri
 
 fsspec = pytest.importorskip("fsspec", reason="fsspec is not installed")
 

@@ -1,4 +1,4 @@
-"""A store over a pyarrow file system."""
+"""A store over a pyarrow file system that is not one of the clouds': HDFS, a folder of local disk, or a user's own."""
 
 import posixpath
 from collections.abc import Iterable
@@ -6,15 +6,11 @@ from typing import Any
 
 from pyarrow import fs
 
-from tfr_arrow._storage.remote.base import RemoteStore
+from tfr_arrow._storage.remote.file_systems import FileSystemStore
 from tfr_arrow._storage.stores import Entry, join
 
 
-def kind_of(filesystem: fs.FileSystem) -> str:
-    return kind_of(filesystem.base_fs) if isinstance(filesystem, fs.SubTreeFileSystem) else filesystem.type_name
-
-
-class ArrowStore(RemoteStore):
+class ArrowStore(FileSystemStore):
     def entry(self, path: str) -> Entry | None:
         with self.blaming(path):
             info = self.filesystem.get_file_info(path.rstrip("/") or path)
@@ -23,8 +19,7 @@ class ArrowStore(RemoteStore):
         return self._described(path, info)
 
     def make_folder(self, folder: str) -> None:
-        # In a bucket a folder is only a prefix, and making one would take the right to make buckets.
-        if folder and kind_of(self.filesystem) not in ("s3", "gcs"):
+        if folder:
             with self.blaming(folder):
                 self.filesystem.create_dir(folder)
 
@@ -55,7 +50,7 @@ class ArrowStore(RemoteStore):
     def _described(self, path: str, info: fs.FileInfo) -> Entry:
         return Entry(path, info.type == fs.FileType.Directory, info.size or 0, info.mtime_ns)
 
-    def _fetch(self, path: str, offset: int, size: int) -> bytes:
+    def _range(self, path: str, offset: int, size: int) -> bytes:
         with self.filesystem.open_input_file(path) as file:
             return file.read_at(size, offset)
 

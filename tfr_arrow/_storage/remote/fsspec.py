@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, BinaryIO
 
-from tfr_arrow._storage.remote.base import RemoteStore
+from tfr_arrow._storage.remote.base import status_error
+from tfr_arrow._storage.remote.file_systems import FileSystemStore
 from tfr_arrow._storage.stores import Entry, join
 
 # What file systems call the things that change with a file's content, the most telling first.
@@ -17,13 +18,16 @@ def protocols_of(filesystem: Any) -> set[str]:
     return {filesystem.protocol} if isinstance(filesystem.protocol, str) else set(filesystem.protocol)
 
 
-class FsspecStore(RemoteStore):
+class FsspecStore(FileSystemStore):
     def entry(self, path: str) -> Entry | None:
         with self.blaming(path):
             self.filesystem.invalidate_cache(path)
             try:
                 return _described(path, self.filesystem.info(path))
-            except (FileNotFoundError, NotADirectoryError):
+            except (FileNotFoundError, NotADirectoryError) as error:
+                # Over HTTP, fsspec calls every failure a missing file.
+                if (status := getattr(error.__cause__, "status", 404)) != 404:
+                    raise status_error(status, "") from None
                 return None
 
     def open(self, entry: Entry, *, may_grow: bool = False) -> BinaryIO:
@@ -85,18 +89,18 @@ class FsspecStore(RemoteStore):
         later = dict(now)
         return next((value == later[key] for key, value in planned if key in later), True)
 
-    def _fetch(self, path: str, offset: int, size: int) -> bytes:
+    def _range(self, path: str, offset: int, size: int) -> bytes:
         return self.filesystem.cat_file(path, start=offset, end=offset + size)
 
     def _output(self, path: str) -> Any:
         return self.filesystem.open(path, "wb")
 
 
-class WebStore(FsspecStore):
-    """Single files over HTTP. A path is a whole URL, and `naming.prefix` is that URL as it may be shown."""
+class FsspecWebStore(FsspecStore):
+    """Single files through a user's `HTTPFileSystem`. A path is a whole URL, and `spelling.prefix` is that URL as it may be shown."""
 
     def shown(self, path: str) -> str:
-        return self.naming.prefix
+        return self.spelling.prefix
 
     def _listed(self, folder: str, *, recursive: bool) -> Iterable[Entry]:
         return []

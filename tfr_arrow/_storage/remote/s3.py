@@ -1,118 +1,183 @@
-"""S3 through pyarrow, in as few requests as it allows: opening an object is a HEAD, and each read a GET."""
+"""Amazon S3 and the servers that imitate it, through botocore. The options are those of pyarrow's `S3FileSystem`."""
 
-import contextlib
-import ctypes
-import hashlib
-import time
-from collections.abc import Sequence
-from datetime import datetime
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Any
+from urllib.parse import quote
 
-from pyarrow import fs
+import botocore.session
+from botocore import UNSIGNED, credentials, exceptions
+from botocore.config import Config
+from botocore.loaders import create_loader
 
-from tfr_arrow._storage.remote.arrow import ArrowStore
-from tfr_arrow._storage.remote.base import Naming, remember
-from tfr_arrow._storage.remote.streams import UNSENT_BYTES
+from tfr_arrow._storage.remote.base import (
+    REQUEST_ATTEMPTS,
+    REQUESTS_IN_FLIGHT,
+    TIMEOUT_SECONDS,
+    Version,
+    status_error,
+)
+from tfr_arrow._storage.remote.buckets import BucketStore
+from tfr_arrow._storage.remote.services import Reply, total_size
 from tfr_arrow._storage.stores import Entry
 
 LARGEST_COPY_BYTES = 5 * 10**9
-COPY_BLOCK_BYTES = 16 << 20
-# Times are kept to the second, so an object that is younger than this could be replaced and keep its time.
-YOUNG_SECONDS = 3
+COPY_PART_BYTES = 1 << 30
+HEADERS_OF_OBJECTS = ("ACL", "Cache-Control", "Content-Type", "Content-Language", "Expires")
+HOW_TO_LOG_IN = "no AWS credentials were used: run `aws configure`, or set AWS_PROFILE or AWS_ACCESS_KEY_ID"
+# Reading the description of S3's interface takes most of the time that making a client does.
+_shared_loader = cache(create_loader)
 
 
-class Version(NamedTuple):
-    """A listing gives no `etag`."""
+class S3Store(BucketStore):
+    broken_reply = exceptions.ResponseStreamingError, exceptions.IncompleteReadError, exceptions.ReadTimeoutError
+    _is_anonymous = False
 
-    seconds: float
-    etag: bytes | None = None
+    def _connect(self) -> Any:
+        option = self.options.get
+        session = botocore.session.Session()
+        session.register_component("data_loader", _shared_loader())
+        if option("access_key"):
+            session.set_credentials(option("access_key"), option("secret_key"), option("session_token") or None)
+        elif option("role_arn"):
+            session = _in_role(session, self.options)
+        self._is_anonymous = bool(option("anonymous")) or session.get_credentials() is None
+        endpoint = option("endpoint_override") or None
+        if endpoint and "://" not in endpoint:
+            endpoint = f"{option('scheme', 'https')}://{endpoint}"
+        config = Config(
+            signature_version=UNSIGNED if self._is_anonymous else None,
+            max_pool_connections=2 * REQUESTS_IN_FLIGHT,
+            retries={"mode": "standard", "total_max_attempts": REQUEST_ATTEMPTS},
+            connect_timeout=_seconds(option("connect_timeout")),
+            read_timeout=_seconds(option("request_timeout")),
+            proxies=_proxies(option("proxy_options")),
+            s3={"addressing_style": "virtual"} if option("force_virtual_addressing") else None,
+            parameter_validation=False,
+            # Many other servers refuse the checksums that Amazon's clients send by default.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+        )
+        verify = False if option("tls_verify_certificates") is False else option("tls_ca_file_path") or None
+        return session.create_client("s3", option("region") or None, None, True, verify, endpoint, config=config)
 
+    def _call(self, operation: str, **arguments: Any) -> Any:
+        payer = {"RequestPayer": "requester"} if self.options.get("requester_pays") else {}
+        return getattr(self.client, operation)(**arguments, **payer)
 
-def _has_etag(content: bytes, etag: bytes) -> bool:
-    """The ETag of an object in one part is its MD5, unless it is encrypted with a key of its owner's."""
-    digest = hashlib.md5(content, usedforsecurity=False).digest()
-    forms = digest.hex(), hashlib.md5(digest, usedforsecurity=False).hexdigest() + "-1"
-    return etag.strip(b'"').decode(errors="replace") in forms
+    def _explained(self, error: Exception) -> Exception:
+        if not isinstance(error, exceptions.ClientError):
+            return error
+        status, told = error.response["ResponseMetadata"]["HTTPStatusCode"], error.response.get("Error", {})
+        advice = f"; {HOW_TO_LOG_IN}" if status == 403 and self._is_anonymous else ""
+        return status_error(status, f"{told.get('Message') or told.get('Code', '')}{advice}")
 
+    def _head(self, bucket: str, key: str) -> Entry:
+        reply = self._call("head_object", Bucket=bucket, Key=key)
+        return Entry(key, False, reply["ContentLength"], _version(reply))
 
-class S3Store(ArrowStore):
-    def __init__(self, filesystem: Any, naming: Naming) -> None:
-        super().__init__(filesystem, naming)
-        # A handle holds no connection, only what the HEAD said.
-        self._handles: dict[Entry, Any] = {}
+    def _list(self, bucket: str, prefix: str, *, recursive: bool, page_size: int = 1000) -> Iterator[Entry]:
+        arguments = {"Bucket": bucket, "Prefix": prefix, "MaxKeys": page_size} | (
+            {} if recursive else {"Delimiter": "/"}
+        )
+        while True:
+            page = self._call("list_objects_v2", **arguments)
+            yield from (Entry(item["Key"], False, item["Size"], _version(item)) for item in page.get("Contents", ()))
+            yield from (Entry(item["Prefix"], True, 0, None) for item in page.get("CommonPrefixes", ()))
+            if not page.get("IsTruncated"):
+                return
+            arguments["ContinuationToken"] = page["NextContinuationToken"]
 
-    def pinned(self, entries: Sequence[Entry]) -> Sequence[Entry]:
-        since = time.time() - YOUNG_SECONDS
-        young = [entry for entry in entries if isinstance(entry.version, Version) and entry.version.seconds > since]
-        fresh = dict(zip(young, self.each(lambda entry: self._opened(entry.path)[1], young), strict=True))
-        return [fresh.get(entry) or entry for entry in entries]
+    def _get(self, entry: Entry, offset: int, size: int, tag: str | None) -> Reply:
+        bucket, key = self.split(entry.path)
+        condition = {"IfMatch": f'"{tag}"'} if tag else {}
+        reply = self._call(
+            "get_object", Bucket=bucket, Key=key, Range=f"bytes={offset}-{offset + size - 1}", **condition
+        )
+        return Reply(reply["Body"].read(), total_size(reply.get("ContentRange")), reply.get("ETag", "").strip('"'))
 
-    def _read(self, entry: Entry, offset: int, size: int, may_grow: bool) -> bytes:
-        handle = self._handles.get(entry) if size != entry.size else None
-        if handle is None:
-            handle = self._confirmed(entry, may_grow)
+    def _copy(self, bucket: str, key: str, new_bucket: str, new_key: str) -> None:
+        source, size = {"Bucket": bucket, "Key": key}, self._head(bucket, key).size or 0
+        if size <= LARGEST_COPY_BYTES:
+            self._call("copy_object", Bucket=new_bucket, Key=new_key, CopySource=source, **self._headers)
+            return
+
+        def copy_part(start: int) -> Any:
+            number, last = start // COPY_PART_BYTES + 1, min(start + COPY_PART_BYTES, size) - 1
+            part = {"PartNumber": number, "CopySource": source, "CopySourceRange": f"bytes={start}-{last}"}
+            return {
+                "PartNumber": number,
+                "ETag": self._call("upload_part_copy", **upload, **part)["CopyPartResult"]["ETag"],
+            }
+
+        upload = self.begin_upload(new_bucket, new_key)
         try:
-            with self.blaming(entry.path):
-                content = handle.read_at(size, offset) if size else b""
-        except OSError:
-            self._confirmed(entry, may_grow)  # An object that has shrunk fails the request.
-            raise
-        # pyarrow cannot ask for one version, so the object may have been replaced since the HEAD.
-        if len(content) != entry.size or not _has_etag(content, handle.metadata().get("ETag", b"")):
-            self._confirmed(entry, may_grow)
-        return self._whole(content, size, entry)
-
-    def move(self, path: str, new_path: str) -> None:
-        entry = self.entry(path)
-        if entry is None or (entry.size or 0) <= LARGEST_COPY_BYTES:
-            super().move(path, new_path)
-        else:
-            self._copy_through_here(entry, new_path)
-            self.remove(path)
-
-    def _copy_through_here(self, entry: Entry, new_path: str) -> None:
-        """pyarrow copies with one request, which S3 refuses for a large object."""
-        with self.blaming(new_path):
-            upload = self._output(new_path)
-        try:
-            with self.open(entry) as source:
-                while block := source.read(COPY_BLOCK_BYTES):
-                    with self.blaming(new_path):
-                        upload.write(block)
-                        if upload.tell() % UNSENT_BYTES < COPY_BLOCK_BYTES:
-                            upload.flush()
-            with self.blaming(new_path):
-                upload.close()
+            self.complete_upload(upload, self.each(copy_part, range(0, size, COPY_PART_BYTES)))
         except BaseException:
-            # An upload cannot be aborted, and freeing it would publish the part that was sent. So it is never freed.
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(upload))
-            with contextlib.suppress(OSError, ValueError):
-                upload.flush()
+            with suppress(exceptions.BotoCoreError, exceptions.ClientError):
+                self.abort_upload(upload)
             raise
 
-    def _described(self, path: str, info: fs.FileInfo) -> Entry:
-        entry = super()._described(path, info)
-        return entry if entry.is_folder else entry._replace(version=Version((info.mtime_ns or 0) / 1e9))
+    def _delete(self, bucket: str, key: str) -> None:
+        self._call("delete_object", Bucket=bucket, Key=key)
 
-    def _same_version(self, planned: Version, now: Version) -> bool:
-        if planned.etag:
-            return planned.etag == now.etag
-        # Some servers round the time in a listing, and cut it in a HEAD.
-        return abs(planned.seconds - now.seconds) <= 1 or not now.seconds
+    def put(self, bucket: str, key: str, content: bytes) -> None:
+        self._call("put_object", Bucket=bucket, Key=key, Body=content, **self._headers)
 
-    def _confirmed(self, entry: Entry, may_grow: bool) -> Any:
-        """A handle of the object, which is still the one that was planned."""
-        handle, now = self._opened(entry.path)
-        self._compare(entry, now, may_grow)
-        return remember(self._handles, entry, handle)
+    def begin_upload(self, bucket: str, key: str) -> Any:
+        reply = self._call("create_multipart_upload", Bucket=bucket, Key=key, **self._headers)
+        return {"Bucket": bucket, "Key": key, "UploadId": reply["UploadId"]}
 
-    def _opened(self, path: str) -> tuple[Any, Entry | None]:
-        with self.blaming(path):
-            try:
-                handle = self.filesystem.open_input_file(path)
-            except FileNotFoundError:
-                return None, None
-            headers = handle.metadata()
-            modified = headers.get("Last-Modified")
-            seconds = datetime.fromisoformat(modified.decode()).timestamp() if modified else 0
-            return handle, Entry(path, False, handle.size(), Version(seconds, headers.get("ETag")))
+    def send_part(self, upload: Any, number: int, offset: int, content: bytes, is_last: bool) -> Any:
+        return {
+            "PartNumber": number,
+            "ETag": self._call("upload_part", **upload, PartNumber=number, Body=content)["ETag"],
+        }
+
+    def complete_upload(self, upload: Any, receipts: list[Any]) -> None:
+        self._call("complete_multipart_upload", **upload, MultipartUpload={"Parts": receipts})
+
+    def abort_upload(self, upload: Any) -> None:
+        self._call("abort_multipart_upload", **upload)
+
+    @property
+    def _headers(self) -> dict[str, str]:
+        metadata = self.options.get("default_metadata") or {}
+        return {name.replace("-", ""): metadata[name] for name in HEADERS_OF_OBJECTS if name in metadata}
+
+
+def _version(described: Mapping[str, Any]) -> Version:
+    modified = described.get("LastModified")
+    # A journal has the time in seconds, as they come out of a count of nanoseconds.
+    seconds = round(modified.timestamp() * 1000) * 10**6 / 1e9 if modified else 0
+    return Version(described.get("ETag", "").strip('"'), seconds)
+
+
+def _seconds(timeout: str | float | None) -> float:
+    """pyarrow writes -1 for a timeout that was not set."""
+    return float(timeout) if timeout and float(timeout) > 0 else TIMEOUT_SECONDS
+
+
+def _proxies(proxy: Mapping[str, Any] | None) -> dict[str, str] | None:
+    if not proxy or not proxy["host"]:
+        return None
+    login = f"{quote(proxy['username'], '')}:{quote(proxy['password'], '')}@" if proxy["username"] else ""
+    return dict.fromkeys(("http", "https"), f"{proxy['scheme']}://{login}{proxy['host']}:{proxy['port']}")
+
+
+def _in_role(session: Any, options: Mapping[str, Any]) -> Any:
+    """A session whose credentials are those of a role, which the given session assumes."""
+    wanted = {"RoleSessionName": options["session_name"], "ExternalId": options["external_id"]}
+    extra = {name: value for name, value in wanted.items() if value}
+    fetcher = credentials.AssumeRoleCredentialFetcher(
+        session.create_client, session.get_credentials(), options["role_arn"], extra
+    )
+
+    class Role(credentials.CredentialProvider):
+        def load(self) -> Any:
+            return credentials.DeferredRefreshableCredentials(fetcher.fetch_credentials, "assume-role")
+
+    in_role = botocore.session.Session()
+    in_role.register_component("credential_provider", credentials.CredentialResolver([Role()]))
+    return in_role
