@@ -22,7 +22,10 @@ LOOPBACK_ONLY = {
 
 
 class Relay(BaseHTTPRequestHandler):
-    """The server's `meddle(method, path, headers)` sees each request first, and may return "break" or a status."""
+    """The server's `meddle(method, path, headers)` sees each request first, and may return "break" or a status.
+
+    A status may come with headers, as a pair.
+    """
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -35,16 +38,23 @@ class Relay(BaseHTTPRequestHandler):
             self.close_connection = True
             return
         body = self.body()
-        if isinstance(verdict, int):
-            return self.reply(verdict, [("Content-Length", "0")], b"")
+        if isinstance(verdict, int | tuple):
+            status, headers = verdict if isinstance(verdict, tuple) else (verdict, {})
+            return self.reply(status, [("Content-Length", "0"), *headers.items()], b"")
+        status, headers, content = self.answer(body)
+        self.close_connection = verdict == "break"
+        self.server.sent.append(len(content))
+        self.reply(status, headers, content[: len(content) // 2] if verdict else content)
+
+    def answer(self, body):
         upstream = http.client.HTTPConnection("127.0.0.1", self.server.upstream_port)
         headers = {name: value for name, value in self.headers.items() if name.lower() not in self.HOP_HEADERS}
         upstream.request(self.command, self.path, body, headers)
         response = upstream.getresponse()
         content = response.read()
         upstream.close()
-        self.close_connection = verdict == "break"
-        self.reply(response.status, response.getheaders(), content[: len(content) // 2] if verdict else content)
+        length = [] if response.getheader("Content-Length") else [("Content-Length", str(len(content)))]
+        return response.status, response.getheaders() + length, content
 
     HOP_HEADERS = ("connection", "expect", "transfer-encoding")
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
@@ -71,7 +81,20 @@ class Relay(BaseHTTPRequestHandler):
 
 
 class RelayServer(ThreadingHTTPServer):
-    request_queue_size = 128
+    request_queue_size = 256
+
+    def __init__(self, handler, upstream_port=None):
+        super().__init__(("127.0.0.1", 0), handler)
+        self.upstream_port = upstream_port
+        self.reset()
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    def reset(self):
+        self.requests, self.sent, self.meddle = [], [], lambda *request: None
+
+    def __exit__(self, *details):
+        self.shutdown()
+        self.server_close()
 
     def handle_error(self, request, address):
         """Clients hang up on broken replies."""
@@ -93,10 +116,9 @@ class Bucket:
             secret_key=SECRET,
             region="us-east-1",
             endpoint_override=f"http://{endpoint}",
-            retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=1),
         )
-        self.requests = relay.requests = []
-        self.meddle(lambda *request: None)
+        relay.reset()
+        self.requests = relay.requests
 
     def uri(self, key="", login=""):
         return f"s3://{login}{self.name}/{key}{self.options}"
@@ -109,6 +131,9 @@ class Bucket:
 
     def get(self, key):
         return self.client.get_object(Bucket=self.name, Key=key)["Body"].read()
+
+    def delete(self, key):
+        self.client.delete_object(Bucket=self.name, Key=key)
 
     def objects(self):
         """The objects, less the empty ones that stand for folders."""
@@ -128,13 +153,10 @@ def serving_s3():
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         moto = servers.ThreadedMotoServer("127.0.0.1", 0, verbose=False)
         moto.start()
-        relay = RelayServer(("127.0.0.1", 0), Relay)
-        relay.upstream_port = moto.get_host_and_port()[1]
-        threading.Thread(target=relay.serve_forever, daemon=True).start()
+        relay = RelayServer(Relay, moto.get_host_and_port()[1])
         client = boto3.client("s3", endpoint_url=f"http://127.0.0.1:{relay.upstream_port}")
         try:
-            yield lambda: Bucket(relay, client)
+            with relay:
+                yield lambda: Bucket(relay, client)
         finally:
-            relay.shutdown()
-            relay.server_close()
             moto.stop()

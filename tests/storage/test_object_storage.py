@@ -26,14 +26,9 @@ def new_bucket():
 
 
 @pytest.fixture
-def bucket(new_bucket):
+def bucket(new_bucket, tune):
+    tune(REQUEST_ATTEMPTS=2, BACKOFF_SECONDS=0.01)
     return new_bucket()
-
-
-@pytest.fixture
-def settled(tune):
-    """Treat every object as one that was written a while ago."""
-    tune(YOUNG_SECONDS=-60)
 
 
 def shard(ids, blob_bytes=0):
@@ -107,11 +102,11 @@ def test_credentials_in_a_uri_are_used_and_never_shown(bucket, secret):
     assert not [text for text in shown if "AKIDINTHEURI" in text or "top/secret" in text or "top%2F" in text]
 
 
-def test_a_small_shard_takes_two_requests(bucket, settled):
+def test_a_small_shard_takes_one_request(bucket):
     for n in range(30):
         bucket.put(f"d/k={n}/part", gzip.compress(shard([n])) if n % 2 else shard([n]))
     assert ids(bucket.uri("d")) == list(range(30))
-    assert len(bucket.requests) <= 2 * 30 + 8
+    assert len(bucket.requests) <= 30 + 8
 
 
 @pytest.mark.parametrize("compress", [bytes, lambda data: gzip.compress(data * 3, 0)], ids=["plain", "gzip"])
@@ -183,7 +178,7 @@ def test_an_object_that_changes_after_planning_is_an_error(bucket, source, new_i
         batches.read_all()
 
 
-def test_an_old_object_that_is_replaced_or_removed_is_an_error(bucket, settled):
+def test_an_old_object_that_is_replaced_or_removed_is_an_error(bucket):
     from datetime import timedelta
 
     from moto.s3.models import s3_backends
@@ -273,22 +268,6 @@ def test_damaged_input_leaves_no_object(bucket, tmp_path):
     assert bucket.objects() == []
 
 
-def test_an_object_too_large_for_one_copy(bucket, tune):
-    tune(LARGEST_COPY_BYTES=1 << 20)
-    tune(COPY_BLOCK_BYTES=4 << 20)
-    store, folder = store_for(f"{bucket.name}/", bucket.filesystem)
-    bucket.put("draft", LARGE)
-    bucket.put("final", b"old")
-    bucket.meddle(lambda method, path, headers: headers.get("Range", "").endswith(f"-{len(LARGE) - 1}") and "break")
-    with pytest.raises(OSError):
-        store.move(folder + "draft", folder + "final")
-    assert bucket.get("final") == b"old"
-    bucket.meddle(lambda method, path, headers: 400 if "x-amz-copy-source" in headers else None)
-    store.move(folder + "draft", folder + "final")
-    assert bucket.objects() == ["final"]
-    assert bucket.get("final") == LARGE
-
-
 def test_the_process_ends_with_streams_still_open(bucket):
     bucket.put("large", gzip.compress(LARGE * 3, 0))
     code = """if True:
@@ -303,7 +282,7 @@ def test_the_process_ends_with_streams_still_open(bucket):
     """
     done = run_python("-c", code, bucket.uri("large"), bucket.uri("open"), timeout=60)
     assert done.stderr == ""
-    assert bucket.get("open") == b"written"
+    assert bucket.objects() == ["large"]
 
 
 TABLE = pa.table({"id": range(90), "k": [n % 3 for n in range(90)], "x": [n / 7 for n in range(90)]})
@@ -381,3 +360,66 @@ def test_a_record_writer_left_open_at_exit_keeps_its_records(bucket):
     code = "import sys, tfr_arrow as tfr; writer = tfr.RecordWriter(sys.argv[1]); writer.write(b'one')"
     assert run_python("-c", code, bucket.uri("a"), timeout=60).stderr == ""
     assert unframe(bucket.get("a")) == [b"one"]
+
+
+def test_an_object_too_large_for_one_copy_is_uploaded_once_in_parts_that_grow(bucket, tune):
+    tune(LARGEST_COPY_BYTES=1 << 20, COPY_PART_BYTES=6 << 20, FIRST_PART_BYTES=5 << 20, PARTS_OF_ONE_SIZE=1)
+    uploaded = []
+
+    def watch(method, path, headers):
+        if "x-amz-copy-source" in headers:
+            return None if "x-amz-copy-source-range" in headers else 400
+        if method == "PUT":
+            uploaded.append(int(headers["Content-Length"]))
+
+    bucket.meddle(watch)
+    table = tfr.read_table(io.BytesIO(LARGE * 2))
+    tfr.write_tfrecord(table, bucket.uri("large"))
+    content = bucket.get("large")
+    assert bucket.objects() == ["large"] and tfr.read_table(io.BytesIO(content)) == table
+    assert sorted(uploaded) == [5 << 20, 10 << 20, len(content) - (15 << 20)]
+    assert not gets_of(bucket, "large") and not gets_of(bucket, ".tmp")
+
+
+def test_a_failed_upload_leaves_no_parts_to_pay_for(bucket):
+    bucket.meddle(lambda method, path, headers: 403 if "partNumber=2" in path else None)
+    with pytest.raises(PermissionError):
+        tfr.write_tfrecord(tfr.read_table(io.BytesIO(LARGE)), bucket.uri("large"))
+    assert not bucket.client.list_multipart_uploads(Bucket=bucket.name).get("Uploads")
+
+
+def test_a_bucket_whose_reader_pays(bucket):
+    bucket.meddle(lambda method, path, headers: None if headers["x-amz-request-payer"] == "requester" else 403)
+    tfr.write_tfrecord(TABLE, bucket.uri("d/t@2") + "&requester_pays=true")
+    assert tfr.read_table(bucket.uri("d") + "&requester_pays=true") == TABLE
+    with pytest.raises(PermissionError, match="403"):
+        tfr.read_table(bucket.uri("d"))
+
+
+def test_a_profile_is_found_and_without_credentials_requests_are_anonymous(bucket, tmp_path, monkeypatch):
+    bucket.put("a", shard([1]))
+    signatures = []
+    bucket.meddle(lambda method, path, headers: signatures.append(headers["Authorization"]) or 403)
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    for name in ("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+    with pytest.raises(PermissionError, match="aws configure"):
+        ids(bucket.uri("a"))
+    assert set(signatures) == {None}
+    (tmp_path / "AWS_SHARED_CREDENTIALS_FILE").write_text("[default]\naws_access_key_id=MINE\naws_secret_access_key=x")
+    with pytest.raises(PermissionError):
+        ids(bucket.uri("a"))
+    assert "Credential=MINE/" in signatures[-1]
+
+
+def test_the_options_of_pyarrows_file_system_are_kept(bucket, monkeypatch):
+    endpoint = f"http://127.0.0.1:{bucket.relay.server_port}"
+    monkeypatch.setenv("AWS_ENDPOINT_URL_STS", f"http://127.0.0.1:{bucket.relay.upstream_port}")
+    options = {"region": "us-east-1", "endpoint_override": endpoint, "default_metadata": {"Content-Type": "x/y"}}
+    filesystem = fs.S3FileSystem(role_arn="arn:aws:iam::123456789012:role/reader", session_name="tests", **options)
+    tokens = set()
+    bucket.meddle(lambda method, path, headers: tokens.add(headers["X-Amz-Security-Token"]))
+    tfr.write_tfrecord(TABLE, f"{bucket.name}/t", filesystem=filesystem)
+    assert bucket.client.head_object(Bucket=bucket.name, Key="t")["ContentType"] == "x/y"
+    assert len(tokens) == 1 and None not in tokens

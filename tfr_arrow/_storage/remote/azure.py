@@ -1,4 +1,4 @@
-"""Azure Blob Storage, with or without a hierarchical namespace. The options are those of pyarrow's `AzureFileSystem`."""
+"""Azure Blob Storage and Data Lake Storage. The options are those of pyarrow's `AzureFileSystem`."""
 
 import contextlib
 import secrets

@@ -97,7 +97,7 @@ class FsspecStore(FileSystemStore):
 
 
 class FsspecWebStore(FsspecStore):
-    """Single files through a user's `HTTPFileSystem`. A path is a whole URL, and `spelling.prefix` is that URL as it may be shown."""
+    """One file through a user's `HTTPFileSystem`. Its path is a whole URL, which is shown as `spelling.prefix`."""
 
     def shown(self, path: str) -> str:
         return self.spelling.prefix

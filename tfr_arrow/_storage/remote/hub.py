@@ -1,7 +1,7 @@
 """A repository on the Hugging Face Hub, read at one commit.
 
-The Hub allows only a few hundred calls of its API in five minutes. A commit never changes, so each listing is made once,
-and ranges are plain downloads that need no check. A write goes through the Hub's own fsspec file system.
+The Hub allows only a few hundred calls of its API in five minutes. A commit never changes, so each listing is made
+once, and ranges are plain downloads that need no check. A write goes through the Hub's own fsspec file system.
 """
 
 import posixpath

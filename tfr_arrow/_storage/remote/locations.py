@@ -124,7 +124,7 @@ def _azure_options(uri: Uri) -> tuple[dict[str, Any], str]:
     options = _options_of(filesystem)
     options["credential_kind"] = dict(parse_qsl(uri.query[1:])).get("credential_kind", "default")
     if options["credential_kind"] == "default" and not options["sas_token"] and not options["client_id"]:
-        options["account_key"] = unquote(uri.login[:-1].partition(":")[2]) or os.environ.get("AZURE_PASSWORD", "")
+        options["account_key"] = unquote(uri.login[:-1].partition(":")[2])
     return options, root
 
 
