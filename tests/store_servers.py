@@ -93,7 +93,9 @@ class GoogleBucket(Place):
         return f"gs://{login}{self.name}/{key}?scheme=http&endpoint_override={self.host}"
 
     def put(self, key, content):
-        upload = requests.post(f"{self.site}/upload/storage/v1/b/{self.name}/o?uploadType=resumable", json={"name": key})
+        upload = requests.post(
+            f"{self.site}/upload/storage/v1/b/{self.name}/o?uploadType=resumable", json={"name": key}
+        )
         requests.put(upload.headers["Location"], content).raise_for_status()
 
     def get(self, key):

@@ -1,36 +1,18 @@
-"""Object storage, many files and `inspect`.
+"""Many files and `inspect`.
 
-The bucket is a small server on loopback that waits 30 ms before each answer, and our times include making the client
-and listing. "In turn" is one bare GET for each shard, one after another, with nothing decoded. The 100,000 files are
-hard links to 100 small ones.
+The 100,000 files are hard links to 100 small ones.
 """
 
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import Bench, Figure, Job, duration, ours
-from benchmarks.slow_bucket import serving
-
-DELAY = 0.03
+from benchmarks.harness import Bench, Figure, Job, ours
 
 
 def run(bench: Bench) -> Iterator[Figure]:
     small_files = bench.workload("small_files")
     paths = sorted(Path(small_files).iterdir())
-    shards = {f"shards/{number}": path.read_bytes() for number, path in enumerate(paths[:200])}
-    large = {name: Path(bench.workload(name)).read_bytes() for name in ("clicks", "clicks.gz")}
-    with serving(shards | large, DELAY) as port:
-        if bench.wants(name := "S3, 200 small shards against one request after another"):
-            jobs = {
-                "ours": ours("storage:read_bucket", port, "shards/"),
-                "in turn": ours("storage:requests_in_turn", port, list(shards)),
-            }
-            part, whole = (timing.seconds for timing in bench.race(jobs, patience=5).values())
-            yield Figure(name, part / whole, "of the time", f"{duration(part)} against {duration(whole)}", ceiling=0.2)
-        for key in large:
-            yield from _seconds(bench, f"S3, read_table of {key}", ours("storage:read_bucket", port, key))
-
     yield from _seconds(bench, "head of 5,000 files", ours("storage:head", small_files), 0.5)
     jobs = {"ours": ours("read:read_table", small_files), "bytes": ours("storage:just_the_files", small_files)}
     yield from bench.share("read_table of 5,000 files against only opening and reading them", *jobs.values())

@@ -35,6 +35,7 @@ CREDENTIAL_KINDS = {
 
 
 class AzureStore(BucketStore):
+    kind = "abfs"
     broken_reply = ()  # The client retries those itself.
 
     def _connect(self) -> BlobServiceClient:

@@ -65,6 +65,8 @@ class RemoteStore(ABC):
     """`options` is all that is needed to reach the store. It goes to other processes, which connect for themselves."""
 
     is_local = False
+    # The name of the service or file system, which is the same however it was reached.
+    kind: str
 
     def __init__(self, options: Any, spelling: Spelling) -> None:
         self.options = options

@@ -7,14 +7,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, BinaryIO, cast
 
-from tfr_arrow._storage.remote.base import RemoteStore
+from tfr_arrow._storage.remote.base import RemoteStore, Spelling
 from tfr_arrow._storage.stores import Entry
 
 
 class FileSystemStore(RemoteStore):
-    @property
-    def filesystem(self) -> Any:
-        return self.options
+    def __init__(self, filesystem: Any, spelling: Spelling) -> None:
+        super().__init__(filesystem, spelling)
+        self.filesystem = filesystem
+        self.kind = str(getattr(filesystem, "type_name", None) or getattr(filesystem, "protocol", ""))
 
     @abstractmethod
     def _range(self, path: str, offset: int, size: int) -> bytes: ...

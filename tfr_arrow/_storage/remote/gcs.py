@@ -126,6 +126,7 @@ class ResumableUpload:
 
 
 class GcsStore(BucketStore):
+    kind = "gcs"
     parts_in_flight = 1  # A resumable upload takes its parts in order.
 
     def _connect(self) -> GoogleClient:

@@ -7,19 +7,18 @@ once, and ranges are plain downloads that need no check. A write goes through th
 import posixpath
 import threading
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, BinaryIO
+from urllib.parse import quote
 
-from huggingface_hub import HfApi, HfFileSystem, hf_hub_url, parse_hf_uri
-from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
-from huggingface_hub.hf_api import RepoFile
+from huggingface_hub import HfFileSystem, constants, parse_hf_uri
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
-from tfr_arrow._storage.remote.base import RemoteStore, Spelling, Version, status_error
+from tfr_arrow._storage.remote.base import RemoteStore, Spelling, Version
 from tfr_arrow._storage.remote.fsspec import FsspecStore
 from tfr_arrow._storage.remote.services import Reply
-from tfr_arrow._storage.remote.sessions import new_session
+from tfr_arrow._storage.remote.sessions import new_session, request
 from tfr_arrow._storage.remote.web import WebStore
 from tfr_arrow._storage.stores import Entry, join
 
@@ -37,10 +36,12 @@ def repository_of(path: str) -> str:
 class HubStore(WebStore):
     """`options` has the `repository`, the `endpoint`, the `token` and, once it is known, the `commit`."""
 
+    kind = "hf"
+
     def __init__(self, options: Any, spelling: Spelling) -> None:
         super().__init__(options, spelling)
         self._repository = parse_hf_uri(f"hf://{options['repository']}")
-        self._api = HfApi(options["endpoint"], options["token"])
+        self._endpoint = options["endpoint"] or constants.ENDPOINT
         self._headers = build_hf_headers(token=options["token"])
         self._folders: dict[str, dict[str, Entry]] = {}
         self._whole_trees: set[str] = set()
@@ -52,23 +53,18 @@ class HubStore(WebStore):
     _spelling_of = RemoteStore._spelling_of
 
     def _connect(self) -> Any:
-        return new_session(self._api.endpoint)
+        return new_session(self._endpoint)
 
     def _explained(self, error: Exception) -> Exception:
-        if isinstance(error, HfHubHTTPError):
-            status = error.response.status_code
-            error = status_error(status, error.server_message or error.response.reason_phrase)
         return PermissionError(f"{error}; {HOW_TO_LOG_IN}") if isinstance(error, PermissionError) else error
 
     def _in_repository(self, path: str) -> str:
         return path[len(self.options["repository"]) :].strip("/")
 
     def _address(self, path: str) -> tuple[str, dict[str, str]]:
-        name, repository = self._in_repository(path), self._repository
-        url = hf_hub_url(
-            repository.id, name, repo_type=repository.type, revision=self.options["commit"], endpoint=self._api.endpoint
-        )
-        return url, self._headers
+        kind = "" if self._repository.type == "model" else f"{self._repository.type}s/"
+        files = f"{self._endpoint}/{kind}{self._repository.id}/resolve/{self.options['commit']}"
+        return f"{files}/{quote(self._in_repository(path))}", self._headers
 
     def _get(self, entry: Entry, offset: int, size: int, tag: str | None) -> Reply:
         return super()._get(entry, offset, size, None)._replace(tag=None)
@@ -107,20 +103,20 @@ class HubStore(WebStore):
             return self._folders.get(folder, {})
 
     def _list(self, folder: str, recursive: bool) -> None:
-        name, kind = self._repository.id, self._repository.type
+        # huggingface_hub's own calls would not be retried.
+        api = f"{self._endpoint}/api/{self._repository.type}s/{self._repository.id}"
         if "commit" not in self.options:
-            self.options["commit"] = self._api.repo_info(name, repo_type=kind, revision=self._repository.revision).sha
+            url = f"{api}/revision/{quote(self._repository.revision or 'main', '')}?expand=sha"
+            self.options["commit"] = request(self.client, "GET", url, headers=self._headers).json()["sha"]
         folders: dict[str, dict[str, Entry]] = defaultdict(dict, {folder: {}})
-        with suppress(EntryNotFoundError):
-            for item in self._api.list_repo_tree(
-                name, folder or None, recursive=recursive, revision=self.options["commit"], repo_type=kind
-            ):
-                parent, base = posixpath.split(item.path)
-                if isinstance(item, RepoFile):
-                    version = Version(item.blob_id, (("blob_id", item.blob_id),))
-                    folders[parent][base] = Entry(item.path, False, item.size, version)
-                else:
-                    folders[parent][base] = Entry(item.path, True, 0, None)
+        url = f"{api}/tree/{self.options['commit']}/{quote(folder, '')}".rstrip("/") + "?recursive=true" * recursive
+        with suppress(FileNotFoundError):
+            while url:
+                page = request(self.client, "GET", url, headers=self._headers)
+                for item in page.json():
+                    parent, name = posixpath.split(item["path"])
+                    folders[parent][name] = _described(item)
+                url = page.links.get("next", {}).get("url")
         self._folders.update(folders)
         if recursive:
             self._whole_trees.add(folder)
@@ -143,3 +139,9 @@ class HubStore(WebStore):
 
     def remove(self, path: str) -> None:  # type: ignore[override]
         self._for_writing().remove(path)
+
+
+def _described(item: Mapping[str, Any]) -> Entry:
+    if item["type"] == "directory":
+        return Entry(item["path"], True, 0, None)
+    return Entry(item["path"], False, item["size"], Version(item["oid"], (("blob_id", item["oid"]),)))

@@ -31,6 +31,7 @@ _shared_loader = cache(create_loader)
 
 
 class S3Store(BucketStore):
+    kind = "s3"
     broken_reply = exceptions.ResponseStreamingError, exceptions.IncompleteReadError, exceptions.ReadTimeoutError
     _is_anonymous = False
 

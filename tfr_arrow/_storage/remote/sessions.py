@@ -1,5 +1,6 @@
 """HTTP requests that are retried with backoff, honour `Retry-After`, and fail with their true status."""
 
+import re
 from collections.abc import Container
 from contextlib import suppress
 from typing import Any
@@ -21,9 +22,16 @@ PASSING_FAILURES = 408, 429, 500, 502, 503, 504
 LONGEST_PAUSE_SECONDS = 300
 
 
+class _Retry(Retry):
+    def get_retry_after(self, response: Any) -> float | None:
+        """The Hub says how long to wait in a `RateLimit` header."""
+        reset = re.search(r"\br=0\s*;\s*t=([0-9]+)", response.headers.get("RateLimit", ""))
+        return min(int(reset[1]) + 1, LONGEST_PAUSE_SECONDS) if reset else super().get_retry_after(response)
+
+
 def new_session(site: str) -> requests.Session:
     session = requests.Session()
-    retry = Retry(
+    retry = _Retry(
         total=REQUEST_ATTEMPTS - 1,
         allowed_methods=None,
         status_forcelist=PASSING_FAILURES,

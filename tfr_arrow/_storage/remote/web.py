@@ -34,6 +34,8 @@ def _uri_of(path: str) -> Uri:
 class WebStore(ServiceStore):
     """`options["site"]` is the scheme and host of all its files."""
 
+    kind = "http"
+
     def __init__(self, options: Any, spelling: Spelling) -> None:
         super().__init__(options, spelling)
         self._redirects: dict[str, str] = {}
