@@ -72,7 +72,7 @@ class GoogleRelay(Relay):
         self.path = re.sub(r"&(maxResults|pageToken)=\w+", "", self.path)
         status, _, content = super().answer(body)
         listing, start = json.loads(content or "{}"), int(query.get("pageToken", 0))
-        items, stop = listing.get("items", []), start + min(int(query["maxResults"]), 25)
+        items, stop = listing.get("items", []), start + min(int(query.get("maxResults", 25)), 25)
         page = {"items": items[start:stop], "prefixes": [] if start else listing.get("prefixes", [])}
         return as_json(page | ({"nextPageToken": str(stop)} if stop < len(items) else {}), status)
 

@@ -20,6 +20,7 @@ import tfr_arrow as tfr
 from tests.s3_server import RelayServer
 from tests.store_servers import SERVERS, WebServer, as_json
 from tests.support import example, frame, parse, run_python, unframe
+from tfr_arrow._storage.locating import store_for
 
 BUCKETS = ["s3", "gcs", "azure"]
 TABLE = pa.table({"id": range(9), "day": [n // 3 for n in range(9)]})
@@ -142,7 +143,7 @@ def test_an_object_that_is_replaced_or_removed_is_an_error(store):
         with pytest.raises(tfr.TFRecordError, match="a: the file changed"):
             batches.read_all()
     store.delete("a")
-    with pytest.raises((FileNotFoundError, tfr.TFRecordError), match="removed|changed"):
+    with pytest.raises((FileNotFoundError, tfr.TFRecordError), match=r"removed|changed"):
         removed.read_all()
 
 
@@ -275,6 +276,15 @@ def test_resume(store):
     assert tfr.convert(store.uri("in/"), store.uri("out/"), resume=True).rows == 3
     assert finished and {f"out/{name}" for name in created if "marker" not in name} == set(finished)
     assert ids(store.uri("out/")) == [0, 1, 2]
+
+
+@on(*BUCKETS)
+def test_a_journal_names_a_version_as_it_did_when_pyarrow_was_the_client(store, request):
+    store.put("d/a", b"x")
+    ours, folder = store_for(store.uri("d"))
+    [entry], [info] = ours.entries(folder), store.filesystem.get_file_info(fs.FileSelector(f"{store.name}/d"))
+    is_s3 = request.node.callspec.params["store"] == "s3"
+    assert entry.version.tag and str(entry.version.stamp) == str(info.mtime_ns / 1e9 if is_s3 else info.mtime_ns)
 
 
 WITHOUT_CREDENTIALS = """if True:

@@ -329,14 +329,12 @@ def test_resuming_through_a_file_system(source, out, tmp_path, tasks_run):
     assert pq.read_table(out)["id"].to_pylist() == list(range(ROWS))
 
 
-def test_in_a_bucket_a_rewritten_object_is_noticed_and_one_that_only_aged_is_not(source, tune):
-
+def test_in_a_bucket_a_rewritten_object_is_noticed(source):
     with serving_s3() as new_bucket:
         bucket = new_bucket()
         bucket.put("in/a", (source / "a").read_bytes())
         paths = f"{bucket.name}/in/", Path(bucket.name, "out")
         interrupt(*paths, filesystem=bucket.filesystem)
-        tune(YOUNG_SECONDS=-60)
         interrupt(*paths, share=0, phase=1, filesystem=bucket.filesystem)
         time.sleep(1)  # S3 keeps times to the second.
         bucket.put("in/a", (source / "a").read_bytes())

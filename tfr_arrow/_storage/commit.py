@@ -105,7 +105,13 @@ def finish_commit(store: Store, folder: str, write_id: str) -> list[str]:
 
 def refuse_half_committed(store: Store, folder: str, paths: Iterable[str]) -> None:
     """Raise if any of these files of one folder is being replaced."""
-    commits = [_read_marker(store, marker) for marker in _markers(store, folder)]
+    try:
+        markers = _markers(store, folder)
+    except PermissionError:
+        if store.is_local:
+            raise
+        return  # Reading an object that is named in full must not need the right to list.
+    commits = [_read_marker(store, marker) for marker in markers]
     marked = {name for commit in commits if commit for name in (*commit.renames, *commit.stale)}
     for path in paths if marked else ():
         if posixpath.basename(path) in marked:

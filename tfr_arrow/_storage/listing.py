@@ -148,8 +148,7 @@ class _Lister:
         def look_up(path: str) -> Entry | None:
             if not store.is_local and path.endswith("/") and not WILDCARD.search(path):
                 return Entry(path, True, None, None)  # Listing it will tell whether it exists.
-            entry = store.entry(path) if path else None
-            return store.pinned([entry])[0] if entry and not entry.is_folder else entry
+            return store.entry(path) if path else None
 
         for path, entry in zip(paths, store.each(look_up, paths), strict=True):
             first = len(self.listing.found)
@@ -218,7 +217,7 @@ class _Lister:
     def _add(self, store: Store, entries: Sequence[Entry], by: str, root: str, described: str) -> list[DataFile]:
         """Add the data files among `entries`, and return them."""
         found = []
-        for entry in store.pinned(_in_order(entries)):
+        for entry in _in_order(entries):
             if entry.size is None:
                 reason = "this is a pipe or a device; name it on its own to read it"
                 raise TFRecordError(reason, store.shown(entry.path))

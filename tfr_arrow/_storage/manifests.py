@@ -84,4 +84,4 @@ def _file_of(line: Line) -> DataFile | FileNotFoundError:
     store, entry = found[-1]
     if entry.size is None and store.is_local:
         raise TFRecordError(f"{path!r} is a pipe or a device; name it on its own to read it", line.where)
-    return DataFile.stored(store, store.pinned([entry])[0])
+    return DataFile.stored(store, entry)

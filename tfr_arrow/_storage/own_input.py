@@ -93,6 +93,5 @@ def _place(store: Store, path: str) -> str:
     """One spelling for all the paths and URIs of a place."""
     if isinstance(store, LocalStore):
         return os.path.realpath(store.absolute(path)).replace(os.sep, "/")
-    filesystem = store.filesystem  # type: ignore[attr-defined]
-    kind = getattr(filesystem, "type_name", None) or filesystem.protocol
+    kind = store.kind  # type: ignore[attr-defined]
     return f"{kind}:{posixpath.normpath('/' + store.shown(path).split('://')[-1].lstrip('/'))}"

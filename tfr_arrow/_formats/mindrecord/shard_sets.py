@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from tfr_arrow._formats.mindrecord.header import Shard
 from tfr_arrow._formats.mindrecord.identify import HEAD_BYTES, starts_with_header
 from tfr_arrow._storage.files import Borrowed, DataFile
-from tfr_arrow._storage.stores import join
+from tfr_arrow._storage.stores import join, optional_entry
 from tfr_arrow.errors import TFRecordError
 
 
@@ -27,10 +27,10 @@ def beside(file: DataFile, name: str) -> DataFile | None:
     if isinstance(file.origin, Borrowed) or "\0" in name:
         return None
     store, own = file.origin
-    entry = store.entry(join(posixpath.dirname(own.path), name))
+    entry = optional_entry(store, join(posixpath.dirname(own.path), name))
     if entry is None or entry.is_folder or entry.size is None:
         return None
-    return DataFile.stored(store, store.pinned([entry])[0])
+    return DataFile.stored(store, entry)
 
 
 def index_of(file: DataFile) -> DataFile | None:

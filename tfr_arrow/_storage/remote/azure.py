@@ -61,7 +61,7 @@ class AzureStore(BucketStore):
         if not isinstance(error, HttpResponseError):
             return error
         if error.status_code is None and isinstance(error, ClientAuthenticationError):
-            return PermissionError(f"no Azure credentials were found; {HOW_TO_LOG_IN}")
+            return PermissionError(f"{str(error).splitlines()[0]} ({HOW_TO_LOG_IN})")
         if not error.status_code or error.status_code < 400:
             return error
         advice = f"; {HOW_TO_LOG_IN}" if error.status_code == 401 else ""

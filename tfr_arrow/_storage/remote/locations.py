@@ -4,6 +4,7 @@ Each store's module is imported when it is first needed, because the clients are
 """
 
 import os
+import re
 from collections.abc import Hashable
 from typing import Any
 from urllib.parse import parse_qsl, unquote
@@ -123,8 +124,9 @@ def _azure_options(uri: Uri) -> tuple[dict[str, Any], str]:
     filesystem, root = _parsed_by_pyarrow(uri)
     options = _options_of(filesystem)
     options["credential_kind"] = dict(parse_qsl(uri.query[1:])).get("credential_kind", "default")
-    if options["credential_kind"] == "default" and not options["sas_token"] and not options["client_id"]:
-        options["account_key"] = unquote(uri.login[:-1].partition(":")[2])
+    options["account_key"] = unquote(uri.login[:-1].partition(":")[2])
+    # pyarrow takes the whole query for the signature, with its own option in it.
+    options["sas_token"] = "&".join(re.findall(r"[?&]((?!enable_tls=)[^&]+)", options["sas_token"]))
     return options, root
 
 
