@@ -284,7 +284,7 @@ def test_a_journal_names_a_version_as_it_did_when_pyarrow_was_the_client(store, 
     ours, folder = store_for(store.uri("d"))
     [entry], [info] = ours.entries(folder), store.filesystem.get_file_info(fs.FileSelector(f"{store.name}/d"))
     is_s3 = request.node.callspec.params["store"] == "s3"
-    assert entry.version.tag and str(entry.version.stamp) == str(info.mtime_ns / 1e9 if is_s3 else info.mtime_ns)
+    assert entry.version.tag and str(entry.version) == str(info.mtime_ns / 1e9 if is_s3 else info.mtime_ns)
 
 
 WITHOUT_CREDENTIALS = """if True:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Hashable
 from typing import Any
 
-from tfr_arrow._storage.stores import URI, LocalStore, Store
+from tfr_arrow._storage.stores import URI, Entry, LocalStore, Store
 
 
 class Stores:
@@ -34,3 +34,13 @@ class Stores:
 def store_for(location: str | os.PathLike[str], filesystem: Any = None) -> tuple[Store, str]:
     """The store that holds a path or URI, and the path within it."""
     return Stores(filesystem).locate(location)
+
+
+def optional_entry(store: Store, path: str) -> Entry | None:
+    """Look for a file that need not exist. A bucket refuses to say that it does not, to those who may not list."""
+    try:
+        return store.entry(path)
+    except PermissionError:
+        if store.is_local:
+            raise
+        return None

@@ -49,6 +49,9 @@ class Store(Protocol):
     def files_below(self, folder: Entry, enters: Callable[[str], bool]) -> list[Entry]:
         """The files in a folder, and at any depth in those of its folders whose names `enters` accepts."""
 
+    def pinned(self, entries: Sequence[Entry]) -> Sequence[Entry]:
+        """The entries with versions precise enough to notice any later change to the files."""
+
     def read(self, entry: Entry, offset: int, size: int, *, may_grow: bool = False) -> bytes:
         """Exactly these bytes of the file that `entry` describes; it is an error if the file has changed."""
 
@@ -75,16 +78,6 @@ class Store(Protocol):
 
 def changed(path: str) -> TFRecordError:
     return TFRecordError("the file changed after the read was planned", path)
-
-
-def optional_entry(store: Store, path: str) -> Entry | None:
-    """Look for a file that need not exist. A bucket refuses to say that it does not, to those who may not list."""
-    try:
-        return store.entry(path)
-    except PermissionError:
-        if store.is_local:
-            raise
-        return None
 
 
 def join(folder: str, name: str) -> str:
@@ -178,6 +171,9 @@ class LocalStore:
                 elif enters(entry.path.rpartition("/")[2]):
                     waiting.append((entry, (*above, folder.version)))
         return files
+
+    def pinned(self, entries: Sequence[Entry]) -> Sequence[Entry]:
+        return entries
 
     @staticmethod
     def _confirm(descriptor: int, entry: Entry, may_grow: bool) -> None:

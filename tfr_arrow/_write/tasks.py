@@ -151,8 +151,8 @@ def _identity(file: DataFile) -> Any:
     assert isinstance(file.origin, tuple)
     store, entry = file.origin
     version: Any = entry.version
-    # Of a local file only the time counts, because its inode differs between machines.
-    stamp = version[2] if version and isinstance(store, LocalStore) else getattr(version, "stamp", version)
+    # The time alone, where the rest comes and goes: a disk's inode differs between machines, and S3 lists no ETag.
+    stamp = version[2] if version and isinstance(store, LocalStore) else getattr(version, "seconds", version)
     return file.path, file.size, str(stamp), dict(file.partition)
 
 

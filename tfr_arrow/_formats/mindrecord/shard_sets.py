@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from tfr_arrow._formats.mindrecord.header import Shard
 from tfr_arrow._formats.mindrecord.identify import HEAD_BYTES, starts_with_header
 from tfr_arrow._storage.files import Borrowed, DataFile
-from tfr_arrow._storage.stores import join, optional_entry
+from tfr_arrow._storage.locating import optional_entry
+from tfr_arrow._storage.stores import join
 from tfr_arrow.errors import TFRecordError
 
 

@@ -22,7 +22,7 @@ from tfr_arrow._kernels.frame_layout import HEADER, OVERHEAD
 from tfr_arrow._storage.destinations import destination_store
 from tfr_arrow._storage.files import Borrowed, DataFile
 from tfr_arrow._storage.outputs import WriteResult, named_outputs
-from tfr_arrow._storage.stores import Entry, Store, optional_entry
+from tfr_arrow._storage.stores import Entry, Store
 from tfr_arrow.errors import TFRecordError
 
 SUFFIXES = (".idx", ".index", ".tfindex")
@@ -73,7 +73,7 @@ class RecordIndex:
         store, entry = file.origin
         stems = dict.fromkeys([entry.path, posixpath.splitext(entry.path)[0]])
         for name in (stem + suffix for stem in stems for suffix in SUFFIXES):
-            found = optional_entry(store, name)
+            found = store.entry(name)
             # No record takes fewer than 16 bytes, and no line more than 48.
             if found and found.size and found.size <= 3 * file.size and not _is_older(found, entry):
                 bounds = parse_bounds(DataFile.stored(store, found).read(0, found.size), file.size)

@@ -27,11 +27,14 @@ MOST_HEADS_KEPT = 4096
 class Version:
     """`tag` is the store's own name for one content of a file: an ETag, a generation or a hash.
 
-    `stamp` stands for the file's version in a resume journal. It is a stored form, so it must never change.
+    A resume journal holds the version as text, which is its `stamp`. That is a stored form, so it must never change.
     """
 
     tag: str
     stamp: Any = field(compare=False)
+
+    def __str__(self) -> str:
+        return str(self.stamp)
 
 
 @dataclass(frozen=True, repr=False)
@@ -146,6 +149,9 @@ class RemoteStore(ABC):
             files = [entry for entry in self._listed(folder.path, recursive=True) if not entry.is_folder]
         start = len(join(folder.path, ""))
         return [entry for entry in files if all(map(enters, entry.path[start:].split("/")[:-1]))]
+
+    def pinned(self, entries: Sequence[Entry]) -> Sequence[Entry]:
+        return entries
 
     def read(self, entry: Entry, offset: int, size: int, *, may_grow: bool = False) -> bytes:
         if offset or size > HEAD_BYTES or size == entry.size:
