@@ -34,7 +34,7 @@ class Relay(BaseHTTPRequestHandler):
         self.server.requests.append((self.command, self.path))
         verdict = self.server.meddle(self.command, self.path, self.headers)
         if verdict == "break" and self.command != "GET":
-            self.rfile.read1(1000) if self.command == "PUT" else None
+            self.rfile.read1(1000) if int(self.headers.get("Content-Length", 0)) else None
             self.close_connection = True
             return
         body = self.body()

@@ -125,7 +125,10 @@ class AzureContainer(Place):
         login = {"account_name": "tests", "account_key": AZURE_KEY}
         service = BlobServiceClient(f"http://127.0.0.1:{relay.upstream_port}/tests", login)
         self.client = service.create_container(self.name)
-        self.filesystem = fs.AzureFileSystem(**login, blob_storage_authority=self.host, blob_storage_scheme="http")
+        blob = {"blob_storage_authority": self.host, "blob_storage_scheme": "http"}
+        self.filesystem = fs.AzureFileSystem(
+            **login, **blob, dfs_storage_authority=self.host, dfs_storage_scheme="http"
+        )
 
     def uri(self, key=""):
         return f"abfs://tests:{quote(AZURE_KEY, '')}@{self.host}/{self.name}/{key}?enable_tls=false"

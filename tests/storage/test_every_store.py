@@ -73,6 +73,10 @@ def is_listing(method, path):
     return method == "GET" and bool(re.search(r"list-type=|comp=list|/o\?", path))
 
 
+def is_copy(path, headers):
+    return "rewriteTo" in path or headers["x-amz-copy-source"] or headers["x-ms-copy-source"]
+
+
 def told(caught):
     return "".join(traceback.format_exception(caught.value))
 
@@ -247,9 +251,8 @@ def test_a_file_of_several_parts_and_an_empty_one(store):
 @pytest.mark.parametrize("step", ["upload", "copy", "input"])
 def test_a_failed_write_leaves_the_old_object_and_nothing_else(store, tmp_path, step):
     def refuse(method, path, headers):
-        is_copy = "rewriteTo" in path or headers["x-amz-copy-source"] or headers["x-ms-copy-source"]
         is_last_part = 1 << 20 < int(headers["Content-Length"] or 0) < 8 << 20
-        return 403 if {"upload": is_last_part, "copy": is_copy}.get(step) else None
+        return 403 if {"upload": is_last_part, "copy": is_copy(path, headers)}.get(step) else None
 
     (tmp_path / "in").write_bytes(LARGE[:-1] if step == "input" else LARGE)
     store.put("out.arrow", b"old")
@@ -264,10 +267,7 @@ def test_resume(store):
     for n in range(3):
         store.put(f"in/part-{n}", shard([n]))
 
-    def refuse_to_publish(method, path, headers):
-        return 403 if method != "GET" and "tfr_arrow-swaps" in path else None
-
-    store.meddle(refuse_to_publish)
+    store.meddle(lambda method, path, headers: 403 if is_copy(path, headers) else None)
     with pytest.raises(PermissionError):
         tfr.convert(store.uri("in/"), store.uri("out/"), resume=True)
     finished = [key for key in store.objects() if key.endswith(".tmp")]

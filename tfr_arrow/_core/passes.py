@@ -24,7 +24,7 @@ from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileErr
 
 LOOKAHEAD_BYTES_A_THREAD = 48 << 20
 # Requests to object storage mostly wait, so more of them are worth having in flight than there are cores.
-REMOTE_THREADS = 24
+REMOTE_THREADS = 64
 
 
 @dataclass(slots=True)

@@ -33,7 +33,6 @@ _shared_loader = cache(create_loader)
 class S3Store(BucketStore):
     kind = "s3"
     broken_reply = exceptions.ResponseStreamingError, exceptions.IncompleteReadError, exceptions.ReadTimeoutError
-    _is_anonymous = False
 
     def _connect(self) -> Any:
         option = self.options.get
@@ -43,12 +42,12 @@ class S3Store(BucketStore):
             session.set_credentials(option("access_key"), option("secret_key"), option("session_token") or None)
         elif option("role_arn"):
             session = _in_role(session, self.options)
-        self._is_anonymous = bool(option("anonymous")) or session.get_credentials() is None
+        is_anonymous = bool(option("anonymous")) or session.get_credentials() is None
         endpoint = option("endpoint_override") or None
         if endpoint and "://" not in endpoint:
             endpoint = f"{option('scheme', 'https')}://{endpoint}"
         config = Config(
-            signature_version=UNSIGNED if self._is_anonymous else None,
+            signature_version=UNSIGNED if is_anonymous else None,
             max_pool_connections=2 * REQUESTS_IN_FLIGHT,
             retries={"mode": "standard", "total_max_attempts": REQUEST_ATTEMPTS},
             connect_timeout=_seconds(option("connect_timeout")),
@@ -71,7 +70,7 @@ class S3Store(BucketStore):
         if not isinstance(error, exceptions.ClientError):
             return error
         status, told = error.response["ResponseMetadata"]["HTTPStatusCode"], error.response.get("Error", {})
-        advice = f"; {HOW_TO_LOG_IN}" if status == 403 and self._is_anonymous else ""
+        advice = f"; {HOW_TO_LOG_IN}" if status == 403 and self.client.meta.config.signature_version is UNSIGNED else ""
         return status_error(status, f"{told.get('Message') or told.get('Code', '')}{advice}")
 
     def _head(self, bucket: str, key: str) -> Entry:

@@ -3,10 +3,14 @@
 obstore would serve them all, but its runtime hangs in a forked process, and PyTorch's data loader forks.
 """
 
+import contextlib
 import os
 import threading
 import time
 from abc import abstractmethod
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from urllib3.exceptions import HTTPError
@@ -36,14 +40,25 @@ def total_size(content_range: str | None) -> int | None:
     return int(total) if total.isdigit() else None
 
 
+@dataclass
+class _Slot:
+    client: Any = None
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+@lru_cache(16)
+def _slot_for(*settings: Hashable) -> _Slot:
+    """Logging in and connecting take longer than a small read, so calls with the same settings share a client."""
+    return _Slot()
+
+
 class ServiceStore(RemoteStore):
     # The clients retry a request until its reply begins. These are what a reply raises if it breaks off after that.
     broken_reply: tuple[type[Exception], ...] = (HTTPError,)
 
     def __init__(self, options: Any, spelling: Spelling) -> None:
         super().__init__(options, spelling)
-        self._clients: dict[int, Any] = {}
-        self._connecting: dict[int, threading.Lock] = {}
+        self._slots: dict[int, _Slot] = {}
 
     @abstractmethod
     def _connect(self) -> Any:
@@ -57,11 +72,21 @@ class ServiceStore(RemoteStore):
     def client(self) -> Any:
         """Each process has its own, because a fork must not talk on its parent's connections."""
         process = os.getpid()
-        if process not in self._clients:
-            with self._connecting.setdefault(process, threading.Lock()):
-                if process not in self._clients:
-                    self._clients[process] = self._connect()
-        return self._clients[process]
+        if process not in self._slots:
+            self._slots[process] = _slot_for(process, self.kind, repr(self.options), frozenset(os.environ.items()))
+        slot = self._slots[process]
+        with slot.lock:
+            slot.client = slot.client or self._connect()
+        return slot.client
+
+    @contextlib.contextmanager
+    def blaming(self, path: str) -> Iterator[None]:
+        try:
+            with super().blaming(path):
+                yield
+        except PermissionError:
+            _slot_for.cache_clear()  # The user may now log in, and the next call must then search again.
+            raise
 
     def _fetch(self, entry: Entry, offset: int, size: int, may_grow: bool) -> bytes:
         tag = entry.version.tag if isinstance(entry.version, Version) and not may_grow else None
