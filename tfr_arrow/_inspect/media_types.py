@@ -7,29 +7,9 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from tfr_arrow._payloads.file_types import file_type_of
 from tfr_arrow._storage.varints import varint_at
 
-SIGNATURES = {
-    "JPEG": rb"\xff\xd8\xff[\xc0-\xfe]",
-    "PNG": rb"\x89PNG\r\n\x1a\n",
-    "GIF": rb"GIF8[79]a",
-    "WebP": rb"RIFF....WEBP",
-    "TIFF": rb"II\*\0|MM\0\*",
-    "BMP": rb"BM....\0{4}..\0\0",
-    "AVIF": rb"....ftypavi[fs]",
-    "HEIF": rb"....ftyp(hei[cx]|mif1)",
-    "MP4": rb"....ftyp",
-    "Matroska": rb"\x1a\x45\xdf\xa3",
-    "WAV": rb"RIFF....WAVE",
-    "FLAC": rb"fLaC[\0\x80]",
-    "Ogg": rb"OggS\0",
-    "MP3": rb"ID3[\2-\4]\0",
-    "PDF": rb"%PDF-",
-    "NumPy array": rb"\x93NUMPY",
-    "zip": rb"PK\x03\x04",
-    "gzip": rb"\x1f\x8b\x08",
-    "zstd": rb"\x28\xb5\x2f\xfd",
-}
 HEAD_BYTES = 4096
 TEXT, JSON, UNKNOWN = "text", "JSON", "bytes"
 # Random bytes can look like these by chance.
@@ -46,9 +26,9 @@ class Content(NamedTuple):
 def file_format(content: memoryview) -> Content | None:
     """The format that the first bytes announce, if any."""
     head = bytes(content[:256])
-    kind = next((kind for kind, signature in SIGNATURES.items() if re.match(signature, head, re.DOTALL)), None)
-    if kind is None:
+    if (file_type := file_type_of(head)) is None:
         return None
+    kind = file_type.name
     with suppress(struct.error):
         if size := _image_size(kind, content):
             return Content(kind, f"{size[0]}x{size[1]}")
