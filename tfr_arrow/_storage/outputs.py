@@ -303,10 +303,13 @@ class OutputSet:
         paths = [join(self.folder, name) for name in members]
         for name, path, entry in zip(members, paths, self.store.each(self.store.entry, paths), strict=True):
             if entry and entry.is_folder:
-                raise IsADirectoryError(f"{self.store.shown(path)!r} is a folder; end it with / to write into it")
+                raise IsADirectoryError(self._folder_in_the_way(self.store.shown(path)))
             if entry and entry.size is None:
                 raise OSError(f"{self.store.shown(path)!r} is a pipe or a device; write to a file")
             yield name, entry or Entry(path, False, 0, None)  # A broken link has no entry.
+
+    def _folder_in_the_way(self, shown: str) -> str:
+        return f"{shown!r} is a folder; end it with / to write into it"
 
 
 def _keys(folder: str) -> list[str]:

@@ -1,0 +1,1 @@
+"""Ordinary files, such as pictures, into rows and out of them."""
