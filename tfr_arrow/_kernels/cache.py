@@ -41,11 +41,15 @@ def load(dispatcher: Any) -> bool:
 
 
 def save(dispatcher: Any) -> None:
-    """Where nothing can be written, the next process compiles the kernel again."""
+    folder = folder_to_write()
+    folder.mkdir(parents=True, exist_ok=True)
+    save_compiled(dispatcher, str(folder), _name(dispatcher.py_func))
+
+
+def folder_to_write() -> Path:
     if folder := _folders()[1]:
-        with contextlib.suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-            save_compiled(dispatcher, str(folder), _name(dispatcher.py_func))
+        return folder
+    raise PermissionError("there is nowhere to keep compiled code; set NUMBA_CACHE_DIR to a folder that can be written")
 
 
 @cache

@@ -4,14 +4,19 @@ A `@kernel` is called from Python, and is compiled, or loaded from the cache, on
 `@helper` functions are called from kernels only. The annotations of each are its one signature.
 
 Reference counting is off, since it made these loops seven times slower, so nothing here may allocate an array.
+To compile sooner, Numba's passes for closures and for arithmetic on whole arrays are off too.
 Keep integers signed: Numba turns a mix of int64 and uint64 into a float.
 """
 
+import functools
+import importlib
 import os
+import pkgutil
+import sys
 import threading
 import typing
 from collections.abc import Callable
-from functools import wraps
+from contextlib import suppress
 from typing import Annotated, Any, ParamSpec, TypeVar
 
 import numba
@@ -45,6 +50,7 @@ _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wra
 # These two modules have a part in every kernel.
 cache.note_source(globals())
 cache.note_source(vars(numba_internals))
+_kernels: list[Any] = []
 _compiling = threading.Lock()
 if hasattr(os, "register_at_fork"):  # A child that inherits the lock held would wait on it for ever.
     os.register_at_fork(
@@ -64,7 +70,8 @@ def helper(function: Callable[P, R]) -> Callable[P, R]:
 
 def _callee(function: Any, *, forceinline: bool) -> Any:
     cache.note_source(function.__globals__)
-    dispatcher = numba.njit(forceinline=forceinline, no_cpython_wrapper=True, **_OPTIONS)(function)
+    options = _OPTIONS | {"pipeline_class": numba_internals.CalleeCompiler, "no_cpython_wrapper": True}
+    dispatcher = numba.njit(forceinline=forceinline, **options)(function)
     numba_internals.fix_signature(dispatcher, lambda: _signature(function))
     return dispatcher
 
@@ -73,16 +80,30 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """A loop for Python to call. It releases the GIL."""
     cache.note_source(function.__globals__)
     compiled: Any = None
+    _kernels.append(function)
 
-    @wraps(function)
+    @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         nonlocal compiled
         if compiled is None:
             with _compiling:
-                compiled = compiled or _compile(function)
+                compiled = compiled or _load(function) or _compile_on_demand(function)
         return compiled(*args, **kwargs)
 
     return call
+
+
+def compile_all() -> int:
+    """Put every kernel in the cache, and return how many there are."""
+    for module in pkgutil.walk_packages(sys.modules[__package__].__path__, f"{__package__}."):
+        importlib.import_module(module.name)
+    for function in _kernels:
+        with _compiling:
+            if _load(function) is None:
+                cache.folder_to_write()  # Fail before the wait, and not after it.
+                _explain_the_wait()
+                cache.save(_compile(function))
+    return len(_kernels)
 
 
 def _signature(function: Any) -> tuple[Any, ...]:
@@ -90,9 +111,33 @@ def _signature(function: Any) -> tuple[Any, ...]:
     return tuple(_SCALARS.get(hint) or hint.__metadata__[0] for name, hint in hints.items() if name != "return")
 
 
-def _compile(function: Any) -> Any:
+def _load(function: Any) -> Any:
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
-    if not cache.load(dispatcher):
-        dispatcher = numba.njit([_signature(function)], nogil=True, **_OPTIONS)(function)
+    return dispatcher if cache.load(dispatcher) else None
+
+
+def _compile(function: Any) -> Any:
+    return numba.njit([_signature(function)], nogil=True, pipeline_class=numba_internals.KernelCompiler, **_OPTIONS)(
+        function
+    )
+
+
+def _compile_on_demand(function: Any) -> Any:
+    _explain_the_wait()
+    dispatcher = _compile(function)
+    with suppress(OSError):  # Where nothing can be written, the next process compiles the kernel again.
         cache.save(dispatcher)
     return dispatcher
+
+
+@functools.cache
+def _explain_the_wait() -> None:
+    """Say so once in a process, and only to a terminal, so that logs and pipes stay clean."""
+    if not os.isatty(2):
+        return
+    try:
+        cache.folder_to_write()
+        outlook = "Later runs start at once."
+    except OSError as error:
+        outlook = f"Every run will, since {error}."
+    print(f"tfr_arrow is compiling for this machine, which takes a few seconds. {outlook}", file=sys.stderr)

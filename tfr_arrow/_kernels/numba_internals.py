@@ -3,12 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
+from numba._dynfunc import make_function
 from numba.core import cgutils as cgutils
 from numba.core.caching import IndexDataCacheFile
-from numba.core.compiler import CompileResult
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import CompileResult, Compiler
 from numba.core.registry import cpu_target
 from numba.misc.appdirs import user_cache_dir
 from numba.np.arrayobj import populate_array
+
+_UNUSED_PASSES = {"with_lifting", "inline_closure_likes", "inline_overloads", "nopython_rewrites"}
 
 
 def target_cpu() -> tuple[str, str, str]:
@@ -24,6 +28,40 @@ def fix_signature(dispatcher: Any, signature_of: Callable[[], Any]) -> None:
     """Left alone, Numba compiles a function again for each literal and integer width that a kernel calls it with."""
     template_for = dispatcher.get_call_template
     dispatcher.get_call_template = lambda arguments, keywords: template_for(signature_of(), {})
+
+
+class KernelCompiler(Compiler):
+    """Numba's compiler, less the passes for what kernels never use: closures, `with` and arithmetic on whole arrays."""
+
+    def define_pipelines(self) -> list[Any]:
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [step for step in pipeline.passes if step[0].name() not in _UNUSED_PASSES]
+        pipeline.finalize()
+        return [pipeline]
+
+
+class CalleeCompiler(KernelCompiler):
+    """For functions that only kernels call. Left alone, Numba makes machine code for each, which never runs."""
+
+    def define_pipelines(self) -> list[Any]:
+        self.state.library = _LinkedOnly(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
+        self.state.targetctx = self.state.targetctx.subtarget(get_executable=_never_called)
+        return super().define_pipelines()
+
+
+def _never_called(library: Any, description: Any, environment: Any) -> Any:
+    """Numba finds a function's code by its entry point from Python, so there must be one, though it has no address."""
+    return make_function(description.lookup_module(), description.qualname, "", 0, environment, (library,))
+
+
+class _LinkedOnly(JITCodeLibrary):
+    """LLVM code that is optimised and compiled only as a part of the kernels that it is linked into."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
 
 
 def load_compiled(dispatcher: Any, folder: str, name: str) -> bool:
