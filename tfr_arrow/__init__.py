@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tfr_arrow import mindrecord as mindrecord
     from tfr_arrow import ray as ray
     from tfr_arrow._api.checking import CheckReport, repair, verify, write_index
+    from tfr_arrow._api.files import extract, pack
     from tfr_arrow._api.inspecting import feature_spec, inspect
     from tfr_arrow._api.querying import dataset, scan_mindrecord, scan_tfrecord
     from tfr_arrow._api.reading import count, infer_schema, read_batches, read_table, read_tfrecord
@@ -36,13 +37,15 @@ if TYPE_CHECKING:
 __all__ = [
     "CheckReport", "CorruptRecordError", "DecodeError", "Feature", "RandomRecordReader", "ReadOptions", "RecordDataset",
     "RecordFragment", "RecordIterator", "RecordScanner", "RecordWriter", "Report", "SchemaError", "TFRecordError",
-    "TruncatedFileError", "WriteResult", "ZlibOptions", "convert", "count", "dataset", "feature_spec", "infer_schema",
-    "inspect", "read_batches", "read_table", "read_tfrecord", "repair", "scan_mindrecord", "scan_tfrecord",
-    "training_batches", "verify", "write_array_record", "write_index", "write_mindrecord", "write_tfrecord",
+    "TruncatedFileError", "WriteResult", "ZlibOptions", "convert", "count", "dataset", "extract", "feature_spec",
+    "infer_schema", "inspect", "pack", "read_batches", "read_table", "read_tfrecord", "repair", "scan_mindrecord",
+    "scan_tfrecord", "training_batches", "verify", "write_array_record", "write_index", "write_mindrecord",
+    "write_tfrecord",
 ]  # fmt: skip
 
 _MODULES = {
     "_api.checking": ["CheckReport", "repair", "verify", "write_index"],
+    "_api.files": ["extract", "pack"],
     "_api.inspecting": ["feature_spec", "inspect"],
     "_api.querying": ["dataset", "scan_mindrecord", "scan_tfrecord"],
     "_api.reading": ["count", "infer_schema", "read_batches", "read_table", "read_tfrecord"],

@@ -17,6 +17,7 @@ FORMATS = {
     "mindrecord": "mindrecord.format:MindRecord",
     "parquet": "columnar.format:Parquet",
     "ipc": "columnar.format:Ipc",
+    "huggingface": "huggingface.format:HuggingFace",
 }
 # Compressed TFRecord has no signature, and its reader explains best what is wrong with a stray file.
 FALLBACK, FOR_FOLDERS = "tfrecord", "parquet"

@@ -7,7 +7,7 @@ from numba._dynfunc import make_function
 from numba.core import cgutils as cgutils
 from numba.core.caching import IndexDataCacheFile
 from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import CompileResult, Compiler
+from numba.core.compiler import Compiler, CompileResult
 from numba.core.registry import cpu_target
 from numba.misc.appdirs import user_cache_dir
 from numba.np.arrayobj import populate_array
