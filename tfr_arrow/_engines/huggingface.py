@@ -7,16 +7,20 @@ import io
 import json
 import sys
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import datasets
 import pyarrow as pa
-from datasets.table import embed_table_storage
+from datasets.features.features import require_storage_embed
+from datasets.table import embed_table_storage, table_cast
 
 from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._core.types import storage_of
 
 FIRST_BATCH_ROWS, MOST_BATCH_ROWS = 8, 16_384
+# A stream of Arrow tables takes one size of batch, before any row has been seen.
+STREAMED_ROWS = 256
 MODES_OF_PNG = "1", "L", "LA", "P", "RGB", "RGBA", "I;16"
 
 
@@ -51,26 +55,48 @@ def _next_size(table: pa.Table) -> int:
 def _tables_of_dataset(data: Any) -> Iterator[pa.Table]:
     data, start, size = data.with_format("arrow"), 0, FIRST_BATCH_ROWS
     while start < len(data):
-        table = embed_table_storage(data[start : start + size]).combine_chunks()
+        table = _embedded(data[start : start + size], data.features)
         start, size = start + size, _next_size(table)
         yield table
 
 
 def _tables_of_stream(data: Any) -> Iterator[pa.Table]:
-    """The rows are taken one by one, since a stream's own Arrow format drops a key that a batch's first row lacks."""
     features, size = data.features, FIRST_BATCH_ROWS
-    rows: list[dict[str, Any]] = []
+    data = data.decode(False)
+    if data._ex_iterable.iter_arrow:
+        size = size if require_storage_embed(features) else STREAMED_ROWS
+        yield from (_embedded(table, features) for table in data.with_format("arrow").iter(size))
+        return
+    # The stream's own conversion of dicts to Arrow would drop a key that the first row of a batch lacks.
+    rows = iter(data.with_format(None))
+    while some := list(islice(rows, size)):
+        table = _embedded(datasets.Dataset.from_list(some, features=features).data.table, features)
+        size = _next_size(table)
+        yield table
 
-    def table() -> pa.Table:
-        return embed_table_storage(datasets.Dataset.from_list(rows, features=features).with_format("arrow")[:])
 
-    for row in data.decode(False).with_format(None):
-        rows.append(row)
-        if len(rows) == size:
-            yield (full := table())
-            rows, size = [], _next_size(full)
-    if rows:
-        yield table()
+def _embedded(table: pa.Table, features: Any) -> pa.Table:
+    """The table with the bytes of the files that it knows only by their paths."""
+    table = embed_table_storage(table_cast(table, features.arrow_schema)).combine_chunks()
+    for index, field in enumerate(table.schema):
+        if require_storage_embed(features[field.name]):
+            table = table.set_column(index, field, [_with_paths(table[index].combine_chunks(), features[field.name])])
+    return table
+
+
+def _with_paths(array: pa.Array, feature: Any) -> pa.Array:
+    """A file without a path gets an empty one, because MindRecord and an Example's lists cannot hold a null."""
+    if not require_storage_embed(feature):
+        return array
+    if isinstance(feature, datasets.List | datasets.LargeList):
+        own, items = array.buffers()[: array.type.num_buffers], _with_paths(array.values, feature.feature)
+        return pa.Array.from_buffers(array.type, len(array), own, offset=array.offset, children=[items])
+    children = dict(zip(array.type.names, array.flatten(), strict=True))
+    if isinstance(feature, dict):
+        children = {name: _with_paths(child, feature[name]) for name, child in children.items()}
+    elif "path" in children:
+        children["path"] = children["path"].fill_null("")
+    return pa.StructArray.from_arrays(list(children.values()), fields=list(array.type), mask=array.is_null())
 
 
 def _field(field: pa.Field, feature: Any) -> pa.Field:
@@ -96,5 +122,5 @@ def _with_image_files(value: Any) -> Any:
         return list(map(_with_image_files, value))
     if "PIL.Image" in sys.modules and isinstance(value, sys.modules["PIL.Image"].Image):
         value.save(file := io.BytesIO(), "PNG" if value.mode in MODES_OF_PNG else "TIFF")
-        return {"bytes": file.getvalue(), "path": None}
+        return {"bytes": file.getvalue(), "path": ""}
     return value
