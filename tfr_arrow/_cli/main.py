@@ -13,6 +13,7 @@ from contextlib import contextmanager
 import typer
 
 from tfr_arrow._cli.commands import convert, count, head, index, inspect, repair, schema, verify
+from tfr_arrow._cli.compile import compile
 from tfr_arrow._cli.files import extract, pack
 from tfr_arrow._cli.get import get
 from tfr_arrow._cli.sql import sql
@@ -52,7 +53,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (convert, pack, extract, inspect, head, schema, count, get, sql, verify, repair, index):
+for command in (convert, pack, extract, inspect, head, schema, count, get, sql, verify, repair, index, compile):
     app.command()(command)
 
 
