@@ -4,22 +4,31 @@ import re
 import secrets
 import sys
 import weakref
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tfr_arrow._core.decoder import TFDS_LAYOUT_MARK
+from tfr_arrow._core.options import ReadOptions
+from tfr_arrow._core.outputs import Sink
+from tfr_arrow._core.run import Run
 from tfr_arrow._payloads.categories import with_shared_categories
 from tfr_arrow._payloads.origins import tfds_layouts
 from tfr_arrow._scan.plan import ScanPlan
 from tfr_arrow._storage.files import DataFile
+from tfr_arrow._storage.scratch import scratch_file
 from tfr_arrow.errors import SchemaError
 
 # Polars copies text on its way to Arrow, so a frame goes in slices. Wide frames get larger ones, to make fewer calls.
 SLICE_BYTES, SLICE_BYTES_PER_COLUMN, LARGEST_SLICE_BYTES = 16 << 20, 64 << 10, 256 << 20
+# pandas' names for the columns of objects that Arrow converts exactly.
+PLAIN_OBJECTS = "string", "bytes", "boolean", "decimal", "period", "interval", "empty"
+Progress = bool | Callable[[int, int], object]
 _plans: weakref.WeakValueDictionary[str, ScanPlan] = weakref.WeakValueDictionary()
 
 
@@ -45,8 +54,69 @@ def scanned_plans(data: Any) -> list[ScanPlan]:
     return []
 
 
-def as_reader(data: Any) -> pa.RecordBatchReader:
-    """Stream a pyarrow Table, RecordBatch, reader, Dataset or Scanner, a Polars or pandas frame, or a C stream."""
+class Stream(NamedTuple):
+    """`rows` is how many the batches hold, if that is known."""
+
+    schema: pa.Schema
+    batches: Iterable[pa.RecordBatch]
+    rows: int | None
+
+
+@contextmanager
+def streamed(data: Any, sink: Sink, progress: Progress) -> Iterator[Stream]:
+    """The rows of anything that the writing functions take. Progress counts their bytes in Arrow's form."""
+    run = Run(ReadOptions(progress=progress))
+    with ExitStack() as stack:
+        if (reader := as_reader(data)) is not None:
+            stream = Stream(reader.schema, reader, known_rows(data))
+        else:
+            stream = stack.enter_context(_gathered(data, sink, run))
+        yield stream._replace(batches=stack.enter_context(closing(_with_progress(stream, run)))) if progress else stream
+
+
+@contextmanager
+def _gathered(items: Any, sink: Sink, run: Run) -> Iterator[Stream]:
+    from tfr_arrow._engines.iterables import Gathered, tables_in  # pyarrow.compute is slow to load.
+
+    def tables_of(item: Any) -> Iterator[pa.Table]:
+        if (reader := as_reader(item)) is None:
+            raise TypeError(f"each item should be a dict, an Arrow batch or a frame, not {type(item).__name__}")
+        yield from (pa.Table.from_batches([batch]) for batch in reader)
+        if not known_rows(item):  # Its columns count even if it has no rows.
+            yield pa.Table.from_batches([], reader.schema)
+
+    if not (isinstance(items, Iterable) or hasattr(items, "__getitem__")) or isinstance(items, str | bytes):
+        raise TypeError(
+            "expected an Arrow, Polars or pandas table, an Arrow stream, a dict of columns or an iterable of dicts, "
+            f"not {type(items).__name__}"
+        )
+    if isinstance(items, np.ndarray) and items.dtype != object:
+        raise TypeError("an array needs a column's name: pass a dict, such as {'x': array}")
+    with scratch_file(sink.scratch_folder) as file:
+        gathered = Gathered(file)
+        with run.showing_progress(0):
+            for table in tables_in(items, tables_of):
+                gathered.add(table)
+                run.advance(table.nbytes)
+        yield Stream(gathered.schema, gathered.batches(), gathered.rows)
+
+
+def _with_progress(stream: Stream, run: Run) -> Generator[pa.RecordBatch, None, None]:
+    """Each row counts for as many bytes as those of the first batch have on average."""
+    batches = filter(len, stream.batches)
+    if (first := next(batches, None)) is None:
+        return
+    row_bytes = max(first.nbytes // len(first), 1)
+    step = max(SLICE_BYTES // row_bytes, 1)
+    with run.showing_progress(row_bytes * (stream.rows or 0)):
+        for batch in chain([first], batches):
+            for start in range(0, len(batch), step):
+                yield (part := batch.slice(start, step))
+                run.advance(row_bytes * len(part))
+
+
+def as_reader(data: Any) -> pa.RecordBatchReader | None:
+    """Stream anything whose schema is known beforehand. For other data, the result is None."""
     if isinstance(data, pa.RecordBatchReader):
         return data
     if isinstance(data, pa.RecordBatch):
@@ -60,45 +130,63 @@ def as_reader(data: Any) -> pa.RecordBatchReader:
     if _is(data, "pandas", "DataFrame"):
         # An unnamed index of integers only numbers the rows; any other is data.
         is_data = data.index.names != [None] or data.index.dtype.kind not in "iu"
-        # pyarrow's own thread pool refuses work once the main thread has ended.
-        return as_reader(with_nan_in_lists(pa.Table.from_pandas(data, preserve_index=is_data, nthreads=1), data))
+        return as_reader(from_pandas(data, partial(_arrow_of_pandas, preserve_index=is_data)))
+    if isinstance(data, Mapping):
+        from tfr_arrow._engines.columns import from_columns
+
+        return from_columns({name: _without_series(values) for name, values in data.items()})
     if _is(data, "pyarrow.dataset", "Dataset"):
         return data.scanner(batch_readahead=1, fragment_readahead=1).to_reader()
     if _is(data, "pyarrow.dataset", "Scanner"):
         return data.to_reader()
     if hasattr(data, "__arrow_c_stream__"):
         return pa.RecordBatchReader.from_stream(data)
-    raise TypeError(f"expected an Arrow, Polars or pandas table or an Arrow stream, not {type(data).__name__}")
+    return None
 
 
-def with_nan_in_lists(table: pa.Table, frame: Any) -> pa.Table:
-    """Mend a table that was made from a pandas frame. Arrow takes every NaN for a null, but in a list it is a value."""
+def _without_series(values: Any) -> Any:
+    """A Series becomes the column that it would be in a frame."""
+    if _is(values, "pandas", "Series") or _is(values, "pandas", "Index"):
+        return from_pandas(values.to_frame(name="values"), partial(_arrow_of_pandas, preserve_index=False)).column(0)
+    if _is(values, "polars", "Series"):
+        return _from_polars(values.to_frame().schema, [values.to_frame()]).read_all().column(0)
+    return values
+
+
+def _arrow_of_pandas(frame: Any, *, preserve_index: bool) -> pa.Table:
+    # pyarrow's own thread pool refuses work once the main thread has ended.
+    return pa.Table.from_pandas(frame, preserve_index=preserve_index, nthreads=1)
+
+
+def from_pandas(frame: Any, convert: Callable[[Any], pa.Table]) -> pa.Table:
+    """`convert(frame)`, except that columns of lists, dicts, arrays or mixed objects go the way of a dict's columns.
+
+    Arrow refuses an array of several dimensions, and takes every NaN for a null, though in a list it is a value.
+    """
     import pandas as pd
+
+    from tfr_arrow._payloads.python_values import column_of  # pyarrow.compute is slow to load.
 
     def with_none(cell: Any) -> Any:
         if isinstance(cell, dict):
             return {name: with_none(value) for name, value in cell.items()}
         return None if pd.api.types.is_scalar(cell) and pd.isna(cell) else cell
 
-    for index, (_, cells) in enumerate(frame.items()):
-        if cells.dtype == object and any(map(_has_null_item, table.column(index).chunks)):
-            # NaN among text, say, can only mean a null, and the writer will name the column for that.
-            with suppress(pa.ArrowInvalid, pa.ArrowTypeError):
-                column = pa.array(list(map(with_none, cells)), from_pandas=False)
-                table = table.set_column(index, table.field(index).with_type(column.type), column)
+    simple, columns = frame.copy(deep=False), {}
+    for index, (name, cells) in enumerate(frame.items()):
+        if cells.dtype == object and pd.api.types.infer_dtype(cells) not in PLAIN_OBJECTS:
+            columns[index] = column_of(str(name), list(map(with_none, cells)))
+            simple.isetitem(index, np.zeros(len(frame), bool))
+    table = convert(simple)
+    for index, column in columns.items():
+        table = table.set_column(index, table.field(index).with_type(column.type), column)
     return table
-
-
-def _has_null_item(array: pa.Array, in_list: bool = False) -> bool:
-    if in_list and array.null_count:
-        return True
-    if pa.types.is_struct(array.type):
-        return any(_has_null_item(child, in_list) for child in array.flatten())
-    return pa.types.is_list(array.type) and _has_null_item(array.values, in_list=True)
 
 
 def known_rows(data: Any) -> int | None:
     """The number of rows of a table that is in memory."""
+    if isinstance(data, Mapping):
+        return len(next(iter(data.values()), ()))
     is_frame = _is(data, "polars", "DataFrame") or _is(data, "pandas", "DataFrame")
     return len(data) if is_frame or isinstance(data, pa.Table | pa.RecordBatch) else None
 

@@ -11,7 +11,7 @@ from ray.data.block import BlockAccessor, BlockMetadata
 
 from tfr_arrow._core.decoder import Columns, RowFilter
 from tfr_arrow._core.outputs import Output, Sink
-from tfr_arrow._engines.tables import with_nan_in_lists
+from tfr_arrow._engines.tables import from_pandas
 from tfr_arrow._payloads.example.encoder import check_agreement
 from tfr_arrow._payloads.origins import writes_raw
 from tfr_arrow._scan.dividing.tasks import Task
@@ -133,5 +133,6 @@ class TFRecordDatasink(Datasink):
 
 
 def _table_of(block: Any) -> pa.Table:
-    table = BlockAccessor.for_block(block).to_arrow()
-    return table if isinstance(block, pa.Table) else with_nan_in_lists(table, block)
+    if isinstance(block, pa.Table):
+        return block
+    return from_pandas(block, lambda frame: BlockAccessor.for_block(frame).to_arrow())

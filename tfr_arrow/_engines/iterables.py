@@ -1,0 +1,114 @@
+"""Turn an iterable of dicts, batches or frames into a stream of Arrow batches with one schema.
+
+A file's first record states its columns' types, but a new key or a wider type may come in the last row. So the rows
+first go to a temporary file as they are, and come back from it in the types that hold them all.
+"""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from operator import length_hint
+from types import NoneType
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from tfr_arrow._core.arrays import batch_of
+from tfr_arrow._payloads.misfit import Misfit
+from tfr_arrow._payloads.python_values import SIMPLE_TYPES, column_of, is_array_like, values_by_key
+from tfr_arrow._payloads.widening import widened, wider_schema
+from tfr_arrow.errors import SchemaError
+
+# Rows wait as Python's objects until they weigh this much. Small batches keep those objects in the processor's cache.
+BATCH_WEIGHT, VALUE_WEIGHT = 8 << 20, 48
+_IMMUTABLE = frozenset({*SIMPLE_TYPES, NoneType, *np.sctypeDict.values()} - {np.void})
+
+
+def tables_in(items: Iterable[Any], read: Callable[[Any], Iterable[pa.Table]]) -> Iterator[pa.Table]:
+    """A dict is one row. `read` gives the tables of any other item."""
+    rows: list[dict[str, Any]] = []
+    weight = 0
+    for item in items:
+        is_row = type(item) is dict or isinstance(item, Mapping)
+        if is_row:
+            row, row_weight = _snapshot(item)
+            rows.append(row)
+            weight += row_weight
+        if rows and (weight > BATCH_WEIGHT or not is_row):
+            yield _table_of(rows)
+            rows, weight = [], 0
+        if not is_row:
+            yield from read(item)
+    if rows:
+        yield _table_of(rows)
+
+
+def _snapshot(value: Any) -> tuple[Any, int]:
+    """A copy of a value, and roughly its bytes. A generator may yield the same dict or array again with new content."""
+    if type(value) is dict or type(value) is list:
+        items = value.values() if type(value) is dict else value
+        weight = VALUE_WEIGHT * (len(value) + 1)
+        if _IMMUTABLE.issuperset(map(type, items)):
+            return value.copy(), weight + sum(map(length_hint, items))
+        value = value.copy()
+        for key, item in value.items() if type(value) is dict else enumerate(value):
+            if type(item) in _IMMUTABLE:
+                weight += length_hint(item)
+            else:
+                value[key], item_weight = _snapshot(item)
+                weight += item_weight
+        return value, weight
+    if isinstance(value, np.ndarray):
+        return _snapshot(value.tolist()) if value.dtype == object else (value.copy(), value.nbytes + VALUE_WEIGHT)
+    if isinstance(value, Mapping | list | tuple | set):
+        return _snapshot(dict(value) if isinstance(value, Mapping) else list(value))
+    if isinstance(value, bytearray | memoryview):
+        return bytes(value), len(value)
+    if is_array_like(value):
+        is_series = hasattr(value, "to_list") or hasattr(value, "to_pylist")
+        return (copy.copy(value), VALUE_WEIGHT * len(value)) if is_series else _snapshot(np.asarray(value))
+    return value, length_hint(value)
+
+
+def _table_of(rows: list[dict[str, Any]]) -> pa.Table:
+    columns = {name: column_of(name, values) for name, values in values_by_key(rows).items()}
+    schema = pa.schema({name: column.type for name, column in columns.items()})
+    return pa.Table.from_batches([batch_of(list(columns.values()), schema, len(rows))])
+
+
+class Gathered:
+    """Tables that wait in `file`. `schema` holds the values of them all."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.schema = pa.schema([])
+        self.rows = self._tables = 0
+        self._file = file
+
+    def add(self, table: pa.Table) -> None:
+        names = table.schema.names
+        if len(set(names)) < len(names):
+            raise SchemaError(f"two columns are named {max(names, key=names.count)!r}; rename one")
+        try:
+            self.schema = wider_schema(self.schema, table.schema) if self._tables else table.schema
+        except SchemaError as error:
+            raise SchemaError(f"{error.reason} (the second comes in row {self.rows:,} or soon after)") from None
+        with pa.ipc.new_stream(self._file, table.schema) as writer:
+            writer.write_table(table)
+        self.rows += len(table)
+        self._tables += 1
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        self._file.seek(0)
+        for _ in range(self._tables):
+            for batch in pa.ipc.open_stream(self._file, options=pa.ipc.IpcReadOptions(use_threads=False)):
+                yield batch if batch.schema.equals(self.schema) else self._widened(batch)
+
+    def _widened(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        present = dict(zip(batch.schema.names, batch.columns, strict=True))
+        columns = []
+        for field in self.schema:
+            try:
+                columns.append(widened(present.get(field.name, pa.nulls(len(batch))), field.type))
+            except Misfit as misfit:
+                raise SchemaError(f"column {field.name!r} has values of several types, so it {misfit}") from None
+        return batch_of(columns, self.schema, len(batch))
