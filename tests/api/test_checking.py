@@ -14,7 +14,7 @@ import pytest
 
 import tfr_arrow as tfr
 from tests.support import frame, run_command, run_python, unframe, write_records
-from tfr_arrow._formats.tfrecord.index import RecordIndex
+from tfr_arrow._formats.tfrecord.index import index_beside
 from tfr_arrow._scan.opening.sources import list_files
 
 PAYLOADS = [b"record %d" % n * (1 + n % 7) for n in range(100)]
@@ -132,7 +132,7 @@ def test_a_shard_that_loses_its_first_record_gets_its_sets_schema(tmp_path):
 
 def index_of(path):
     options = tfr.ReadOptions()
-    return RecordIndex.beside(list_files(path, options).files[0], options)
+    return index_beside(list_files(path, options).files[0], options)
 
 
 def test_the_index_has_each_records_offset_and_size(tmp_path):
@@ -145,10 +145,7 @@ def test_the_index_has_each_records_offset_and_size(tmp_path):
     assert tfr.count(tmp_path) == 200
     with pytest.raises(FileExistsError):
         tfr.write_index(tmp_path / "a")
-    rows = np.array([99, 0, 7, 7, 8, 60])
-    records = index_of(tmp_path / "a").take(rows)
-    assert [records.payload(row) for row in range(6)] == [PAYLOADS[row] for row in rows]
-    assert (records.numbers == rows).all() and len(index_of(tmp_path / "a").take(rows[:0])) == 0
+    assert index_of(tmp_path / "a").bounds[:-1].tolist() == list(OFFSETS[:100])
 
 
 def test_a_compressed_or_damaged_file_gets_no_index(shards):
@@ -183,8 +180,6 @@ def test_an_index_that_no_longer_matches_is_not_used(tmp_path):
     for payloads, age in [(PAYLOADS[:-1], 1), ([*PAYLOADS, b""], 1), (PAYLOADS[::-1], 1), (PAYLOADS, -1)]:
         os.utime(write_records(path, payloads), ns=(0, index_time - age * 10**9))
         assert index_of(path) is None
-    os.utime(damage(path, OFFSETS[5] + 14), (0, 0))
-    assert index_of(path).take(np.array([5])) is None
 
 
 def test_a_mutated_index_gives_the_right_records_or_none(tmp_path):
@@ -197,8 +192,7 @@ def test_a_mutated_index_gives_the_right_records_or_none(tmp_path):
         at = draw.randrange(len(text))
         (tmp_path / "a.idx").write_bytes(text[:at] + draw.choice(scraps) + text[at + draw.randrange(4) :])
         if index := index_of(path):
-            records = index.take(np.arange(len(index)))
-            assert [records.payload(row) for row in range(len(records))] == expected
+            assert np.diff(index.bounds).tolist() == [len(frame(payload)) for payload in expected]
             used += 1
     assert 0 < used < 500
 

@@ -245,7 +245,7 @@ def test_take_uses_an_index_only_while_it_matches(tmp_path):
         data.take([100])
     (tmp_path / "a.idx").write_text("".join(lines[:-1]))
     with pytest.raises(tfr.CorruptRecordError):
-        data.take([599])
+        tfr.dataset(tmp_path, schema={"id": pa.int64()}).take([599])
 
 
 def test_skipped_records_have_no_row_number(tmp_path):

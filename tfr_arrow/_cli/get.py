@@ -58,12 +58,12 @@ def _value(source: Any, row: int, name: str | None, options: ReadOptions) -> Any
     from tfr_arrow._inspect.display import plain
     from tfr_arrow._scan.opening.sources import open_source
     from tfr_arrow._scan.plan import ScanPlan
-    from tfr_arrow._scan.taking import pick_row
+    from tfr_arrow._scan.rows.reading import read_row
 
     # A column's own name may hold dots and slashes, so each start of the name is looked for, longest first.
     starts = None if name is None else (name, *reversed([name[: found.start()] for found in STEP.finditer(name)]))
     plan = ScanPlan.sampled(open_source(source, options), starts)
-    batch = pick_row(plan, starts, row)
+    batch = read_row(plan, starts, row)
     if name is None:
         return {key: plain(values[0]) for key, values in zip(batch.schema.names, batch.columns, strict=True)}
     for key, values in zip(batch.schema.names, batch.columns, strict=True):

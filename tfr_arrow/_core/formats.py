@@ -5,11 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 import numpy as np
 
 from tfr_arrow._core.decoder import Columns, Decoder
+from tfr_arrow._core.offsets import Offsets
 from tfr_arrow._core.options import ReadOptions, RowKeywords
 from tfr_arrow._core.outputs import Output
 from tfr_arrow._core.partitions import Partitions
@@ -20,16 +21,6 @@ from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.listing import CountClaim, Listing
 from tfr_arrow._storage.outputs import WriteResult
 from tfr_arrow.errors import TFRecordError
-
-
-class RowIndex(Protocol):
-    """An index of one file: row `i` takes the stored bytes from `bounds[i]` up to `bounds[i + 1]`."""
-
-    @property
-    def bounds(self) -> np.ndarray: ...
-
-    def take(self, rows: np.ndarray) -> Rows | None:
-        """These rows, or None if they are not intact where the index says."""
 
 
 class Container(ABC):
@@ -65,8 +56,8 @@ class Container(ABC):
         """The split of exactly these rows, if the format knows where each row is."""
         return None
 
-    def index_of(self, file: DataFile) -> RowIndex | None:
-        """An index that lets single rows of the file be read without the others, if there is one."""
+    def index_of(self, file: DataFile) -> Offsets | None:
+        """Where the file's records lie, for `records_at`, if an index says so."""
         return None
 
     def reads_at_offsets(self, file: DataFile) -> bool:
@@ -79,6 +70,13 @@ class Container(ABC):
         Near records are read with one request. One that is not intact at its place is a `CorruptRecordError`.
         """
         raise NotImplementedError
+
+    def payload_at(self, file: DataFile, offset: int, size: int) -> tuple[np.ndarray, int, int] | None:
+        """A quicker way to one record: a padded buffer, and where the payload starts and ends in it.
+
+        Gives None for a record that is not intact, and leaves it to `records_at` to say why.
+        """
+        return None
 
     def trace(self, split: Split) -> Any:
         """Look for a split's boundaries without waiting for its neighbours. The result must suit JSON."""

@@ -23,3 +23,8 @@ def first_not_intact(data: Bytes, edges: Ints, longest: int) -> int:
         if not is_intact(data, edges[index], edges[index + 1], longest):
             return index
     return -1
+
+
+@kernel
+def is_one_record(data: Bytes, size: int, longest: int) -> bool:
+    return is_intact(data, 0, size, longest)

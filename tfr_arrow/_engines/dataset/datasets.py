@@ -15,6 +15,7 @@ from tfr_arrow._engines.dataset.scanner import RecordScanner
 from tfr_arrow._scan.dividing.parts import Parts
 from tfr_arrow._scan.filters.conditions import Filter, with_condition
 from tfr_arrow._scan.plan import ScanPlan
+from tfr_arrow._scan.rows.reading import RowReader
 
 # The native view decodes a whole fragment before it gives a row, so its fragments are smaller.
 NATIVE_FRAGMENT_BYTES = 64 << 20
@@ -27,6 +28,7 @@ class RecordDataset(ds.UnionDataset):
         native = native_dataset(Parts(parts.plan, min(parts.size, NATIVE_FRAGMENT_BYTES)), row_filter)
         super().__init__(parts.plan.schema, [native])
         self._parts, self._filter = parts, row_filter
+        self._row_readers: dict[Any, RowReader] = {}
 
     @property
     def files(self) -> list[str]:
@@ -34,7 +36,9 @@ class RecordDataset(ds.UnionDataset):
 
     def scanner(self, columns: Any = None, filter: Any = None, *settings: Any, **named: Any) -> RecordScanner:
         """As `Dataset.scanner`. Only the columns and rows that are asked for are decoded."""
-        return RecordScanner(self._parts, RecordFragment, self._filter, columns, filter, *settings, **named)
+        return RecordScanner(
+            self._parts, self._row_readers, RecordFragment, self._filter, columns, filter, *settings, **named
+        )
 
     def to_batches(self, *arguments: Any, **named: Any) -> Iterator[pa.RecordBatch]:
         return self.scanner(*arguments, **named).to_batches()

@@ -43,7 +43,7 @@ class RecordFragment:
         self, schema: pa.Schema | None = None, columns: Any = None, filter: Any = None, *settings: Any, **named: Any
     ) -> RecordScanner | ds.Scanner:
         if schema is None or schema == self.physical_schema:
-            return RecordScanner(self._parts, RecordFragment, self._filter, columns, filter, *settings, **named)
+            return RecordScanner(self._parts, {}, RecordFragment, self._filter, columns, filter, *settings, **named)
         if isinstance(filter, ds.Expression):  # Arrow binds it to the other schema.
             return self.to_native().scanner(schema, columns, filter, *settings, **named)
         filtered = RecordFragment(self._plan, with_condition(self._filter, filter, self.physical_schema))

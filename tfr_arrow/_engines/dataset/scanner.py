@@ -20,8 +20,11 @@ from tfr_arrow._scan.dividing.parts import Parts
 from tfr_arrow._scan.filters.arrow import empty_dataset, evaluated, fields_used
 from tfr_arrow._scan.filters.conditions import Filter, with_condition
 from tfr_arrow._scan.plan import ScanPlan, first_rows
-from tfr_arrow._scan.taking import Taking, in_order
+from tfr_arrow._scan.rows.picking import in_order, picked_from, rows_are_records
+from tfr_arrow._scan.rows.reading import RowReader
 
+# `take` remembers the offsets of the records that it passes, at 8 bytes each, up to this many.
+MOST_OFFSETS_KEPT = 1 << 24
 # The columns that pyarrow adds on request.
 TAGS = pa.schema(
     {
@@ -34,11 +37,15 @@ TAGS = pa.schema(
 
 
 class RecordScanner:
-    """Has the methods of `pyarrow.dataset.Scanner`. The settings for read-ahead, caching and memory have no effect."""
+    """Has the methods of `pyarrow.dataset.Scanner`. The settings for read-ahead, caching and memory have no effect.
+
+    `row_readers` belongs to the dataset, so that what one `take` finds out serves the next.
+    """
 
     def __init__(
         self,
         parts: Parts,
+        row_readers: dict[Any, RowReader],
         fragment_of: Callable[[ScanPlan], Any],
         dataset_filter: RowFilter | None,
         columns: Any = None,
@@ -55,7 +62,7 @@ class RecordScanner:
         self.dataset_schema = schema = parts.plan.schema
         self._fragment_of = fragment_of
         self.projected_schema = empty_dataset(schema).scanner(columns).projected_schema
-        self._parts = parts
+        self._parts, self._row_readers = parts, row_readers
         self._plan = parts.plan if use_threads else parts.plan.with_options(threads=1)
         self._filter = with_condition(dataset_filter, filter, schema)
         self._batch_size = batch_size
@@ -100,17 +107,19 @@ class RecordScanner:
             return self._table([])
         if indices.null_count:
             raise pa.ArrowNotImplementedError("null take indices")
-        wanted, order = np.unique(numbers_of(indices.cast(pa.int64())), return_inverse=True)
-        if wanted[0] < 0:
-            raise pa.ArrowIndexError(f"index {wanted[0]} is out of bounds")
-        taking = Taking(self._plan, wanted)
-        if self._tagged:
-            table = self._table(taking.picked_from(self._batches()))
-        else:
-            table = self._table(self._projected(taking.batches(self._columns, self._filter)))
-        if not table.num_columns:
-            return self._table([batch_of([], self.projected_schema, len(order))])
-        return table if np.array_equal(order, np.arange(len(order))) else in_order(table, order)
+        rows = numbers_of(indices.cast(pa.int64()))
+        if rows.min() < 0:
+            raise pa.ArrowIndexError(f"index {rows.min()} is out of bounds")
+        if not self._tagged and not self._filter and rows_are_records(self._plan):
+            return self._table(self._projected(self._row_reader().take(rows).to_batches()))
+        wanted, order = np.unique(rows, return_inverse=True)
+        return in_order(self._table(picked_from(self._batches(), wanted)), order)
+
+    def _row_reader(self) -> RowReader:
+        key = self._columns, self._plan.source.options.threads
+        if key not in self._row_readers:
+            self._row_readers[key] = RowReader(self._plan, self._columns, MOST_OFFSETS_KEPT)
+        return self._row_readers[key]
 
     def scan_batches(self) -> Iterator[ds.TaggedRecordBatch]:
         return guarded(self._with_fragments())

@@ -6,9 +6,10 @@ from tfr_arrow._core.arrays import allocate, bounds_of
 from tfr_arrow._core.framing import header_length
 from tfr_arrow._core.records import Records, Rows
 from tfr_arrow._formats.tfrecord.identify import HEAD_BYTES, bad_payload, framing_fault
-from tfr_arrow._kernels.chosen_records import first_not_intact
+from tfr_arrow._kernels.chosen_records import first_not_intact, is_one_record
 from tfr_arrow._kernels.frame_layout import FOOTER, HEADER, OVERHEAD
 from tfr_arrow._kernels.jit import PAD
+from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.ranges import read_ranges
 from tfr_arrow.errors import CorruptRecordError, TFRecordError
 
@@ -25,6 +26,12 @@ def read_chosen(places: Rows, sizes: np.ndarray, longest: int) -> Records:
         raise error
     starts, ends = edges[:-1] + HEADER, edges[1:] - FOOTER
     return Records(places.files, places.file_numbers, places.numbers, places.offsets, data, starts, ends)
+
+
+def read_one(file: DataFile, offset: int, size: int, longest: int) -> tuple[np.ndarray, int, int] | None:
+    """See `Container.payload_at`. The bytes that follow the record serve as padding, which saves a copy."""
+    data = np.frombuffer(file.read(offset, size + PAD).ljust(size + PAD), np.uint8)
+    return (data, HEADER, size - FOOTER) if is_one_record(data, size, longest) else None
 
 
 def _fault(head: bytes, offset: int, size: int, longest: int) -> TFRecordError:

@@ -5,18 +5,19 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from threading import Lock
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tfr_arrow._core.decoder import Columns
 from tfr_arrow._core.formats import Container
 from tfr_arrow._core.framing import header_length
+from tfr_arrow._core.offsets import Offsets
 from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.records import SMALL_SHARE, Chunk, Read, Records, Rows, Split, as_read, group_small
 from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._formats.tfrecord.boundaries import Boundaries, first_header, follow
-from tfr_arrow._formats.tfrecord.chosen import read_chosen
+from tfr_arrow._formats.tfrecord.chosen import read_chosen, read_one
 from tfr_arrow._formats.tfrecord.frames import Frames
 from tfr_arrow._formats.tfrecord.identify import HEAD_BYTES, compression_of
 from tfr_arrow._formats.tfrecord.lost_types import with_lost_types
@@ -28,9 +29,6 @@ from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._storage.decompress import Inflater
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import CorruptRecordError, TFRecordError
-
-if TYPE_CHECKING:
-    from tfr_arrow._formats.tfrecord.index import RecordIndex
 
 SLOW_READ_SECONDS = 0.015
 _turn = Lock()
@@ -51,16 +49,19 @@ class TFRecordContainer(Container):
     def can_split(self, file: DataFile) -> bool:
         return compression_of(file.read(0, HEAD_BYTES), self.options.compression) == "none"
 
-    def index_of(self, file: DataFile) -> "RecordIndex | None":
-        from tfr_arrow._formats.tfrecord.index import RecordIndex  # It loads pyarrow.csv, which few reads need.
+    def index_of(self, file: DataFile) -> Offsets | None:
+        from tfr_arrow._formats.tfrecord.index import index_beside  # It loads pyarrow.csv, which few reads need.
 
-        return RecordIndex.beside(file, self.options)
+        return index_beside(file, self.options)
 
     def reads_at_offsets(self, file: DataFile) -> bool:
         return self.can_split(file)
 
     def records_at(self, places: Rows, sizes: np.ndarray) -> Records:
         return read_chosen(places, sizes, self.options.max_record_bytes)
+
+    def payload_at(self, file: DataFile, offset: int, size: int) -> tuple[np.ndarray, int, int] | None:
+        return read_one(file, offset, size, self.options.max_record_bytes)
 
     def narrowed(self, files: Sequence[DataFile]) -> "TFRecordContainer":
         return replace(self, found={file.number: self.boundaries(file).known for file in files})

@@ -5,8 +5,8 @@ Nothing ties an index to its file, so it is checked against the file whenever it
 
 import posixpath
 from collections import defaultdict
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +14,10 @@ from pyarrow import csv
 
 from tfr_arrow._core.formats import Source
 from tfr_arrow._core.framing import header_length
+from tfr_arrow._core.offsets import OffsetArray
 from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.passes import Outcome, Pass
 from tfr_arrow._core.records import Records, Rows, Split
-from tfr_arrow._formats.tfrecord.chosen import read_chosen
 from tfr_arrow._kernels.frame_layout import HEADER, OVERHEAD
 from tfr_arrow._storage.destinations import destination_store
 from tfr_arrow._storage.files import Borrowed, DataFile
@@ -57,54 +57,30 @@ def parse_bounds(text: bytes, file_size: int) -> np.ndarray | None:
     return bounds if covers else None
 
 
-@dataclass(frozen=True)
-class RecordIndex:
-    """Record `i` of a plain file takes the bytes from `bounds[i]` up to `bounds[i + 1]`."""
-
-    file: DataFile
-    bounds: np.ndarray
-    options: ReadOptions
-
-    @classmethod
-    def beside(cls, file: DataFile, options: ReadOptions) -> Self | None:
-        """The index next to a file, or None if there is none that still matches it."""
-        if not isinstance(file.origin, tuple) or options.compression not in ("auto", "none"):
-            return None
-        store, entry = file.origin
-        stems = dict.fromkeys([entry.path, posixpath.splitext(entry.path)[0]])
-        for name in (stem + suffix for stem in stems for suffix in SUFFIXES):
-            found = store.entry(name)
-            # No record takes fewer than 16 bytes, and no line more than 48.
-            if found and found.size and found.size <= 3 * file.size and not _is_older(found, entry):
-                bounds = parse_bounds(DataFile.stored(store, found).read(0, found.size), file.size)
-                if bounds is not None and (index := cls(file, bounds, options))._passes_spot_check():
-                    return index
+def index_beside(file: DataFile, options: ReadOptions) -> OffsetArray | None:
+    """The index next to a file, or None if there is none that still matches it."""
+    if not isinstance(file.origin, tuple) or options.compression not in ("auto", "none"):
         return None
+    store, entry = file.origin
+    stems = dict.fromkeys([entry.path, posixpath.splitext(entry.path)[0]])
+    for name in (stem + suffix for stem in stems for suffix in SUFFIXES):
+        found = store.entry(name)
+        # No record takes fewer than 16 bytes, and no line more than 48.
+        if found and found.size and found.size <= 3 * file.size and not _is_older(found, entry):
+            bounds = parse_bounds(DataFile.stored(store, found).read(0, found.size), file.size)
+            if bounds is not None and _passes_spot_check(file, bounds):
+                return OffsetArray(bounds)
+    return None
 
-    def __len__(self) -> int:
-        return len(self.bounds) - 1
 
-    def take(self, rows: np.ndarray) -> Records | None:
-        """These records, in this order, with both CRCs checked. None if they are not intact where the index says."""
-        if len(rows) and not 0 <= rows.min() <= rows.max() < len(self):
-            raise IndexError(f"{self.file.path} has {len(self):,} records")
-        numbers = np.unique(rows).astype(np.int64)
-        offsets = self.bounds[numbers]
-        places = Rows({self.file.number: self.file}, np.full(len(numbers), self.file.number), numbers, offsets)
-        try:
-            records = read_chosen(places, self.bounds[numbers + 1] - offsets, self.options.max_record_bytes)
-        except TFRecordError:
-            return None
-        return records.take(np.searchsorted(numbers, rows))
-
-    def _passes_spot_check(self) -> bool:
-        header = bytearray(HEADER)
-        with self.file.reader() as read_into:
-            for row in np.unique(np.linspace(0, len(self) - 1, 256 if self.file.is_local else 4).astype(int)):
-                read_into(int(self.bounds[row]), header)
-                if header_length(bytes(header)) != self.bounds[row + 1] - self.bounds[row] - OVERHEAD:
-                    return False
-        return True
+def _passes_spot_check(file: DataFile, bounds: np.ndarray) -> bool:
+    header = bytearray(HEADER)
+    with file.reader() as read_into:
+        for row in np.unique(np.linspace(0, len(bounds) - 2, 256 if file.is_local else 4).astype(int)):
+            read_into(int(bounds[row]), header)
+            if header_length(bytes(header)) != bounds[row + 1] - bounds[row] - OVERHEAD:
+                return False
+    return True
 
 
 def _is_older(index: Entry, data: Entry) -> bool:
