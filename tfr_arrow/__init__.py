@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tfr_arrow._api.inspecting import feature_spec, inspect
     from tfr_arrow._api.querying import dataset, scan_mindrecord, scan_tfrecord
     from tfr_arrow._api.reading import count, infer_schema, read_batches, read_table, read_tfrecord
+    from tfr_arrow._api.rows import random_access
     from tfr_arrow._api.training import training_batches
     from tfr_arrow._api.writing import convert, write_array_record, write_mindrecord, write_tfrecord
     from tfr_arrow._engines.dataset.datasets import RecordDataset
@@ -31,16 +32,17 @@ if TYPE_CHECKING:
     from tfr_arrow._formats.tfrecord.open_file import RandomRecordReader
     from tfr_arrow._formats.tfrecord.writer import RecordWriter, ZlibOptions
     from tfr_arrow._inspect.report import Feature, Report
+    from tfr_arrow._scan.rows.sequence import RandomAccess
     from tfr_arrow._storage.outputs import WriteResult
 
 # Type checkers understand only a list that is written out.
 __all__ = [
-    "CheckReport", "CorruptRecordError", "DecodeError", "Feature", "RandomRecordReader", "ReadOptions", "RecordDataset",
-    "RecordFragment", "RecordIterator", "RecordScanner", "RecordWriter", "Report", "SchemaError", "TFRecordError",
-    "TruncatedFileError", "WriteResult", "ZlibOptions", "convert", "count", "dataset", "extract", "feature_spec",
-    "infer_schema", "inspect", "pack", "read_batches", "read_table", "read_tfrecord", "repair", "scan_mindrecord",
-    "scan_tfrecord", "training_batches", "verify", "write_array_record", "write_index", "write_mindrecord",
-    "write_tfrecord",
+    "CheckReport", "CorruptRecordError", "DecodeError", "Feature", "RandomAccess", "RandomRecordReader", "ReadOptions",
+    "RecordDataset", "RecordFragment", "RecordIterator", "RecordScanner", "RecordWriter", "Report", "SchemaError",
+    "TFRecordError", "TruncatedFileError", "WriteResult", "ZlibOptions", "convert", "count", "dataset", "extract",
+    "feature_spec", "infer_schema", "inspect", "pack", "random_access", "read_batches", "read_table", "read_tfrecord",
+    "repair", "scan_mindrecord", "scan_tfrecord", "training_batches", "verify", "write_array_record", "write_index",
+    "write_mindrecord", "write_tfrecord",
 ]  # fmt: skip
 
 _MODULES = {
@@ -49,6 +51,7 @@ _MODULES = {
     "_api.inspecting": ["feature_spec", "inspect"],
     "_api.querying": ["dataset", "scan_mindrecord", "scan_tfrecord"],
     "_api.reading": ["count", "infer_schema", "read_batches", "read_table", "read_tfrecord"],
+    "_api.rows": ["random_access"],
     "_api.training": ["training_batches"],
     "_api.writing": ["convert", "write_array_record", "write_mindrecord", "write_tfrecord"],
     "_engines.dataset.datasets": ["RecordDataset"],
@@ -58,6 +61,7 @@ _MODULES = {
     "_formats.tfrecord.open_file": ["RandomRecordReader"],
     "_formats.tfrecord.writer": ["RecordWriter", "ZlibOptions"],
     "_inspect.report": ["Feature", "Report"],
+    "_scan.rows.sequence": ["RandomAccess"],
     "_storage.outputs": ["WriteResult"],
 }
 _MODULE_OF = {name: module for module, names in _MODULES.items() for name in names}
