@@ -138,6 +138,17 @@ def test_many_small_files_take_one_request_each(store, request):
     assert len(store.requests) <= {"http": 60 + 32, "hub": 2 * 60}.get(kind, 60) + 10
 
 
+@on("http")
+def test_damage_among_hundreds_of_small_files_is_named_and_each_is_still_fetched_once(store):
+    for n in range(200):
+        content = shard([n])[:-1] if n == 77 else shard([n])
+        store.put(f"part-{n}", gzip.compress(content) if n % 2 else content)
+    problems, urls = [], [store.uri(f"part-{n}") for n in range(200)]
+    assert ids(urls, on_error="skip", on_problem=problems.append) == [n for n in range(200) if n != 77]
+    assert [problem.path for problem in problems] == [f"http://{store.host}/part-77"]
+    assert len(store.requests) <= 200 + 40
+
+
 @on(*BUCKETS, "http")
 def test_an_object_that_is_replaced_or_removed_is_an_error(store):
     store.put("a", shard([1, 2]))

@@ -25,6 +25,8 @@ from tfr_arrow.errors import CorruptRecordError, TFRecordError, TruncatedFileErr
 LOOKAHEAD_BYTES_A_THREAD = 48 << 20
 # Requests to object storage mostly wait, so more of them are worth having in flight than there are cores.
 REMOTE_THREADS = 64
+# Each thread holds a chunk, so large files get fewer.
+REMOTE_THREADS_FOR_LARGE_FILES = 24
 
 
 @dataclass(slots=True)
@@ -123,7 +125,8 @@ class Pass:
         threads = self.threads or options.workers
         budget = math.inf if self.keeps_all else threads * LOOKAHEAD_BYTES_A_THREAD
         if not self.threads and not options.threads and not all(split.file.is_local for split in splits):
-            threads = max(threads, REMOTE_THREADS)
+            are_small = all(split.stop - split.start <= CHUNK_BYTES // 4 for split in splits)
+            threads = max(threads, REMOTE_THREADS if are_small else REMOTE_THREADS_FOR_LARGE_FILES)
         if len(splits) == 1 and splits[0].stop - splits[0].start <= self.chunk_bytes // 16:
             threads = 1
         return ordered_map(
