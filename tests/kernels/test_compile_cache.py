@@ -16,6 +16,18 @@ from numba.core import event
 with event.install_recorder("numba:compile") as compiles:
     print(tfr.count("rows", payload="raw"), "compiled" if compiles.buffer else "loaded")
 """
+COMPILE = "import sys; from tfr_arrow._cli.main import main; sys.argv[1:] = ['compile']; main()"
+MANY_JOBS = """
+import tfr_arrow as tfr
+from numba.core import event
+with event.install_recorder("numba:compile") as compiles:
+    tfr.convert("sample.tfrecord", "out/rows.parquet")
+    tfr.convert("out/rows.parquet", "out/rows.tfrecord", shuffle=1)
+    tfr.write_mindrecord(tfr.read_table("out/rows.tfrecord", columns=["label"]), "out/rows.mindrecord")
+    tfr.read_table("out/rows.mindrecord")
+    next(iter(tfr.training_batches("sample.tfrecord", 8)))
+    print("compiled" if compiles.buffer else "loaded")
+"""
 PR_CAPBSET_DROP, CAP_DAC_OVERRIDE = 24, 1
 
 
@@ -54,6 +66,47 @@ def test_a_warmed_cache_that_is_read_only_is_used(site, warmed, used):
     (site / "empty").chmod(0o755)
     read_only = "import os; assert not os.access('tfr_arrow', os.W_OK)"
     assert count(site, read_only + COUNT, {"NUMBA_CACHE_DIR": used}, preexec_fn=obey_permissions) == "2 loaded"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's capabilities")
+def test_after_the_compile_command_a_read_only_image_compiles_nothing(site):
+    kernels = sum(path.read_text().count("\n@kernel\n") for path in site.rglob("*.py"))
+    assert count(site, COMPILE, timeout=600) == f"{kernels} kernels are ready."
+    assert len(list(site.rglob("*.nbc"))) == kernels
+    shutil.copy(ROOT / "examples" / "sample.tfrecord", site)
+    for path in [site, *site.rglob("*")]:
+        path.chmod(0o555)
+    (site / "out").mkdir(0o755)
+    assert count(site, MANY_JOBS, preexec_fn=obey_permissions) == "loaded"
+    assert count(site, COMPILE, preexec_fn=obey_permissions) == f"{kernels} kernels are ready."
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's capabilities")
+def test_with_nowhere_to_write_reading_works_and_the_compile_command_fails(site):
+    for path in [site, *site.rglob("*")]:
+        path.chmod(0o555)
+    assert count(site, preexec_fn=obey_permissions) == "2 compiled"
+    tell = f"import sys\ntry:\n    exec({COMPILE!r})\nexcept SystemExit as end:\n    print(end.code)"
+    assert count(site, tell, preexec_fn=obey_permissions).startswith("error: there is nowhere to keep compiled code")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs a pseudo-terminal")
+def test_only_a_terminal_is_told_of_compiling_and_only_once(site):
+    on_a_terminal = f"""
+import os
+screen, terminal = os.openpty()
+os.dup2(terminal, 2)
+{COUNT}
+tfr.read_table("rows", payload="raw")
+os.write(2, b"end")
+shown = b""
+while not shown.endswith(b"end"):
+    shown += os.read(screen, 1000)
+print(shown.count(b"is compiling"))
+"""
+    assert [count(site, on_a_terminal) for _ in range(2)] == ["2 compiled\n1", "2 loaded\n0"]
+    to_a_pipe = "import os; os.dup2(1, 2)" + COUNT
+    assert count(site, to_a_pipe, {"NUMBA_CACHE_DIR": "empty"}) == "2 compiled"
 
 
 def test_each_cpu_has_files_of_its_own(site):
@@ -99,6 +152,8 @@ def test_numba_still_has_the_private_names_that_we_use():
         (dispatcher, "get_call_template add_overload targetctx"),
         (compiled, "_reduce _rebuild"),
         (compiled.library, "has_dynamic_globals"),
+        (compiled.library, "_optimize_final_module _finalize_final_module _finalized"),
+        (cpu_target.target_context, "get_executable subtarget"),
         (IndexDataCacheFile, "load save flush"),
         (cpu_target.target_context.codegen(), "magic_tuple"),
         (numba.core.cgutils.Structure, "_getvalue"),
