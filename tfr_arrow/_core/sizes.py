@@ -4,9 +4,14 @@
 CHUNK_BYTES = 4 << 20
 # A streamed batch should come to about this much in memory.
 BATCH_BYTES = 12 << 20
-# A batch of very many columns may be this large, since Python works once a column for each batch.
-WIDE_BATCH_BYTES = 48 << 20
+# A batch of very many columns is larger, up to a limit, since Python works once a column for each batch.
+BATCH_BYTES_A_COLUMN, WIDE_BATCH_BYTES = 8 << 10, 96 << 20
 # A chunk whose batch would be larger than this is decoded in slices.
 LARGEST_BATCH_BYTES = 112 << 20
 # A file in a folder of parts ends at this size, unless the options set a limit.
 FILE_BYTES = 512 << 20
+
+
+def widened(size: int, columns: int) -> int:
+    """`size`, or more for many columns. Otherwise the number of batches, and the work on each, both grow with them."""
+    return max(size, min(BATCH_BYTES_A_COLUMN * columns, WIDE_BATCH_BYTES))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from tfr_arrow._core.sizes import CHUNK_BYTES
+from tfr_arrow._core.sizes import CHUNK_BYTES, widened
 from tfr_arrow._payloads.example.flatten import LeafValues, flatten
 
 # Each column of each chunk has a fixed cost in Python, so wide tables get larger chunks.
@@ -16,7 +16,7 @@ def sized_pieces(
     batches: Iterable[pa.RecordBatch], row_bytes: int, with_dictionaries: list[str], columns: int
 ) -> Iterator[list[pa.RecordBatch]]:
     """Slices of large batches, and runs of small ones. Batches with dictionaries cannot be joined as they are."""
-    target = min(max(CHUNK_BYTES, CHUNK_BYTES_A_COLUMN * columns), LARGEST_CHUNK)
+    target = min(max(CHUNK_BYTES, CHUNK_BYTES_A_COLUMN * columns), widened(LARGEST_CHUNK, columns))
     held: list[pa.RecordBatch] = []
     size = 0
     for batch in batches:

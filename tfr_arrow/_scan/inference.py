@@ -11,7 +11,7 @@ from tfr_arrow._core.decoder import Columns, Decoder
 from tfr_arrow._core.formats import Source
 from tfr_arrow._core.passes import Outcome, Pass
 from tfr_arrow._core.records import Rows, Split
-from tfr_arrow._core.sizes import BATCH_BYTES, CHUNK_BYTES, WIDE_BATCH_BYTES
+from tfr_arrow._core.sizes import BATCH_BYTES, CHUNK_BYTES, widened
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import CorruptRecordError, DecodeError
 
@@ -22,8 +22,6 @@ START_BYTES = 32 << 10
 # Some of the files are sampled throughout.
 MOST_FILES_SAMPLED_THROUGHOUT = 64
 MOST_GUESSES_CHECKED = 8
-# Python works once a column for each batch, so a batch of many columns is larger.
-BATCH_BYTES_A_COLUMN = 8 << 10
 
 
 def infer(
@@ -75,9 +73,8 @@ class Inference:
     def chunk_bytes(self) -> int:
         """How much to read at a time."""
         columns = len(self.source.decoder.schema(self.columns))
-        batch = min(max(BATCH_BYTES, BATCH_BYTES_A_COLUMN * columns), WIDE_BATCH_BYTES)
-        fitting = int(batch / self.growth) if self.growth else CHUNK_BYTES
-        return min(max(fitting, 4096), self.source.largest_chunk)
+        fitting = int(widened(BATCH_BYTES, columns) / self.growth) if self.growth else CHUNK_BYTES
+        return min(max(fitting, 4096), widened(self.source.largest_chunk, columns))
 
     def read(self, scan_pass: Pass, most_bytes: float = math.inf) -> None:
         scan_pass = replace(scan_pass, keeps_all=True, columns=self.columns)

@@ -17,6 +17,7 @@ import numpy as np
 from tfr_arrow._core.decoder import Columns
 from tfr_arrow._core.passes import Outcome, Pass, check_claims
 from tfr_arrow._core.run import Run
+from tfr_arrow._core.sizes import widened
 from tfr_arrow._engines.numpy.batches import Arranger, Slab, shuffled
 from tfr_arrow._engines.numpy.shuffled_records import ShuffledRecords, raw_chunks
 from tfr_arrow._scan.decoding import Decoded, Decoding
@@ -108,7 +109,9 @@ class Epochs:
             return
         queues = queues_of([self.selections[index] for index in self.random.permutation(len(self.selections))])
         # The chunks decide the order, so their size may not follow the number of threads, as the plan's does.
-        size = max(int(PIECE_BYTES / max(self.growth, PIECE_BYTES / MOST_STORED_BYTES)), 4096)
+        leaves = len(self.arranger.leaves)
+        piece, stored = widened(PIECE_BYTES, leaves), widened(MOST_STORED_BYTES, leaves)
+        size = max(int(piece / max(self.growth, piece / stored)), 4096)
         plan = replace(plan, chunk_bytes=size)
         if self._shuffles_records:
             with closing(interleaved(plan, queues, raw_chunks)) as chunks:
