@@ -14,7 +14,7 @@ from tfr_arrow._core.options import (
     WriteOptions,
     public,
 )
-from tfr_arrow._engines.tables import as_reader, known_rows, scanned_files
+from tfr_arrow._engines.tables import Progress, scanned_files, streamed
 from tfr_arrow._formats.registry import format_named, format_to_write
 from tfr_arrow._scan.dividing.tasks import Runner, ThreadRunner, open_for_tasks
 from tfr_arrow._scan.exact import with_exact_plan
@@ -37,12 +37,17 @@ class ConvertKeywords(ReadKeywords, WriteKeywords, total=False):
 
 
 @public
-def write_tfrecord(data: Any, dest: str | os.PathLike[str], **options: Unpack[RecordKeywords]) -> WriteResult:
+def write_tfrecord(
+    data: Any, dest: str | os.PathLike[str], *, progress: Progress = False, **options: Unpack[RecordKeywords]
+) -> WriteResult:
     """Write a record for each row. The output appears whole or not at all.
 
-    `data` is a pyarrow Table, RecordBatch, reader or Dataset, a Polars DataFrame or LazyFrame, a pandas DataFrame, or
-    anything with `__arrow_c_stream__`. `dest` is a file, `name@N` for N shards, `-` for standard output, or if it ends
-    in `/` a folder of parts. `overwrite=True` replaces all of it, and "partitions" only the folders that are written.
+    `data` is a pyarrow Table, RecordBatch, reader or Dataset, a Polars DataFrame or LazyFrame, a pandas DataFrame,
+    anything with `__arrow_c_stream__`, a dict of columns, or any iterable of dicts, batches or frames. `progress` shows
+    a bar, or is a function to call with the bytes done and their total.
+
+    `dest` is a file, `name@N` for N shards, `-` for standard output, or if it ends in `/` a folder of parts.
+    `overwrite=True` replaces all of it, and "partitions" only the folders that are written.
 
     `compression` is "gzip", "zlib", "zstd" or "none", by default from the name. `shards` makes that many files of even
     length; `max_rows_per_file` and `max_bytes_per_file` (before compression) make as many as it takes. `partition_by`
@@ -52,35 +57,42 @@ def write_tfrecord(data: Any, dest: str | os.PathLike[str], **options: Unpack[Re
     Records that we read raw are written so by default; `payload="example"` makes features of them.
     `plain=True` leaves out the annex, so that types are not kept and float64 is rounded.
     """
-    return _write_table("tfrecord", data, dest, WriteOptions(**options))
+    return _write_table("tfrecord", data, dest, WriteOptions(**options), progress)
 
 
 @public
-def write_mindrecord(data: Any, dest: str | os.PathLike[str], **options: Unpack[MindRecordKeywords]) -> WriteResult:
-    """Write an Arrow, Polars or pandas table or stream as MindRecord, with the `.db` index that MindSpore needs.
+def write_mindrecord(
+    data: Any, dest: str | os.PathLike[str], *, progress: Progress = False, **options: Unpack[MindRecordKeywords]
+) -> WriteResult:
+    """Write any data that `write_tfrecord` takes as MindRecord, with the `.db` index that MindSpore needs.
 
     With `shards`, each holds consecutive rows and has its number added to `dest`. `index_fields` are by default the
     integer columns. MindRecord has no nulls: `fill_null` gives, by column, the value to write in their place.
     `append` adds the rows after those of the set at `dest`, if there is one. `shuffle` and `partition_by` are as for
     `write_tfrecord`. The result lists the shards written.
     """
-    return _write_table("mindrecord", data, dest, WriteOptions(**options))
+    return _write_table("mindrecord", data, dest, WriteOptions(**options), progress)
 
 
 @public
-def write_array_record(data: Any, dest: str | os.PathLike[str], **options: Unpack[RecordKeywords]) -> WriteResult:
+def write_array_record(
+    data: Any, dest: str | os.PathLike[str], *, progress: Progress = False, **options: Unpack[RecordKeywords]
+) -> WriteResult:
     """Write a record for each row as ArrayRecord, which Grain and TFDS read. It needs the `array-record` extra.
 
     `compression` is "zstd" (the default), "brotli", "snappy" or "none". All else is as for `write_tfrecord`.
     """
-    return _write_table("array_record", data, dest, WriteOptions(**options))
+    return _write_table("array_record", data, dest, WriteOptions(**options), progress)
 
 
-def _write_table(to: str, data: Any, dest: str | os.PathLike[str], options: WriteOptions) -> WriteResult:
-    output, reader = output_at(format_named(to), destination(dest, options.filesystem), options), as_reader(data)
+def _write_table(
+    to: str, data: Any, dest: str | os.PathLike[str], options: WriteOptions, progress: Progress
+) -> WriteResult:
+    output = output_at(format_named(to), destination(dest, options.filesystem), options)
     with holding(output) as (output, outputs, sink):
         outputs.keep_out_of(scanned_files(data), output.likely_names)
-        return publish(output, outputs, write_batches(output, reader.schema, reader, sink, known_rows(data)))
+        with streamed(data, sink, progress) as (schema, batches, rows):
+            return publish(output, outputs, write_batches(output, schema, batches, sink, rows))
 
 
 @public
