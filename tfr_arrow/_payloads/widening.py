@@ -80,8 +80,7 @@ def widened(array: pa.Array, target: pa.DataType) -> pa.Array:
     if _is_tensor(array.type):
         if _is_tensor(target):
             return pa.ExtensionArray.from_storage(target, widened(array.storage, target.storage_type))
-        lists = in_lists(_fixed_items(array.storage), len(array), array.type.shape)
-        return widened(pa.FixedSizeListArray.from_arrays(lists.values, type=lists.type, mask=array.is_null()), target)
+        return widened(tensors_as_lists(array), target)
     if types.is_struct(array.type):
         children = dict(zip(array.type.names, array.flatten(), strict=True))
         wider = [widened(children.get(field.name, pa.nulls(len(array))), field.type) for field in target]
@@ -93,6 +92,12 @@ def widened(array: pa.Array, target: pa.DataType) -> pa.Array:
         lengths = numbers_of(pc.list_value_length(array).fill_null(0))
         return lists_of(widened(array.flatten(), target.value_type), lengths, array.is_null()).cast(target)
     return conform(array, target)
+
+
+def tensors_as_lists(array: pa.Array) -> pa.Array:
+    """A level of lists for each dimension, in the order that they are stored in."""
+    lists = in_lists(_fixed_items(array.storage), len(array), array.type.shape)
+    return pa.FixedSizeListArray.from_arrays(lists.values, type=lists.type, mask=array.is_null())
 
 
 def lists_of(items: pa.Array, lengths: np.ndarray, nulls: pa.Array | None = None) -> pa.Array:

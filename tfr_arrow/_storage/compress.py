@@ -77,7 +77,7 @@ class Compressor:
 
     def __post_init__(self) -> None:
         if self.compression not in SUFFIXES:
-            raise ValueError(f"TFRecord is written with {', '.join(SUFFIXES)}, not {self.compression!r}")
+            raise ValueError(f"this format is written with {', '.join(SUFFIXES)}, not {self.compression!r}")
         levels = LEVELS[self.compression]
         if self.level is not None and self.level not in levels:
             allowed = f"from {levels[0]} to {levels[-1]}" if levels else "left out"

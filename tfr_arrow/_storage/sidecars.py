@@ -20,9 +20,10 @@ DATA_EXTENSION = re.compile(
     r"\.(tf_?rec(ord)?s?|records?|tfr|(mind|array_?)record|parquet|arrows?|feather)([-_.0]|-of-)*$"
 )
 SIDECAR_EXTENSION = re.compile(
-    r"jsonl?|txt|md|rst|[ct]sv|pbtxt|ya?ml|toml|xml|html?|ini|cfg|conf(ig)?|log|py|sh|ipynb|pdf|spec|list_tfrecord|"
+    r"jsonl?|ndjson|txt|md|rst|[ct]sv|pbtxt|ya?ml|toml|xml|html?|ini|cfg|conf(ig)?|log|py|sh|ipynb|pdf|spec|list_tfrecord|"
     r"idx|index|tfindex|db|crc|md|sha(sum)?|jpe?g|png|gif|bmp|webp|tiff?|svg"
 )
+TEXT_TABLE_EXTENSION = re.compile(r"\.([ct]sv|jsonl|ndjson)(-0-of-0)?$")
 SHARD_NUMBERS = re.compile(r"([-_.]0+(-of-0+)?)+$|0+$")
 NUMBER_OR_DIGEST = re.compile(r"\b[a-f]*0[0a-f]*\b|0+")
 ZEROED = str.maketrans("123456789", "0" * 9)
@@ -46,9 +47,10 @@ def data_among(store: Store, files: Sequence[DataFile], format_of: Callable[[Dat
     for part in (slice(1), slice(1, None)):
         asked = [index for kind, alike in members.items() if kind not in data_kinds for index in alike[part]]
         data_kinds |= {kinds[index] for index, verdict in zip(asked, store.each(look, asked), strict=True) if verdict}
-    # With no data in sight, reading the files of unknown kinds will say what is wrong with them.
     if not data_kinds & members.keys():
-        return [not kind.startswith(_SIDECAR) for kind in kinds]
+        # Tables of text are data only here. Without any, reading the files of unknown kinds will say what is wrong.
+        tables = [TEXT_TABLE_EXTENSION.search(kind) is not None for kind in kinds]
+        return tables if any(tables) else [not kind.startswith(_SIDECAR) for kind in kinds]
     verdicts = [kind in data_kinds for kind in kinds]
     empty = [at for at, kind in enumerate(kinds) if not (verdicts[at] or files[at].size or kind.startswith(_SIDECAR))]
     # An empty file is a TFRecord file with no records, but beside another format it is a marker such as DONE.

@@ -61,7 +61,7 @@ def open_columnar(format: Format, listing: Listing, options: ReadOptions) -> Sou
 
 
 @dataclass(slots=True)
-class _BatchRows(Rows):
+class BatchRows(Rows):
     """`numbers` are places in `batch`. These rows have no byte offsets, so `offsets` has their numbers in the file."""
 
     batch: pa.RecordBatch
@@ -90,7 +90,7 @@ class _Batches(Container):
         def chunk_of(batch: pa.RecordBatch, stored_bytes: int) -> Chunk:
             numbers = np.arange(len(batch))
             file_numbers = np.broadcast_to(file.number, len(batch))
-            rows = _BatchRows({file.number: file}, file_numbers, numbers, numbers + row, batch)
+            rows = BatchRows({file.number: file}, file_numbers, numbers, numbers + row, batch)
             return Chunk(rows, [(file, len(batch))], row, row + len(batch), stored_bytes, opens_split=not row)
 
         damage = []

@@ -1,14 +1,13 @@
 """Name TFRecord files, and write records to them, compressing on all cores."""
 
-from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
-from tfr_arrow._core.outputs import Files, Sink, map_files
+from tfr_arrow._core.outputs import Files, Sink
+from tfr_arrow._formats.compressed import write_compressed
 from tfr_arrow._formats.records import RecordOutput
 from tfr_arrow._payloads.framed import Framed
-from tfr_arrow._storage.compress import SUFFIXES, Compressor, compression_by_name, in_blocks
+from tfr_arrow._storage.compress import SUFFIXES, Compressor, compression_by_name
 from tfr_arrow._storage.destinations import Destination
 
 
@@ -33,18 +32,4 @@ class TFRecordOutput(RecordOutput):
         return compression_by_name(self.name) != "none"
 
     def write_records(self, files: Files[Framed], sink: Sink) -> None:
-        compressor = Compressor(self.options.compression, self.options.compression_level)
-        contents = ((part, (records.content for records in own)) for part, own in files)
-        if compressor.compression == "none":
-            _write(contents, sink)
-            return
-        blocks = ((part, in_blocks(content)) for part, content in contents)
-        with closing(map_files(compressor.block, blocks, sink.threads)) as compressed:
-            _write(((part, compressor.stream(own)) for part, own in compressed), sink)
-
-
-def _write(files: Iterator[Any], sink: Sink) -> None:
-    for part, content in files:
-        with sink.store.create(part.path) as file:
-            for piece in content:
-                file.write(piece)
+        write_compressed(((part, (records.content for records in own)) for part, own in files), self.options, sink)
