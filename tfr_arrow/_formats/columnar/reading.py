@@ -16,7 +16,7 @@ from tfr_arrow._core.formats import Container, Format, Source
 from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.partitions import Partitions
 from tfr_arrow._core.records import Chunk, Read, Rows, Split, as_read
-from tfr_arrow._core.sizes import CHUNK_BYTES
+from tfr_arrow._core.sizes import CHUNK_BYTES, widened
 from tfr_arrow._formats.columnar.folder_columns import with_folder_columns
 from tfr_arrow._payloads.conform import conform_field
 from tfr_arrow._payloads.declared import Declared
@@ -173,15 +173,16 @@ def _parquet(stream: Any, use_threads: bool) -> _OpenTable:
         # By name, pyarrow would take "a.b" for a field of the struct "a" too.
         wanted, reader = set(names), file.reader
         indices = [index for index, path in enumerate(reader.column_paths) if path[0] in wanted]
+        most = widened(2 * CHUNK_BYTES, len(indices))
         for number in range(file.num_row_groups):
             group = file.metadata.row_group(number)
             chunks = map(group.column, indices)
             size = sum(max(chunk.total_uncompressed_size, 12 * chunk.num_values) for chunk in chunks)
-            rows = max(2 * CHUNK_BYTES * group.num_rows // max(size, 1), 1)
+            rows = max(most * group.num_rows // max(size, 1), 1)
             # Encoded sizes say little of what a dictionary of long values comes to, so look at a few rows first.
             reader.set_batch_size(count := min(rows, 256))
             for batch in reader.iter_batches(count, [number], indices, use_threads=use_threads):
-                reader.set_batch_size(min(rows, max(2 * CHUNK_BYTES * len(batch) // max(batch.nbytes, 1), 1), 1 << 20))
+                reader.set_batch_size(min(rows, max(most * len(batch) // max(batch.nbytes, 1), 1), 1 << 20))
                 yield batch
 
     return _OpenTable(file.schema_arrow, file.metadata.num_rows, read, stream.tell)
