@@ -28,6 +28,7 @@ from tfr_arrow.errors import SchemaError
 SLICE_BYTES, SLICE_BYTES_PER_COLUMN, LARGEST_SLICE_BYTES = 16 << 20, 64 << 10, 256 << 20
 # pandas' names for the columns of objects that Arrow converts exactly.
 PLAIN_OBJECTS = "string", "bytes", "boolean", "decimal", "period", "interval", "empty"
+HUGGING_FACE_CLASSES = "Dataset", "IterableDataset", "DatasetDict", "IterableDatasetDict"
 Progress = bool | Callable[[int, int], object]
 _plans: weakref.WeakValueDictionary[str, ScanPlan] = weakref.WeakValueDictionary()
 
@@ -65,10 +66,14 @@ class Stream(NamedTuple):
 @contextmanager
 def streamed(data: Any, sink: Sink, progress: Progress) -> Iterator[Stream]:
     """The rows of anything that the writing functions take. Progress counts their bytes in Arrow's form."""
-    run = Run(ReadOptions(progress=progress))
+    run, given = Run(ReadOptions(progress=progress)), data
+    if any(_is(data, "datasets", name) for name in HUGGING_FACE_CLASSES):
+        from tfr_arrow._engines.huggingface import rows_of
+
+        data = rows_of(data)
     with ExitStack() as stack:
         if (reader := as_reader(data)) is not None:
-            stream = Stream(reader.schema, reader, known_rows(data))
+            stream = Stream(reader.schema, reader, known_rows(given))
         else:
             stream = stack.enter_context(_gathered(data, sink, run))
         yield stream._replace(batches=stack.enter_context(closing(_with_progress(stream, run)))) if progress else stream
@@ -187,7 +192,7 @@ def known_rows(data: Any) -> int | None:
     """The number of rows of a table that is in memory."""
     if isinstance(data, Mapping):
         return len(next(iter(data.values()), ()))
-    is_frame = _is(data, "polars", "DataFrame") or _is(data, "pandas", "DataFrame")
+    is_frame = _is(data, "polars", "DataFrame") or _is(data, "pandas", "DataFrame") or _is(data, "datasets", "Dataset")
     return len(data) if is_frame or isinstance(data, pa.Table | pa.RecordBatch) else None
 
 

@@ -83,10 +83,6 @@ class TextContainer(Container):
     def with_options(self, options: ReadOptions) -> Container:
         return replace(self, options=options)
 
-    def samples(self, files: Sequence[DataFile], size: int, *, spread: bool) -> Iterator[Iterator[Read]]:
-        """Text states no types, and any row may change them, so the sample is everything."""
-        return self.streams(map(Split.whole, files), CHUNK_BYTES, None)
-
     def streams(self, splits: Iterable[Split], chunk_bytes: int, columns: Columns) -> Iterator[Iterator[Read]]:
         return (self._reads(file, chunk_bytes) for file, start, stop in splits if start < stop or not file.size)
 

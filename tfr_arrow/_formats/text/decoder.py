@@ -98,7 +98,8 @@ class TextDecoder(Decoder):
 
 
 def text_source(format: Format, listing: Listing, container: TextContainer, decoder: type[TextDecoder]) -> Source:
-    options = container.options
+    # Text states no types, and any row may change them, so no reader goes by a sample.
+    options = container.options.changed(infer_schema_bytes=None)
     for file in listing.files:
         if file.size and not format.opens(file, b"", options) and not format.opens(file, file.read(0, 64), options):
             reason = f"this is not {format.title}, as the source's first file is{file.way_around()}"
