@@ -17,6 +17,8 @@ FORMATS = {
     "mindrecord": "mindrecord.format:MindRecord",
     "parquet": "columnar.format:Parquet",
     "ipc": "columnar.format:Ipc",
+    "csv": "text.format:Csv",
+    "jsonl": "text.format:JsonLines",
     "huggingface": "huggingface.format:HuggingFace",
 }
 # Compressed TFRecord has no signature, and its reader explains best what is wrong with a stray file.
