@@ -20,6 +20,8 @@ from tfr_arrow._storage.remote.base import (
 PASSING_FAILURES = 408, 429, 500, 502, 503, 504
 # The Hugging Face Hub counts requests over five minutes.
 LONGEST_PAUSE_SECONDS = 300
+# Offsets count the bytes as they are stored, so a server must not compress them.
+HEADERS = {"Accept-Encoding": "identity", "User-Agent": "tfr-arrow"}
 
 
 class _Retry(Retry):
@@ -45,14 +47,15 @@ def new_session(site: str) -> requests.Session:
     # Looking for proxies and certificates in the environment takes as long as a small request, so it is done once.
     settings = session.merge_environment_settings(site, {}, None, None, None)
     session.proxies, session.verify, session.trust_env = dict(settings["proxies"]), settings["verify"], False
-    # Offsets count the bytes as they are stored.
-    session.headers["Accept-Encoding"] = "identity"
     return session
 
 
 def request(session: requests.Session, method: str, url: str, also: Container[int] = (), **arguments: Any) -> Any:
     """A reply whose body is not yet read. A status from 400 up is an error, unless it is in `also`."""
-    reply = session.request(method, url, stream=True, timeout=TIMEOUT_SECONDS, **arguments)
+    # `session.request` would spend a quarter of a small request's time on merging settings that we do not have.
+    prepared = requests.PreparedRequest()
+    prepared.prepare(method, url, HEADERS | arguments.pop("headers", {}), **arguments)
+    reply = session.send(prepared, stream=True, timeout=TIMEOUT_SECONDS, proxies=session.proxies)
     if reply.status_code < 400 or reply.status_code in also:
         return reply
     reason = reply.reason or ""
