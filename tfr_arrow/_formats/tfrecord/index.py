@@ -21,6 +21,7 @@ from tfr_arrow._core.records import Records, Rows, Split
 from tfr_arrow._kernels.frame_layout import HEADER, OVERHEAD
 from tfr_arrow._storage.destinations import destination_store
 from tfr_arrow._storage.files import Borrowed, DataFile
+from tfr_arrow._storage.locating import optional_entry
 from tfr_arrow._storage.outputs import WriteResult, named_outputs
 from tfr_arrow._storage.stores import Entry, Store
 from tfr_arrow.errors import TFRecordError
@@ -64,7 +65,7 @@ def index_beside(file: DataFile, options: ReadOptions) -> OffsetArray | None:
     store, entry = file.origin
     stems = dict.fromkeys([entry.path, posixpath.splitext(entry.path)[0]])
     for name in (stem + suffix for stem in stems for suffix in SUFFIXES):
-        found = store.entry(name)
+        found = optional_entry(store, name)
         # No record takes fewer than 16 bytes, and no line more than 48.
         if found and found.size and found.size <= 3 * file.size and not _is_older(found, entry):
             bounds = parse_bounds(DataFile.stored(store, found).read(0, found.size), file.size)

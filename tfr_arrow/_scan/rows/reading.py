@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, starmap
 
 import numpy as np
 import pyarrow as pa
@@ -19,10 +19,10 @@ from tfr_arrow._scan.plan import ScanPlan, most_rows
 from tfr_arrow._scan.rows.finding import RowFinder, Stretch
 from tfr_arrow._scan.rows.picking import in_order, no_such_row, out_of_bounds, pick_row, rows_are_records
 from tfr_arrow._storage.files import DataFile
-from tfr_arrow.errors import CorruptRecordError
+from tfr_arrow.errors import CorruptRecordError, TFRecordError
 
 # The records that are read and decoded at once.
-BATCH_BYTES = 64 << 20
+TAKEN_BYTES = 64 << 20
 # Where a format finds rows by itself, those that are about this near are read together.
 NEAR_BYTES = CHUNK_BYTES // 4
 
@@ -30,7 +30,7 @@ Places = Sequence[tuple[Stretch, np.ndarray]]
 
 
 class WrongIndex(Exception):
-    """A record is not intact where an index says, so either the index or the file is at fault."""
+    """The offsets that an index or a catalog gives are wrong or gone. Its argument is the file's number."""
 
 
 class RowReader:
@@ -42,6 +42,8 @@ class RowReader:
         self.decoding = Decoding(plan.source, columns, None, widen=True) if widen else plan.decoding(columns, None)
         self._most_rows = most_rows(self.decoding.basis)
         self._started: set[int] = set()
+        self._damaged: set[int] = set()
+        self._has_told_length = False
 
     def take(self, rows: np.ndarray) -> pa.Table:
         """These rows in this order. There is at least one, none is negative, and one past the end is an IndexError."""
@@ -65,6 +67,7 @@ class RowReader:
         if self.plan.exact:
             self.plan.check_overrides(self.decoding.columns)
         self.decoding = self.plan.decoding(self.decoding.columns, None)
+        self._has_told_length = True
         assert row_map.total is not None
         return row_map.total
 
@@ -73,12 +76,12 @@ class RowReader:
         stretch, within = self.finder.map.place(row)
         if stretch is None or stretch.offsets is None:
             return None
-        file, (offset, end) = stretch.split.file, stretch.offsets.span(within)
-        return (
-            self.plan.source.container.payload_at(file, offset, end - offset)
-            if 0 <= offset < end <= file.size
-            else None
-        )
+        try:
+            offset, end = stretch.offsets.span(within)
+        except (OSError, TFRecordError):
+            return None
+        file, container = stretch.split.file, self.plan.source.container
+        return container.payload_at(file, offset, end - offset) if 0 <= offset < end <= file.size else None
 
     def _check_start(self, file: DataFile) -> None:
         """A file's first record may carry the types of all its rows, so it is looked at once before any other."""
@@ -128,8 +131,7 @@ class RowReader:
                 yield from (piece for stretch, rows in alike for piece in self._without_offsets(stretch, rows))
 
     def _at_offsets(self, places: Places) -> Iterator[tuple[Rows, int]]:
-        spans = [stretch.offsets.spans(rows) for stretch, rows in places if stretch.offsets is not None]
-        offsets, ends = map(np.concatenate, zip(*spans, strict=True))
+        offsets, ends = map(np.concatenate, zip(*starmap(_spans, places), strict=True))
         labels = [(stretch.split.file.number, stretch.first_record, stretch.split.file.size) for stretch, _ in places]
         file_numbers, first_records, limits = np.repeat(np.array(labels).T, [len(rows) for _, rows in places], 1)
         files = {stretch.split.file.number: stretch.split.file for stretch, _ in places}
@@ -138,8 +140,8 @@ class RowReader:
             raise WrongIndex(int(file_numbers[is_outside.argmax()]))
         sizes = ends - offsets
         cuts = [0, len(sizes)]
-        if sizes.sum() > BATCH_BYTES or len(sizes) > self._most_rows:
-            pieces = np.cumsum(sizes) // BATCH_BYTES + np.arange(len(sizes)) // self._most_rows
+        if sizes.sum() > TAKEN_BYTES or len(sizes) > self._most_rows:
+            pieces = np.cumsum(sizes) // TAKEN_BYTES + np.arange(len(sizes)) // self._most_rows
             cuts[1:1] = (np.flatnonzero(np.diff(pieces)) + 1).tolist()
         for start, stop in pairwise(cuts):
             piece = every if len(cuts) == 2 else every.take(slice(start, stop))
@@ -147,9 +149,25 @@ class RowReader:
                 yield self.plan.source.container.records_at(piece, sizes[start:stop]), 0
             except CorruptRecordError as error:
                 for stretch, _ in places:
-                    if stretch.split.file.path == error.path and not stretch.was_read:
+                    if stretch.split.file.path == error.path and not stretch.was_read and self._is_intact(stretch):
                         raise WrongIndex(stretch.split.file.number) from None
                 raise
+
+    def _is_intact(self, indexed: Stretch) -> bool:
+        """Read a whole file, to tell whether it is damaged or its index is wrong."""
+        file = indexed.split.file
+        if file.number in self._damaged:
+            return False
+        scan_pass = Pass(replace(self.plan.source.quietly(), claims=()), [indexed.split])
+        try:
+            count = sum(outcome.rows for outcome in scan_pass.run(lambda rows: Outcome(len(rows))))
+        except CorruptRecordError:
+            self._damaged.add(file.number)
+            return False
+        if self._has_told_length and count != indexed.rows:
+            reason = f"its index lists {indexed.rows:,} records, but it holds {count:,}"
+            raise CorruptRecordError(f"{reason}; write the index again with `tfr-arrow index --overwrite`", file.path)
+        return True
 
     def _without_offsets(self, stretch: Stretch, rows: np.ndarray) -> Iterator[tuple[Rows, int | None]]:
         """Let the format find the rows if it can, and otherwise read the split from its start."""
@@ -177,6 +195,14 @@ class RowReader:
                 rows, passed = rows[count:], passed + len(stored)
         if len(rows):
             raise CorruptRecordError("the file has fewer records than it is said to have", split.file.path)
+
+
+def _spans(stretch: Stretch, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    assert stretch.offsets is not None
+    try:
+        return stretch.offsets.spans(rows)
+    except (OSError, TFRecordError):  # A catalog may be removed at any time.
+        raise WrongIndex(stretch.split.file.number) from None
 
 
 def read_row(plan: ScanPlan, columns: Columns, row: int) -> pa.RecordBatch:

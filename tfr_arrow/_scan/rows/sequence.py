@@ -18,7 +18,7 @@ from tfr_arrow._scan.plan import ScanPlan
 from tfr_arrow._scan.rows.picking import out_of_bounds
 from tfr_arrow._scan.rows.reading import RowReader
 from tfr_arrow._storage.files import DataFile
-from tfr_arrow.errors import CorruptRecordError, TFRecordError
+from tfr_arrow.errors import TFRecordError
 
 Row = dict[str, Any]
 
@@ -87,14 +87,7 @@ class RandomAccess(Sequence[Row]):
         return rows.astype(np.int64) % max(self._length, 1)
 
     def _take(self, rows: np.ndarray) -> pa.Table:
-        if not len(rows):
-            return pa.Table.from_batches([], self._schema)
-        table = self._reader.take(rows)
-        if self._reader.finder.map.total not in (None, self._length):
-            raise CorruptRecordError(
-                "an index does not match its file's records; write it again with `tfr-arrow index`"
-            )
-        return table
+        return self._reader.take(rows) if len(rows) else pa.Table.from_batches([], self._schema)
 
     def _quickly(self, row: int) -> Row | None:
         """The row, if it is an intact Example of the usual kind at a known offset."""
