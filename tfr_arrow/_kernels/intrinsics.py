@@ -126,17 +126,39 @@ def prefetch(context: Any, builder: Any, data: Any, position: Any) -> None:
     call_external(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
 
 
+@operation(types.boolean)
+def rarely(context: Any, builder: Any, condition: Any) -> Any:
+    """The condition, with a hint that it is seldom true, so that LLVM keeps its registers for the other branch."""
+    return call_external(builder, "llvm.expect.i1", condition.type, condition, cgutils.false_bit)
+
+
 @operation(types.void)
 def zero(context: Any, builder: Any, out: Any, position: Any, size: Any) -> None:
     cgutils.memset(builder, address_in(context, builder, out, position, size, I8), size, 0)
 
 
-@operation(types.int64)
-def top_bits(context: Any, builder: Any, data: Any, position: Any) -> Any:
-    """The top bit of each of 64 bytes, the first byte's lowest."""
-    vector = ir.VectorType(I8, 64)
-    block = builder.load(address_in(context, builder, data, position, I64(64), vector), align=1)
-    return builder.bitcast(builder.icmp_signed("<", block, vector(None)), I64)
+def _bit_mask(builder: Any, lanes: Any) -> Any:
+    """A bit for each lane of a comparison, as an int64.
+
+    It passes through empty assembly, which is no instruction on any CPU. Otherwise LLVM moves later shifts of the mask
+    back into the lanes, and without AVX-512 that takes two instructions for every bit.
+    """
+    mask = builder.zext(builder.bitcast(lanes, ir.IntType(lanes.type.count)), I64)
+    return builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [mask], side_effect=False)
+
+
+def _top_bit_reader(count: int) -> Any:
+    """`read(data, position)`: the top bit of each of `count` bytes, the first byte's lowest."""
+
+    def read(context: Any, builder: Any, data: Any, position: Any) -> Any:
+        vector = ir.VectorType(I8, count)
+        block = builder.load(address_in(context, builder, data, position, I64(count), vector), align=1)
+        return _bit_mask(builder, builder.icmp_signed("<", block, vector(None)))
+
+    return operation(types.int64)(read)
+
+
+top_bits, first_top_bits = map(_top_bit_reader, (64, 16))
 
 
 def _range_test(count: int) -> Any:
@@ -151,7 +173,7 @@ def _range_test(count: int) -> Any:
 
         block = builder.load(address_in(context, builder, data, position, I64(count), vector), align=1)
         inside = builder.icmp_unsigned("<=", builder.sub(block, repeated(low)), repeated(builder.sub(high, low)))
-        return builder.zext(builder.bitcast(inside, ir.IntType(count)), I64)
+        return _bit_mask(builder, inside)
 
     return operation(types.int64)(between)
 
@@ -173,6 +195,11 @@ def first_difference(context: Any, builder: Any, data: Any, position: Any, other
 def shift_right(context: Any, builder: Any, value: Any, bits: Any) -> Any:
     """A shift by 0 to 63 bits that brings in zeros, where `>>` copies the sign."""
     return builder.lshr(value, bits)
+
+
+@operation(types.int64)
+def rotate_right(context: Any, builder: Any, value: Any, bits: Any) -> Any:
+    return call_external(builder, "llvm.fshr.i64", I64, value, value, bits)
 
 
 @operation(types.int64)

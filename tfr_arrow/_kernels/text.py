@@ -1,13 +1,7 @@
 """Tell UTF-8 from other bytes. *Text* is UTF-8 with no control characters but white space."""
 
-from tfr_arrow._kernels.intrinsics import bytes_between, first_bytes_between, low_bits, top_bits
+from tfr_arrow._kernels.intrinsics import bytes_between, low_bits, top_bits
 from tfr_arrow._kernels.jit import Bytes, helper, inlined
-
-
-@inlined
-def is_short_ascii_text(data: Bytes, start: int, length: int) -> bool:
-    """Whether these are at most 16 bytes, all printable ASCII."""
-    return ~first_bytes_between(data, start, 0x20, 0x7E) & low_bits(length) == 0
 
 
 @inlined

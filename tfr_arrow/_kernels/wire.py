@@ -11,6 +11,7 @@ from tfr_arrow._kernels.intrinsics import (
     load1,
     load8,
     low_bits,
+    prefetch,
     shift_right,
     store8,
     top_bits,
@@ -19,25 +20,13 @@ from tfr_arrow._kernels.intrinsics import (
     wrapping_add,
 )
 from tfr_arrow._kernels.jit import Bytes, MutableBytes, helper, inlined
+from tfr_arrow._kernels.varints import every_second_varint, unpack_marked, varint_at
 
 VARINT, FIXED64, DELIMITED, GROUP_START, GROUP_END, FIXED32 = range(6)
 # The tags of the first three fields, where they are delimited.
 FIELD_1, FIELD_2, FIELD_3 = (number << 3 | DELIMITED for number in (1, 2, 3))
 # The continuation bit of each byte in a word.
 CONTINUED = 0x8080808080808080 - (1 << 64)
-
-
-@inlined
-def varint_of_size(data: Bytes, position: int, size: int) -> int:
-    """The value of a varint that is known to take `size` bytes. Bits past the 64th are dropped, as protobuf does."""
-    word = load8(data, position) & low_bits(8 * size)
-    word = word & 0x007F007F007F007F | (word & 0x7F007F007F007F00) >> 1
-    word = word & 0x00003FFF00003FFF | (word & 0x3FFF00003FFF0000) >> 2
-    word = word & 0x000000000FFFFFFF | (word & 0x0FFFFFFF00000000) >> 4
-    if size > 8:
-        word |= (load1(data, position + 8) & 127) << 56
-        word |= (load1(data, position + 9) & (size - 9)) << 63
-    return word
 
 
 @inlined
@@ -48,7 +37,7 @@ def read_varint(data: Bytes, position: int, end: int) -> tuple[int, int]:
         size = trailing_zeros(~top_bits(data, position)) + 1
     if size > 10 or position + size > end:
         return 0, -1
-    return varint_of_size(data, position, size), position + size
+    return varint_at(data, position), position + size
 
 
 @inlined
@@ -112,27 +101,41 @@ def count_varints(data: Bytes, position: int, end: int) -> tuple[int, bool]:
 
 
 @inlined
-def unpack_varints(out: MutableBytes, at: int, data: Bytes, position: int, end: int) -> int:
-    """Write a well-formed packed run as int64s, and return the position after them. It may overshoot by 56 bytes."""
+def unpack_varints(out: MutableBytes, at: int, data: Bytes, position: int, end: int, tagged: bool) -> int:
+    """Write a well-formed run as int64s, and return the position after them. It may overshoot by 56 bytes.
+
+    If it is `tagged`, there is a tag to leave out before each value.
+    """
+    # While a block begins with a value whose tag was in the block before, this has all bits set.
+    after_tag = 0
     while position < end:
         # Taking the ends from a bit mask spares each varint the wait for the load before it.
-        size = min(end - position, 64)
-        last_bytes = ~top_bits(data, position) & low_bits(size)
-        if last_bytes == low_bits(size):
-            for index in range((size + 7) >> 3):
-                widen8(out, at + 64 * index, data, position + 8 * index)
-            at += 8 * size
-            position += size
-            continue
+        last_bytes = ~top_bits(data, position) & low_bits(end - position)
         size = 64 - leading_zeros(last_bytes)
-        start = 0
-        while last_bytes:
-            stop = trailing_zeros(last_bytes) + 1
-            store8(out, at, varint_of_size(data, position + start, stop - start))
-            at += 8
-            start = stop
-            last_bytes &= wrapping_add(last_bytes, -1)
+        within = low_bits(size)
+        continued = within ^ last_bytes
+        first_bytes = within & ~(continued << 1)
+        if tagged:
+            first_bytes &= every_second_varint(last_bytes) ^ after_tag
+            after_tag ^= -(count_ones(last_bytes) & 1)
+        twos, start = continued & continued << 1, position
         position += size
+        if first_bytes == last_bytes and not tagged:
+            while start < position:
+                widen8(out, at, data, start)
+                at, start = at + 64, start + 8
+            at -= 8 * (start - position)
+        elif twos & twos << 2 == 0:
+            while first_bytes:
+                prefetch(out, at + 2048)
+                unpack_marked(out, at, data, start, first_bytes)
+                at, start = at + 8 * count_ones(first_bytes & 255), start + 8
+                first_bytes = shift_right(first_bytes, 8)
+        else:
+            while first_bytes:
+                store8(out, at, varint_at(data, start + trailing_zeros(first_bytes)))
+                at += 8
+                first_bytes &= wrapping_add(first_bytes, -1)
     return at
 
 

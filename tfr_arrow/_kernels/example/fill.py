@@ -10,29 +10,33 @@ from tfr_arrow._kernels.example.tape import (
     FLOAT,
     INT,
     KIND,
+    MANY,
     NO_KIND,
     STEP_RANGE,
     STEPS,
     TAGGED,
+    TILE_BYTES,
     Entries,
     Slots,
-    prefetch_entries,
-    prefetch_records,
     rows_in_a_tile,
 )
 from tfr_arrow._kernels.intrinsics import (
+    first_top_bits,
     float32_from_bits,
     float64_bits,
     load4,
     load8,
+    prefetch,
     store1,
     store4,
     store8,
     top_bits,
+    trailing_zeros,
     zero,
 )
 from tfr_arrow._kernels.jit import PAD, Bytes, Ints, MutableBytes, MutableTable, array_of, helper, inlined, kernel
-from tfr_arrow._kernels.wire import append, read_delimited, read_varint, unpack_varints, varint_of_size
+from tfr_arrow._kernels.varints import varint_at
+from tfr_arrow._kernels.wire import append, read_delimited, unpack_varints
 
 # What a feature becomes. A STEP_LIST is the outer list only: the target after it is its child.
 NULLS, SCALAR, LIST, STEP_LIST = range(4)
@@ -120,7 +124,8 @@ def _put_numbers(out: MutableBytes, at: int, kind: int, data: Bytes, position: i
         if form & TAGGED:
             position += 1
         if form & KIND == INT:
-            value, position = read_varint(data, position, end)
+            value = varint_at(data, position)
+            position += trailing_zeros(~first_top_bits(data, position)) + 1
             store8(out, at, value if kind == INT else float64_bits(float(value)))
         elif kind == FLOAT:
             store4(out, at, load4(data, position))
@@ -154,18 +159,22 @@ def _pack_marks(out: MutableBytes, validity: int, marks: MutableBytes, row: int,
         zero(marks, 64 * word, 64)
 
 
+# Each entry that these two take fetches a line of the next tile's records, `ahead` bytes on, and one of its entries.
+# A CPU drops such requests if they come all at once.
 @helper
 def _fill_scalars(
     out: MutableBytes, marks: MutableBytes, targets: Targets, which: int, steps: bool, data: Bytes, entries: Entries,
-    stop: int,
+    stop: int, ahead: int,
 ) -> int:  # fmt: skip
     target = targets[which]
-    kind, values = target.kind, target.values
+    kind, values, count = target.kind, target.values, stop - target.taken
     if kind == BYTES:
         first_byte, row, size = target.bytes, target.row, target.size
         for index in range(target.taken, stop):
             entry = entries[uint64(index)]
             start, end = entry.start, entry.end
+            prefetch(data, start + ahead)
+            prefetch(entries, index + count)
             row = _repeat_offset(out, values, row, index if steps else entry.row, size)
             store1(marks, row - 1, -int(entry.form == BYTES))
             append(out, first_byte + size, data, start, end)
@@ -176,13 +185,15 @@ def _fill_scalars(
         entry = entries[uint64(index)]
         row = index if steps else entry.row
         start, end = entry.start, entry.end
+        prefetch(data, start + ahead)
+        prefetch(entries, index + count)
         if start == end:
             continue
         store1(marks, row, -1)
         if entry.form == kind == FLOAT:
             store4(out, values + 4 * row, load4(data, start))
         elif entry.form == kind == INT:
-            store8(out, values + 8 * row, varint_of_size(data, start, end - start))
+            store8(out, values + 8 * row, varint_at(data, start))
         elif _put_numbers(out, values + _width(kind) * row, kind, data, start, end, entry.form) < 0:
             return entry.row
     return -1
@@ -191,7 +202,7 @@ def _fill_scalars(
 @helper
 def _fill_lists(
     out: MutableBytes, marks: MutableBytes, targets: Targets, which: int, steps: bool, data: Bytes, entries: Entries,
-    stop: int,
+    stop: int, ahead: int, has_many: bool,
 ) -> int:  # fmt: skip
     target = targets[which]
     kind, lists, values, first_byte = target.kind, target.lists, target.values, target.bytes
@@ -201,8 +212,14 @@ def _fill_lists(
         entry = entries[uint64(index)]
         row = _repeat_offset(out, lists, row, index if steps else entry.row, count)
         form, start, end = entry.form, entry.start, entry.end
+        prefetch(data, start + ahead)
+        prefetch(entries, index + stop - target.taken)
         store1(marks, row - 1, -int(form != NO_KIND))
-        if form == STEP_RANGE:
+        if form == kind == INT and not has_many:
+            store8(out, at, varint_at(data, start))
+            count += start < end
+            at = values + 8 * count
+        elif form == STEP_RANGE:
             count = end
         elif form == BYTES:
             store4(out, values + 4 * count, at - first_byte)
@@ -215,10 +232,14 @@ def _fill_lists(
                 at = append(out, at, data, body, start)
                 count += 1
         else:
-            if form == kind == INT:
-                at = unpack_varints(out, at, data, start, end)
+            if form & KIND == kind == INT:
+                at = unpack_varints(out, at, data, start, end, form != INT)
             elif form == kind == FLOAT:
                 at = append(out, at, data, start, end)
+            elif form & KIND == kind == FLOAT:
+                while start < end:
+                    store4(out, at, load4(data, start + 1))
+                    at, start = at + 4, start + 5
             else:
                 at = _put_numbers(out, at, kind, data, start, end, form)
                 if at < 0:
@@ -248,14 +269,11 @@ def fill_targets(
     tile_end = 0
     # A wide table's output outweighs its records, so there it is the output that must stay in cache.
     tile_rows = rows_in_a_tile(starts, ends, 0) if len(targets) < 512 else len(starts)
-    # Each column fetches its share of the next tile, unless a few columns would fetch far more than they use.
-    share = tile_rows // len(targets) + 1 if len(targets) > 8 else 0
+    ahead = TILE_BYTES if len(targets) < 512 else 0
     while True:
         is_first = tile_end == 0
         tile_end += tile_rows
         for which in range(len(targets)):
-            ahead = tile_end + share * which
-            prefetch_records(data, starts, ends, ahead, ahead + share)
             target = targets[which]
             if target.shape == NULLS:
                 continue
@@ -268,11 +286,10 @@ def fill_targets(
             steps = slot.label & 7 == STEPS
             taken = target.taken
             stop = _entries_before(own, taken, tile_end)
-            prefetch_entries(own, stop, stop - taken)
             if target.shape == SCALAR:
-                misfit = _fill_scalars(out, marks, targets, which, steps, data, own, stop)
+                misfit = _fill_scalars(out, marks, targets, which, steps, data, own, stop, ahead)
             else:
-                misfit = _fill_lists(out, marks, targets, which, steps, data, own, stop)
+                misfit = _fill_lists(out, marks, targets, which, steps, data, own, stop, ahead, slot.flags & MANY != 0)
             if misfit >= 0:
                 return which, misfit
             if stop > taken:

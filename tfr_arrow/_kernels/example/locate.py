@@ -5,9 +5,9 @@ is marked irregular, for the protobuf library to rewrite or refuse. So is one wi
 is another kind of message, unless the caller said that the records are Examples by leaving `feature_lists` out.
 """
 
-from numba import uint64
+from numba import int64, uint64
 
-from tfr_arrow._kernels.example.keys import add_slot, find_slot, holds_key, home_cell
+from tfr_arrow._kernels.example.keys import SHORT, add_slot, digest_key, find_slot, same_bytes
 from tfr_arrow._kernels.example.tape import (
     ANNEX_EXTRAS_FIELD,
     ANNEX_SCHEMA_FIELD,
@@ -22,7 +22,16 @@ from tfr_arrow._kernels.example.tape import (
     Slots,
     prefetch_records,
 )
-from tfr_arrow._kernels.intrinsics import load1, load4, load8, shift_right, wrapping_add
+from tfr_arrow._kernels.intrinsics import (
+    load1,
+    load4,
+    load8,
+    prefetch,
+    rarely,
+    rotate_right,
+    wrapping_add,
+    wrapping_multiply,
+)
 from tfr_arrow._kernels.jit import Bytes, Ints, MutableBytes, MutableInt32s, MutableInts, helper, inlined
 from tfr_arrow._kernels.wire import DELIMITED, FIELD_1, FIELD_2, FIELD_3, read_delimited, read_field
 
@@ -54,6 +63,7 @@ def _read_entry(data: Bytes, position: int, limit: int) -> tuple[int, int, int, 
 
 @helper
 def _read_any_feature(data: Bytes, position: int, end: int) -> tuple[int, int]:
+    """A Feature's form, which is -1 if it is irregular, and the start of its span. The span ends where it does."""
     if position == end:
         return NO_KIND, end
     tag = load1(data, position)
@@ -68,13 +78,16 @@ def _read_any_feature(data: Bytes, position: int, end: int) -> tuple[int, int]:
 
 
 @inlined
-def _read_feature(data: Bytes, position: int, end: int) -> tuple[int, int]:
-    """A Feature's form, which is -1 if it is irregular, and the start of its span. The span ends where it does."""
-    word = load4(data, position)
-    size = end - position - 4
-    if 0 <= size < 126 and word & 0x18 and word & ~0x18 == size << 24 | FIELD_1 << 16 | (size + 2) << 8 | DELIMITED:
-        return word >> 3 & 3, position + 4
-    return _read_any_feature(data, position, end)
+def _plain_kind(data: Bytes, start: int, end: int, tag: int) -> int:
+    """The kind of a Feature under 128 bytes whose values are one run from `start` to `end`, if `tag` is before it.
+
+    Anything else gives a number outside 1 to 3.
+    """
+    # The six bytes before the run are three tags, each with a length that must hold the next and no more. Once those
+    # are subtracted, what is left is the list's field number, less one.
+    lengths = wrapping_multiply(start - end, 0x0100010001000000)
+    rest = wrapping_add(wrapping_add(load8(data, start - 6) << 16, lengths), -0x000A020A04000000 - (tag << 16))
+    return rotate_right(rest, 35) + 1
 
 
 @helper
@@ -93,12 +106,12 @@ def _grow(slots: Slots, index: int, row: int, rows: int, entries: Entries, used:
     return True
 
 
-@inlined
-def _note(
+@helper
+def _note_once(
     slots: Slots, index: int, row: int, rows: int, form: int, start: int, end: int, entries: Entries, used: MutableInts
 ) -> int:
     slot = slots[uint64(index)]
-    if form < 0:
+    if form < 0 or slot.last_row == row:
         return IRREGULAR
     if slot.next == slot.limit and not _grow(slots, index, row, rows, entries, used):
         return OUT_OF_ENTRIES
@@ -110,28 +123,31 @@ def _note(
 
 
 @helper
-def _note_once(
-    slots: Slots, index: int, row: int, rows: int, form: int, start: int, end: int, entries: Entries, used: MutableInts
-) -> int:
-    return (
-        IRREGULAR if slots[index].last_row == row else _note(slots, index, row, rows, form, start, end, entries, used)
-    )
-
-
-@helper
 def _note_steps(
     data: Bytes, position: int, end: int, slots: Slots, index: int, row: int, rows: int, entries: Entries,
     used: MutableInts,
 ) -> int:  # fmt: skip
+    slot = slots[uint64(index)]
     while position < end:
-        start, stop = read_delimited(data, position + 1, end)
-        if stop < 0 or load1(data, position) != FIELD_1:
-            return IRREGULAR
-        form, start = _read_feature(data, start, stop)
-        status = _note(slots, index, row, rows, form, start, stop, entries, used)
-        if status != DONE:
-            return status
-        position = stop
+        if slot.next == slot.limit and not _grow(slots, index, row, rows, entries, used):
+            return OUT_OF_ENTRIES
+        at, limit = int64(slot.next), slot.limit
+        while position < end and at < limit:
+            size = load1(data, position + 1)
+            start, stop = position + 6, position + 2 + size
+            form = _plain_kind(data, start, stop, FIELD_1)
+            if uint64(size - 4) >= uint64(124) or stop > end or uint64(form - 1) >= uint64(3):
+                start, stop = read_delimited(data, position + 1, end)
+                form = -1
+                if stop >= 0 and load1(data, position) == FIELD_1:
+                    form, start = _read_any_feature(data, start, stop)
+                if form < 0:
+                    slot.next = at
+                    return IRREGULAR
+            entry = entries[uint64(at)]
+            entry.row, entry.start, entry.end, entry.form = row, start, stop, form
+            at, position = at + 1, stop
+        slot.next = at
     return DONE
 
 
@@ -149,24 +165,29 @@ def _locate_plain_entries(
         key_length = word >> 24
         end = position + 2 + (word >> 8 & 255)
         start = position + 10 + key_length
-        if word & 0x80FF80FF != FIELD_1 << 16 | FIELD_1 or key_length == 0 or not start <= end <= limit:
+        if word & 0x80FF80FF != FIELD_1 << 16 | FIELD_1 or not start <= end <= limit:
             break
-        # Value, list and run must each hold the next and no more. What is left is the list's field number, less one.
-        rest = wrapping_add(load8(data, start - 6) << 16, (start - end) * 0x0100010001000000 - 0x000A020A04120000)
-        kind = (shift_right(rest, 35) | rest << 29) + 1
+        kind = _plain_kind(data, start, end, FIELD_2)
         if uint64(kind - 1) >= uint64(3):
             break
-        index = table[uint64(home_cell(data, position + 4, key_length, table))]
-        if index and holds_key(data, position + 4, key_length, CONTEXT, slots, index, keys):
+        cell, first, second, third = digest_key(data, position + 4, key_length, table, keys)
+        index = table[uint64(cell)]
+        if index:
             slot = slots[uint64(index)]
+            differences = slot.first_word ^ first | slot.second_word ^ second | slot.third_word ^ third
+            if differences | slot.label ^ 8 * key_length + CONTEXT:
+                break
+            if rarely(key_length > SHORT) and not same_bytes(data, position + 4, keys, slot.key_start, key_length):
+                break
             at = slot.next
             if slot.last_row != row and at != slot.limit:
                 slot.next, slot.last_row = at + 1, row
+                prefetch(entries, at + 8)  # A CPU follows only a few runs of writes by itself.
                 entry = entries[uint64(at)]
                 entry.row, entry.start, entry.end, entry.form = row, start, end, kind
             elif not slot.flags & IGNORED:
                 break
-        elif index or learn_keys:
+        elif learn_keys:
             break
         position = end
     return position
@@ -188,7 +209,7 @@ def _locate_entry(
         cell, index = ~index, used[SLOTS_USED]
         table[cell] = index
         for taken in range(2 if section == FEATURE_LIST else 1):
-            if not add_slot(data, key, key_length, STEPS if taken else section, index + taken, slots, keys):
+            if not add_slot(data, key, key_length, STEPS if taken else section, index + taken, table, slots, keys):
                 return OUT_OF_SLOTS, limit
             used[SLOTS_USED] += 1
     if slots[index].flags & IGNORED:
@@ -231,7 +252,7 @@ def locate_tile(
                         start = _locate_plain_entries(
                             data, start, position, row, learn_keys, table, slots, keys, entries
                         )
-                    if start < position:
+                    if rarely(start < position):
                         status, start = _locate_entry(
                             data, start, position, tag >> 3, row, rows, learn_keys, table, slots, keys, entries, used
                         )

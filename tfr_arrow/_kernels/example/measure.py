@@ -23,26 +23,37 @@ from tfr_arrow._kernels.example.tape import (
     NO_KIND,
     NOT_TEXT,
     SEEN,
-    STEP_RANGE,
     STEPS,
     TAGGED,
     VALUES,
     Entries,
     Slots,
-    prefetch_entries,
 )
-from tfr_arrow._kernels.intrinsics import leading_zeros, load1, load8, low_bits, top_bits, trailing_zeros, wrapping_add
-from tfr_arrow._kernels.jit import Bytes, MutableBytes, array_of, helper, inlined
-from tfr_arrow._kernels.text import is_short_ascii_text, is_text
-from tfr_arrow._kernels.wire import (
-    DELIMITED,
-    FIXED32,
-    VARINT,
-    count_varints,
-    read_delimited,
-    read_varint,
-    varint_of_size,
+from tfr_arrow._kernels.intrinsics import (
+    bytes_between,
+    count_ones,
+    first_bytes_between,
+    first_top_bits,
+    leading_zeros,
+    load1,
+    low_bits,
+    shift_right,
+    store1,
+    top_bits,
+    trailing_zeros,
+    wrapping_add,
 )
+from tfr_arrow._kernels.jit import PAD, Bytes, MutableBytes, array_of, helper, inlined
+from tfr_arrow._kernels.text import is_text
+from tfr_arrow._kernels.varints import every_second_varint, varint_at
+from tfr_arrow._kernels.wire import FIELD_1, FIXED32, VARINT, append, count_varints, read_delimited
+
+# Short values are joined, with spaces between them, and checked for text in one go. The longer are checked in place.
+LONGEST_JOINED, JOINED_BYTES = 128, 4096
+SCRATCH_BYTES = JOINED_BYTES + LONGEST_JOINED + 1 + PAD
+SPACE = 0x20
+# The tags before the values of an unpacked list.
+INT_TAG, FLOAT_TAG = 1 << 3 | VARINT, 1 << 3 | FIXED32
 
 FirstRows = Annotated[np.ndarray, array_of(np.int32, ndim=2)]
 
@@ -52,48 +63,62 @@ def _is_inexact(value: int) -> bool:
     return leading_zeros(value ^ value >> 63) + trailing_zeros(value) < 64 - 53
 
 
-@helper
-def _measure_each(data: Bytes, position: int, end: int, form: int, flags: int) -> tuple[int, int, int]:
+@inlined
+def _measure_strings(data: Bytes, position: int, end: int, flags: int, scratch: MutableBytes) -> tuple[int, int, int]:
     """The count of a list's values (-1 if it is irregular), their bytes, and `flags` with what they add."""
-    count = size = 0
+    count = size = joined = 0
     while position < end:
-        if form & TAGGED:
-            wire_type = DELIMITED if form & KIND == BYTES else FIXED32 if form & KIND == FLOAT else VARINT
-            if load1(data, position) != 1 << 3 | wire_type:
-                return -1, 0, flags
-            position += 1
-        if form & KIND == BYTES:
-            start, position = read_delimited(data, position, end)
-            size += position - start
-            if position >= 0 and not flags & NOT_TEXT and not is_short_ascii_text(data, start, position - start):
-                flags |= 0 if is_text(data, start, position) else NOT_TEXT
-        elif form & KIND == FLOAT:
-            position += 4
-        else:
-            value, position = read_varint(data, position, end)
-            if _is_inexact(value):
-                flags |= INEXACT
-            if value < 0:
-                flags |= MAYBE_NEGATIVE
-        if not 0 <= position <= end:
+        tag = load1(data, position)
+        start, position = read_delimited(data, position + 1, end)
+        if position < 0 or tag != FIELD_1:
             return -1, 0, flags
-        count += 1
+        count, size = count + 1, size + position - start
+        if flags & NOT_TEXT:
+            continue
+        if position - start <= LONGEST_JOINED:
+            joined = append(scratch, joined, data, start, position) + 1
+            store1(scratch, joined - 1, SPACE)
+        elif not is_text(data, start, position):
+            flags |= NOT_TEXT
+        if joined >= JOINED_BYTES or position == end:
+            flags |= 0 if is_text(scratch, 0, joined) else NOT_TEXT
+            joined = 0
     return count, size, flags
 
 
-@helper
+@inlined
+def _has_int_tags(data: Bytes, position: int, end: int) -> bool:
+    """Whether the first of a run of varints is a tag, and so is every second one from there."""
+    misplaced = after_tag = 0
+    while position < end:
+        within = low_bits(end - position)
+        last_bytes = ~top_bits(data, position) & within
+        in_values = every_second_varint(last_bytes) ^ after_tag
+        misplaced |= within & ~(in_values | bytes_between(data, position, INT_TAG, INT_TAG))
+        after_tag ^= -(count_ones(last_bytes) & 1)
+        position += 64
+    return misplaced | after_tag == 0
+
+
+@inlined
 def _has_inexact(data: Bytes, position: int, end: int) -> bool:
-    """Whether a well-formed packed run has a value that is not exact in float64."""
-    found = False
-    while position < end and not found:
-        last_bytes, start = ~top_bits(data, position) & low_bits(end - position), 0
-        while last_bytes:
-            stop = trailing_zeros(last_bytes) + 1
-            found |= _is_inexact(varint_of_size(data, position + start, stop - start))
-            start = stop
-            last_bytes &= wrapping_add(last_bytes, -1)
-        position += start
-    return found
+    """Whether a well-formed run of varints has a value that is not exact in float64."""
+    while position < end:
+        within = low_bits(end - position)
+        continued = top_bits(data, position)
+        size = 64 - leading_zeros(within & ~continued)
+        # Only a value of eight bytes or more can be, and not a small negative one, whose last three are FF FF 01.
+        twos = continued & shift_right(continued, 1)
+        fours = twos & shift_right(twos, 2)
+        ones = bytes_between(data, position, 0xFF, 0xFF)
+        negative = shift_right(ones, 7) & shift_right(ones, 8) & shift_right(bytes_between(data, position, 1, 1), 9)
+        suspects = low_bits(size) & ~(continued << 1) & fours & shift_right(fours, 3) & ~negative
+        while suspects:
+            if _is_inexact(varint_at(data, position + trailing_zeros(suspects))):
+                return True
+            suspects &= wrapping_add(suspects, -1)
+        position += size
+    return False
 
 
 @helper
@@ -104,71 +129,99 @@ def _witness(first_rows: FirstRows, index: int, new_flags: int, row: int) -> Non
 
 
 @inlined
-def _pass_single_values(data: Bytes, entries: Entries, at: int, stop: int, flags: int) -> tuple[int, int]:
-    """The hot loops: pass entries of one value that add nothing to `flags`. Returns where they end, and their bytes."""
-    size = 0
+def _pass_familiar(
+    data: Bytes, entries: Entries, at: int, stop: int, flags: int, scratch: MutableBytes
+) -> tuple[int, int, int]:
+    """The hot loops: pass entries that add nothing to `flags`. Returns where they end, their values and their bytes."""
+    first, size = at, 0
     if flags & BYTES_VALUES:
+        # A column of short ASCII is quickest to check in place. From the first other value, the rest are joined.
         while at < stop:
             entry = entries[uint64(at)]
             length = entry.end - entry.start
-            if entry.form != BYTES or not (flags & NOT_TEXT or is_short_ascii_text(data, entry.start, length)):
+            if entry.form != BYTES:
                 break
-            size += length
+            if not flags & NOT_TEXT and trailing_zeros(~first_bytes_between(data, entry.start, SPACE, 0x7E)) < length:
+                break
+            at, size = at + 1, size + length
+        checked, joined = at, 0
+        while at < stop and joined < JOINED_BYTES:
+            entry = entries[uint64(at)]
+            if entry.form != BYTES or entry.end - entry.start > LONGEST_JOINED:
+                break
+            joined = append(scratch, joined, data, entry.start, entry.end) + 1
+            store1(scratch, joined - 1, SPACE)
             at += 1
+        if joined and not is_text(scratch, 0, joined):
+            return checked, checked - first, size
+        size += joined - (at - checked)
     elif flags & HAS_FLOAT:
+        most = 1 << 31 if flags & MANY else 4
         while at < stop:
             entry = entries[uint64(at)]
-            if entry.form != FLOAT or entry.end - entry.start != 4:
+            length = entry.end - entry.start
+            if entry.form != FLOAT or length & 3 or uint64(length - 1) >= uint64(most):
                 break
-            at += 1
-    elif flags & HAS_INT:
+            at, size = at + 1, size + length
+        return at, size >> 2, 0
+    elif flags & HAS_INT and not flags & MANY:
+        longest = 10 if flags & MAYBE_NEGATIVE else 9
+        # Seven bytes are always exact. Negative values take ten, so where they come and go, all are looked at.
+        longest_unread = 10 if flags & INEXACT else 0 if flags & MAYBE_NEGATIVE else 7
         while at < stop:
             entry = entries[uint64(at)]
-            # The first byte with no continuation bit must be the last, and among the first seven.
-            last_bit = trailing_zeros(~load8(data, entry.start) & 0x80808080808080)
-            if entry.form != INT or last_bit != 8 * (entry.end - entry.start) - 1:
+            start, length = entry.start, entry.end - entry.start
+            # The first byte with no continuation bit must be the last.
+            if entry.form != INT or trailing_zeros(~first_top_bits(data, start)) + 1 != length or length > longest:
+                break
+            if length > longest_unread and _is_inexact(varint_at(data, start)):
                 break
             at += 1
-    return at, size
+    return at, at - first, size
 
 
 @helper
 def measure_slot(
-    data: Bytes, slots: Slots, index: int, entries: Entries, first_rows: FirstRows, irregular: MutableBytes
-) -> None:
+    data: Bytes, slots: Slots, index: int, entries: Entries, first_rows: FirstRows, irregular: MutableBytes,
+    scratch: MutableBytes,
+) -> None:  # fmt: skip
     """Add a slot's new entries to its flags and totals, and note in `first_rows` the row that first shows each flag."""
     slot = slots[index]
     flags, present, values, total_size = slot.flags, slot.present, slot.values, slot.size
     at, stop = slot.first + slot.measured, slot.next
-    prefetch_entries(entries, stop, stop - at)
     while at < stop:
-        if flags & (VALUES | MANY) == VALUES and slot.label & 7 != FEATURE_LIST:
-            passed, size = _pass_single_values(data, entries, at, stop, flags)
-            present, values, total_size, at = present + passed - at, values + passed - at, total_size + size, passed
+        if flags & VALUES and slot.label & 7 != FEATURE_LIST:
+            passed, count, size = _pass_familiar(data, entries, at, stop, flags, scratch)
+            present, values, total_size, at = present + passed - at, values + count, total_size + size, passed
             if at == stop:
                 break
         entry = entries[uint64(at)]
         at += 1
         form, start, end = entry.form, entry.start, entry.end
-        count, size, found = -1, 0, flags | SEEN
+        count, size, found = end - start, 0, flags | SEEN
         if form == BYTES:
             count, size = 1, end - start
             if not flags & NOT_TEXT and not is_text(data, start, end):
                 found |= NOT_TEXT
-        elif form == FLOAT and (end - start) & 3 == 0:
-            count = (end - start) >> 2
-        elif form == INT:
+        elif form == BYTES | TAGGED:
+            count, size, found = _measure_strings(data, start, end, found, scratch)
+        elif form == FLOAT:
+            count = -1 if count & 3 else count >> 2
+        elif form == FLOAT | TAGGED:
+            count = 0
+            while start < end and load1(data, start) == FLOAT_TAG:
+                count, start = count + 1, start + 5
+            count = count if start == end else -1
+        elif form & KIND == INT:
             count, has_long = count_varints(data, start, end)
             if has_long and not flags & INEXACT and _has_inexact(data, start, end):
                 found |= INEXACT
             if has_long and end - start - count >= 9:
                 found |= MAYBE_NEGATIVE
-        elif form == NO_KIND or form == STEP_RANGE:
-            count = end - start
+            if form & TAGGED:
+                count = count >> 1 if _has_int_tags(data, start, end) else -1
         if count < 0:
-            count, size, found = _measure_each(data, start, end, form, found)
-            if count < 0:
-                irregular[entry.row] = 1
+            irregular[entry.row] = 1
         if form == NO_KIND:
             found |= MISSING
         else:

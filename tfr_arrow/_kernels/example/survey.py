@@ -11,16 +11,16 @@ from tfr_arrow._kernels.jit import Bytes, Ints, MutableBytes, MutableInt32s, Mut
 def survey_features(
     data: Bytes, starts: Ints, ends: Ints, known: Bytes, known_labels: Ints, known_flags: Ints,
     learn_keys: bool, feature_lists: bool, table: MutableInt32s, slots: Slots, keys: MutableBytes, entries: Entries,
-    used: MutableInts, first_rows: FirstRows, irregular: MutableBytes,
+    used: MutableInts, first_rows: FirstRows, irregular: MutableBytes, scratch: MutableBytes,
 ) -> int:  # fmt: skip
     """Write the tape, whose first slots go to the `known` keys. Returns DONE, or what ran out.
 
-    `table`, `first_rows` and `irregular` must be zero.
+    `table`, `first_rows` and `irregular` must be zero, and `keys` must begin with MASKS. `scratch` has SCRATCH_BYTES.
     """
     position = 0
     for index in range(len(known_labels)):
         length, section = known_labels[index] >> 3, known_labels[index] & 7
-        if not add_slot(known, position, length, section, index, slots, keys):
+        if not add_slot(known, position, length, section, index, table, slots, keys):
             return OUT_OF_SLOTS
         slots[index].flags = known_flags[index]
         if section != STEPS and section != ANNEX:
@@ -38,7 +38,7 @@ def survey_features(
             return status
         row = tile_end
         for index in range(used[SLOTS_USED]):
-            measure_slot(data, slots, index, entries, first_rows, irregular)
+            measure_slot(data, slots, index, entries, first_rows, irregular, scratch)
     for index in range(used[SLOTS_USED]):
         flag_absence(slots, index, rows, entries, first_rows)
     return DONE

@@ -39,24 +39,19 @@ NOTED_DOUBLE, NOTED_UNSIGNED = 1 << 11, 1 << 12
 MAYBE_NEGATIVE = 1 << 13
 FLAG_COUNT = 14
 
+TILE_BYTES = 128 << 10
+
 ENTRY = np.dtype([("row", "i4"), ("start", "i4"), ("end", "i4"), ("form", "i4")], align=True)
 SLOT = np.dtype(
     [
-        # The key: 8 * its length + its section, and its place in the key bytes.
-        ("label", "i8"),
-        ("key_start", "i4"),
+        # The key: 8 * its length + its section, its last three words, and its place in the key bytes.
+        *[("label", "i8"), ("first_word", "i8"), ("second_word", "i8"), ("third_word", "i8"), ("key_start", "i4")],
         # Its entries are first to next, with room up to limit.
-        ("first", "i4"),
-        ("next", "i4"),
-        ("limit", "i4"),
-        ("last_row", "i4"),
-        # How many entries are measured; their flags, and totals of those with a kind, of values and of their bytes.
-        ("measured", "i4"),
-        ("flags", "i4"),
-        ("present", "i4"),
-        ("values", "i4"),
-        ("size", "i8"),
-        ("to_a_cache_line", "i8"),
+        *[("first", "i4"), ("next", "i4"), ("limit", "i4"), ("last_row", "i4")],
+        # The flags of the entries that are measured, and how many those are.
+        *[("flags", "i4"), ("measured", "i4")],
+        # Their totals: of those with a kind, of values and of their bytes.
+        *[("present", "i4"), ("values", "i4"), ("size", "i8")],
     ],
     align=True,
 )
@@ -71,7 +66,7 @@ def rows_in_a_tile(starts: Ints, ends: Ints, columns: int) -> int:
     for row in range(sampled):
         size += ends[row] - starts[row] + 16
     # Each tile visits every column, so it must be worth that.
-    return max(128 << 10, 256 * columns) * sampled // size + 1
+    return max(TILE_BYTES, 256 * columns) * sampled // size + 1
 
 
 @inlined
@@ -84,12 +79,3 @@ def prefetch_records(data: Bytes, starts: Ints, ends: Ints, row: int, stop: int)
         while position < end:
             prefetch(data, position)
             position += 64
-
-
-@inlined
-def prefetch_entries(entries: Entries, at: int, count: int) -> None:
-    """Fetch a column's entries for the next tile: the CPU follows only a few such runs at once."""
-    stop = at + min(count, 512)
-    while at < stop:
-        prefetch(entries, at)
-        at += 4

@@ -45,6 +45,7 @@ from tfr_arrow._kernels.message.tables import (
     low_int32,
 )
 from tfr_arrow._kernels.text import is_utf8
+from tfr_arrow._kernels.varints import varint_at
 from tfr_arrow._kernels.wire import (
     CONTINUED,
     DELIMITED,
@@ -59,7 +60,6 @@ from tfr_arrow._kernels.wire import (
     read_small,
     read_varint,
     unpack_varints,
-    varint_of_size,
 )
 
 
@@ -143,7 +143,7 @@ def _unpack(
     if width:
         append(arena, first, data, start, end)
     else:
-        unpack_varints(arena, first, data, start, end)
+        unpack_varints(arena, first, data, start, end, False)
     if action["flags"] & CLOSED_ENUM:
         kept = first
         for at in range(first, first + 8 * count, 8):
@@ -196,7 +196,7 @@ def _store_plain_fields(
                 size = (trailing_zeros(~value & CONTINUED) >> 3) + 1
                 if size > 8:
                     break
-                value, stop = varint_of_size(data, start, size), start + size
+                value, stop = varint_at(data, start), start + size
             else:
                 value &= 127
         elif form == PLAIN_SPAN:

@@ -7,7 +7,9 @@ import numpy as np
 
 from tfr_arrow._core.arrays import allocate
 from tfr_arrow._core.records import Records
+from tfr_arrow._kernels.example.keys import MASKS
 from tfr_arrow._kernels.example.locate import DONE, IGNORED, OUT_OF_SLOTS, SLOTS_USED
+from tfr_arrow._kernels.example.measure import SCRATCH_BYTES
 from tfr_arrow._kernels.example.survey import survey_features
 from tfr_arrow._kernels.example.tape import ANNEX_SLOTS, ENTRY, FLAG_COUNT, MISSING, SLOT
 from tfr_arrow._kernels.jit import PAD
@@ -96,16 +98,18 @@ class Locator:
         slot_room = len(labels) + (256 if learn_keys else 0)
         # Unused room costs nothing, while too little means running the kernel again.
         entry_room = min(len(records.data), 10 << 20) // 6 + 32 * slot_room
-        key_room = len(known) + 64 * slot_room
+        key_room = len(MASKS) + len(known) + 64 * slot_room
         used = np.zeros(2, np.int64)
         while True:
             # The hash table is large even for a few keys, because each collision leaves the kernel's fast path.
             table = np.zeros(max(16 << slot_room.bit_length(), 8192), np.int32)
             slots, key_bytes, entries = allocate(slot_room, SLOT), allocate(key_room), allocate(entry_room, ENTRY)
+            key_bytes[: len(MASKS)] = MASKS
             first_rows, irregular = np.zeros((slot_room, FLAG_COUNT), np.int32), np.zeros(len(records), np.uint8)
             status = survey_features(
                 records.data, records.starts, records.ends, known, labels, flags,
                 learn_keys, self.feature_lists, table, slots, key_bytes, entries, used, first_rows, irregular,
+                np.empty(SCRATCH_BYTES, np.uint8),
             )  # fmt: skip
             if learn_keys and used[SLOTS_USED] > 2 * self.max_columns + ANNEX_SLOTS:
                 raise too_many_columns(self.max_columns, records.place(0).path)
