@@ -2,9 +2,11 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,6 +44,15 @@ def peer(function: str, *arguments: Any) -> Job:
 class Timing(NamedTuple):
     seconds: float
     bytes_written: int
+
+
+class Contest(NamedTuple):
+    """Our job against the peers', by their labels. We should be at least `floor` times as fast as the fastest."""
+
+    name: str
+    job: Job
+    peers: dict[str, Job]
+    floor: float
 
 
 @dataclass
@@ -141,6 +152,26 @@ class Bench:
         fastest = min(timings[label].seconds for label in peers)
         detail = ", ".join(f"{label} {duration(timing.seconds)}" for label, timing in timings.items())
         return [Figure(name, fastest / timings["ours"].seconds, "x", detail, floor=floor)]
+
+    def median_speedups(self, contests: Iterable[Contest], rounds: int = 5) -> Iterator[Figure]:
+        """In each round we and the peers run once, in turn. A figure is the median of the rounds' ratios.
+
+        A first round only warms up. A peer that takes twice as long as another in it runs no more.
+        """
+        with self._worker(ours("")) as home, self._worker(peer("")) as away:
+            for name, job, peers, floor in contests:
+                self._time(home, job)
+                first = {label: self._time(away, other).seconds for label, other in peers.items()}
+                rivals = [label for label in peers if first[label] < 2 * min(first.values())]
+                times: dict[str, list[float]] = {label: [] for label in ("ours", *rivals)}
+                for _ in range(rounds):
+                    times["ours"].append(self._time(home, job).seconds)
+                    for label in rivals:
+                        times[label].append(self._time(away, peers[label]).seconds)
+                ratios = [min(others) / own for own, *others in zip(*times.values(), strict=True)]
+                medians = ", ".join(f"{label} {duration(statistics.median(each))}" for label, each in times.items())
+                detail = f"{medians}; rounds from {min(ratios):.1f}x to {max(ratios):.1f}x"
+                yield Figure(name, statistics.median(ratios), "x", detail, floor=floor)
 
     def share(
         self, name: str, job: Job, whole: Job, ceiling: float | None = None, *, shared: bool = False

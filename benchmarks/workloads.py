@@ -73,7 +73,7 @@ def clicks(shuffled: bool = False) -> Iterator[bytes]:
 
 
 def rough_clicks() -> Iterator[bytes]:
-    """33 scalars in random order, some missing: negative and hashed integers, floats, and text that is not all ASCII."""
+    """33 scalars in random order, some missing: negative and hashed integers, floats, and text, not all ASCII."""
     draw = random.Random(14)
 
     def text() -> bytes:

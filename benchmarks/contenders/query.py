@@ -1,26 +1,28 @@
 """Queries through each engine, on our dataset and on a table in memory."""
 
+from functools import partial
+
 import tfr_arrow as tfr
 
-GROUP_BY = 'select "C0", sum(label) from data group by 1'
 TWO = ["C0", "label"]
 
 
-def _pyarrow(data):
-    table = data.to_table(columns=TWO) if hasattr(data, "to_table") else data
-    return table.group_by("C0").aggregate([("label", "sum")])
+def _pyarrow(data, key):
+    table = data.to_table(columns=[key, "label"]) if hasattr(data, "to_table") else data
+    return table.group_by(key).aggregate([("label", "sum")])
 
 
-def _polars(data):
+def _polars(data, key):
     import polars as pl
 
     frame = pl.scan_pyarrow_dataset(data) if hasattr(data, "to_table") else data
     frame = frame if isinstance(frame, pl.LazyFrame) else pl.from_arrow(frame, rechunk=False).lazy()
-    return frame.group_by("C0").agg(pl.col("label").sum()).collect()
+    return frame.group_by(key).agg(pl.col("label").sum()).collect()
 
 
-def _engine(name, query=GROUP_BY):
-    """A function that runs the query on a dataset or a table."""
+def _engine(name, query=None, key="C0"):
+    """A function that runs the query, by default a sum of labels for each `key`, on a dataset or a table."""
+    query = query or f'select "{key}", sum(label) from data group by 1'
     if name == "DuckDB":
         import duckdb
 
@@ -40,7 +42,7 @@ def _engine(name, query=GROUP_BY):
             return context.sql(query).collect()
 
         return run
-    return _pyarrow if name == "pyarrow" else _polars
+    return partial(_pyarrow if name == "pyarrow" else _polars, key=key)
 
 
 def group_by(path, engine):
@@ -48,8 +50,8 @@ def group_by(path, engine):
     return lambda: run(data)
 
 
-def open_and_group_by(path, engine):
-    run = _engine(engine)
+def open_and_group_by(path, engine, key="C0"):
+    run = _engine(engine, key=key)
     return lambda: run((tfr.scan_tfrecord if engine == "scan_tfrecord" else tfr.dataset)(path))
 
 

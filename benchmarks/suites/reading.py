@@ -1,33 +1,41 @@
 """Reading and converting.
 
 TensorFlow runs `parse_example` on batches, in parallel, and is given the schema, with fixed-length features wherever
-they apply. tfx-bsl decodes batches that TensorFlow frames; to convert, it feeds pyarrow's Parquet writer. Ours has
-default options and infers the schema. Readers keep their output.
+they apply. tfx-bsl decodes batches that TensorFlow frames; to convert, it feeds pyarrow's Parquet writer.
+tfrecord-lite, which checks no CRC, reads the images and the embeddings. Ours has default options and infers the schema.
+Readers keep their output.
 """
 
 from collections.abc import Iterator
 
-from benchmarks.harness import Bench, Figure, ours, peer
+from benchmarks.harness import Bench, Figure, Job, ours, peer
 
 # Each workload's floors for reading and for converting.
 FLOORS = {
-    "clicks": (15, 10),
+    "rough_clicks": (12, 10),
     "clicks_shuffled_keys": (15, 10),
     "tiny": (20, 10),
-    "tokens": (8, 3),
-    "embeddings": (5, 4),
-    "images": (3, 2.5),
+    "rough_tokens": (10, 5),
+    "embeddings": (6, 4),
+    "images": (2, 2.5),
     "clicks.gz": (4, 6),
-    "sequences": (4, None),
+    "sequences": (5, None),
     "sparse": (10, None),
 }
+
+
+def readers(path: str) -> dict[str, Job]:
+    """The peers that read a workload. tfrecord-lite keeps up only where records are large."""
+    peers = {"TensorFlow": peer("tensorflow_read:parse", path), "tfx-bsl": peer("tensorflow_read:tfx_read", path)}
+    if path.endswith(("images", "embeddings")):
+        peers["tfrecord-lite"] = peer("tfrecord_lite_read:read", path)
+    return peers
 
 
 def run(bench: Bench) -> Iterator[Figure]:
     for name, (floor, _) in FLOORS.items():
         path = bench.workload(name)
-        peers = {"TensorFlow": peer("tensorflow_read:parse", path), "tfx-bsl": peer("tensorflow_read:tfx_read", path)}
-        yield from bench.speedup(f"read_table, {name}", ours("read:read_table", path), peers, floor)
+        yield from bench.speedup(f"read_table, {name}", ours("read:read_table", path), readers(path), floor)
 
     for name, (_, floor) in FLOORS.items():
         if floor:

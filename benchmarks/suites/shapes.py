@@ -1,4 +1,4 @@
-"""Shapes that nothing was tuned to.
+"""Other shapes.
 
 A cell has our speed over the peer's, and our time. Reading is against TensorFlow, which is given the schema and only
 parses to tensors; tfx-bsl is slower on all of these. The other peers are those of the sections on converting, training
@@ -10,9 +10,12 @@ from collections.abc import Iterator
 
 from benchmarks.contenders.read import INTERFACES
 from benchmarks.harness import Bench, Figure, ours, peer
+from benchmarks.suites.training import CLICK_DEFAULTS
 from benchmarks.tables import table_file
 
 SHAPES = {
+    "clicks": "regular clicks",
+    "tokens": "padded tokens",
     "long_keys": "long keys with a shared prefix",
     "unpacked": "unpacked lists",
     "wide_integers": "negative and 64-bit integers",
@@ -24,7 +27,11 @@ SHAPES = {
 }
 WRITTEN_ONLY = {"doubles": "float64", "nested": "nested columns"}
 # Where training differs from batches of 256 and a buffer of 10,000 rows: those two, and the defaults.
-TRAINING = {"huge_records": (1, 2, None), "sparse": (256, 10_000, {f"feature_{n}": 0 for n in range(5000)})}
+TRAINING = {
+    "clicks": (256, 10_000, CLICK_DEFAULTS),
+    "huge_records": (1, 2, None),
+    "sparse": (256, 10_000, {f"feature_{n}": 0 for n in range(5000)}),
+}
 
 
 def run(bench: Bench) -> Iterator[Figure]:
