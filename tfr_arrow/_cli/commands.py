@@ -27,6 +27,7 @@ DEST = "A file, name@N shards, or with a final / a folder of parts; - is standar
 TO = "tfrecord, mindrecord, array_record, parquet, ipc, csv, jsonl or huggingface. By default, from DEST's name."
 PARTITIONS = "Replace only the partitions that are written."
 RESUME = "Keep finished parts, so that running it again after a failure does only what is left. DEST must be a folder."
+ENGINE = "threads, or ray to run on a Ray cluster."
 SAMPLE = "Keep a random fraction of the rows, such as 0.1, or a whole number of them."
 SPLITS = "Deal the rows out, as in train=0.9,val=0.1. Each name takes the place of {split} in DEST."
 SPLIT_BY = "Keep the rows that agree in these columns in one split."
@@ -49,7 +50,7 @@ def convert(
     overwrite: Overwrite = False,
     overwrite_partitions: Annotated[bool, typer.Option("--overwrite-partitions", help=PARTITIONS)] = False,
     resume: Annotated[bool, typer.Option("--resume", help=RESUME)] = False,
-    engine: Annotated[str, typer.Option(help="threads, or ray to run on a Ray cluster.")] = "threads",
+    engine: Annotated[str, typer.Option(help=ENGINE)] = "threads",
     as_json: AsJson = False,
     **options: Any,
 ) -> None:

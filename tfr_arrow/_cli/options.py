@@ -28,6 +28,7 @@ Condition = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an existing output.")]
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 READING, WRITING = "Reading options", "Writing options"
 
 
@@ -124,21 +125,21 @@ def _flags(keywords: type, panel: str) -> dict[str, inspect.Parameter]:
     return flags
 
 
-def reads(*, and_writes: bool = False) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def reads(*, and_writes: bool = False, keywords: type = ReadKeywords) -> Decorator:
     """Give a command a flag for each reading option, and perhaps each writing option. It takes them as `**options`."""
-    flags = _flags(ReadKeywords, READING)
+    flags = _flags(keywords, READING)
     if and_writes:
         flags["source_compression"] = flags.pop("compression").replace(name="source_compression")
         flags = _flags(WriteKeywords, WRITING) | flags
     return _with_flags([*flags.values(), *_MESSAGE_FLAGS])
 
 
-def writes() -> Callable[[Callable[..., None]], Callable[..., None]]:
+def writes() -> Decorator:
     """Give a command a flag for each writing option. It takes them as `**options`."""
     return _with_flags(list(_flags(WriteKeywords, WRITING).values()))
 
 
-def _with_flags(flags: list[inspect.Parameter]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def _with_flags(flags: list[inspect.Parameter]) -> Decorator:
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @wraps(command)
         def run(descriptor: Path | None = None, message: str | None = None, **given: Any) -> None:

@@ -78,7 +78,7 @@ def copied(
             fitted = decoder.learn(located.findings)
             if fitted.schema(needed) != decoder.schema(needed):
                 raise SampleMisled("a record does not fit the schema of the first ones")
-            rows, outcome.problems = _only(rows, located.rows), [*outcome.problems, *located.problems]
+            rows, outcome.problems = as_stored(rows, located.rows), [*outcome.problems, *located.problems]
             batch = Extras.of(source, fitted.schema(needed), needed).added_to(fitted.build(located, needed), rows)
             passing = row_filter.passing(batch.select(row_filter.columns)) if row_filter else np.arange(len(rows))
             rows = rows.take(passing)
@@ -95,7 +95,7 @@ def copied(
     return chunks(), schema_field(hints.stored()) if hints.columns else b""
 
 
-def _only(rows: Records, kept: Rows) -> Records:
+def as_stored(rows: Records, kept: Rows) -> Records:
     """Those that decode, as they were: a decoder may have rewritten some."""
     if len(kept) == len(rows):
         return rows
@@ -109,7 +109,7 @@ def _without_schemas(rows: Records, hints: Hints, outcome: Outcome) -> Records:
     tape = Locator(keys, np.zeros(len(keys), np.int64), False, True, len(keys)).tape(rows)
     if hints.merged(stored_hints(tape)) is not hints:
         raise SampleMisled("a record carries a schema that the first ones did not")
-    rows, outcome.problems = _only(rows, tape.records), tape.problems
+    rows, outcome.problems = as_stored(rows, tape.records), tape.problems
     ends = rows.ends.copy()
     for row, stored in stored_schemas(tape):
         # One that another tool has moved from the end stays: it agrees with the one that we add.

@@ -34,7 +34,7 @@ def copy_intact(source: Source, place: Destination, overwrite: bool) -> WriteRes
     if name and not place.shards:
         copies = {name: files}
     else:
-        names = _shard_names(output, place.shards, len(files)) if name else _names(files)
+        names = shard_names(output, place.shards, len(files)) if name else relative_names(files)
         copies = {below: [file] for below, file in zip(names, files, strict=True)}
     counts = Counter[int]()
     with named_outputs(store, folder, list(copies), files, overwrite) as outputs:
@@ -51,15 +51,15 @@ def copy_intact(source: Source, place: Destination, overwrite: bool) -> WriteRes
     return WriteResult(paths, sum(part.rows for part in parts.values()))
 
 
-def _shard_names(output: Output, shards: int | None, count: int) -> list[str]:
+def shard_names(output: Output, shards: int | None, count: int) -> list[str]:
     if shards != count:
-        reason = f"repair copies each file to one shard, and the source has {count}, not {shards}"
-        raise ValueError(f"{reason}; to cut it anew, use convert with on_error='skip'")
+        reason = f"each file is copied to one shard, and the source has {count}, not {shards}"
+        raise ValueError(f"{reason}; to cut it anew, use convert, if need be with on_error='skip'")
     stem, suffix = output.stem_and_suffix
     return [shard_name(stem, index, count, suffix) for index in range(count)]
 
 
-def _names(files: Sequence[DataFile]) -> list[str]:
+def relative_names(files: Sequence[DataFile]) -> list[str]:
     """Each file's path below the folder that holds them all."""
     paths = []
     for file in files:

@@ -7,16 +7,18 @@ and only those of the attempt that reported back are published, so a retry neith
 import pickle
 import posixpath
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
+
 from tfr_arrow._core.formats import Source
-from tfr_arrow._core.options import ReadKeywords, RecordKeywords, declared_in
+from tfr_arrow._core.options import ReadKeywords, RecordKeywords, WriteOptions, declared_in
 from tfr_arrow._core.outputs import Output, Part, Sink
 from tfr_arrow._core.run import Run
-from tfr_arrow._scan.dividing.tasks import Notes, Runner, needs_first_pass, run_first_pass, run_tasks, tasks_of
+from tfr_arrow._scan.dividing.tasks import Notes, Runner, Task, needs_first_pass, run_first_pass, run_tasks, tasks_of
 from tfr_arrow._scan.inference import infer
 from tfr_arrow._scan.plan import ScanPlan
 from tfr_arrow._storage.files import DataFile
@@ -37,6 +39,8 @@ ALWAYS_NOTED = frozenset({
     "feature_lists", "payload", "plain", "shuffle", "schema", "schema_overrides", "scalars", "include_file_paths",
     "row_index_name", "offset_name", "tensors", "split", "on_error", "max_record_bytes", "max_depth",
 })  # fmt: skip
+# What a task reports: its files, and the problems that it skipped.
+Written = tuple[list[FinishedPart], list[TFRecordError]]
 
 
 def convert_in_tasks(
@@ -64,7 +68,7 @@ class _Conversion:
     outputs: OutputSet
     durable: bool
 
-    def __call__(self, plan: ScanPlan) -> tuple[list[FinishedPart], list[TFRecordError]]:
+    def __call__(self, plan: ScanPlan) -> Written:
         run = (plan.source.run or Run(plan.source.options)).rehearsal(keeps=True)
         sink = Sink(self.outputs.store, self.outputs.temporary, plan.source.options.workers)
         [parts] = write_scan([(self.output, sink)], plan.within(run), self.projection, self.condition)
@@ -74,16 +78,26 @@ class _Conversion:
 
 
 def _run_all(source: Source, work: _Conversion, runner: Runner, notes: Notes) -> list[FinishedPart]:
-    """Run the tasks that are not in `notes`, and return all the parts in order."""
-    size = min(max(sum(file.size for file in source.files) // TASKS_WANTED, LEAST_TASK_BYTES), MOST_TASK_BYTES)
-    tasks, run = tasks_of(source, size, runner, notes), source.run
-    assert run is not None
+    tasks = tasks_of(source, task_bytes(source), runner, notes)
     decoded = columns_to_decode(work.output, source, work.projection)
     if needs_first_pass(source):
         plan, tasks = run_first_pass(source, tasks, decoded if work.condition is None else None, runner, notes)
     else:
         plan = ScanPlan.of(infer(source, decoded))
-    schema_id = _bytes_digest(plan.schema_of(decoded).serialize())
+    return run_writes(work, plan, plan.schema_of(decoded), tasks, runner, notes)
+
+
+def task_bytes(source: Source) -> int:
+    return min(max(sum(file.size for file in source.files) // TASKS_WANTED, LEAST_TASK_BYTES), MOST_TASK_BYTES)
+
+
+def run_writes(
+    work: Callable[[ScanPlan], Written], plan: ScanPlan, schema: pa.Schema, tasks: Sequence[Task], runner: Runner,
+    notes: Notes,
+) -> list[FinishedPart]:  # fmt: skip
+    """Run the tasks that `notes` does not list as written with this schema, and return all the parts in order."""
+    run, schema_id = plan.source.run, _bytes_digest(schema.serialize())
+    assert run is not None
     keys = {task.name: f"wrote {task.name} {schema_id}" for task in tasks}
     run.problem_count += sum(notes[key]["problems"] for key in keys.values() if key in notes)
     with closing(run_tasks(runner, work, plan, [task for task in tasks if keys[task.name] not in notes])) as results:
@@ -127,13 +141,19 @@ def _job(source: Source, work: _Conversion) -> dict[str, str]:
     projection = work.projection
     values: dict[str, Any] = {"columns": projection.columns}
     values |= {name: value for name in ("exclude", "rename") if (value := getattr(projection, name))}
-    for keywords, options in ((RecordKeywords, work.output.options), (ReadKeywords, source.options)):
+    return job_digests(source, values, work.output.options, work.condition)
+
+
+def job_digests(source: Source, own: dict[str, Any], writing: WriteOptions, condition: Any) -> dict[str, str]:
+    """The digests of a job's `own` values, and of its options, filter and files."""
+    values = dict(own)
+    for keywords, options in ((RecordKeywords, writing), (ReadKeywords, source.options)):
         for name, option in declared_in(keywords).items():
             if option.changes_rows and (name in ALWAYS_NOTED or getattr(options, name) != option.default):
                 is_the_sources = name == "compression" and keywords is ReadKeywords
                 values["source_compression" if is_the_sources else name] = getattr(options, name)
     return {name: digest(repr(value)) for name, value in values.items()} | {
-        "filter": _bytes_digest(_filter_bytes(work.condition)),
+        "filter": _bytes_digest(_filter_bytes(condition)),
         "the input files": digest([_identity(file) for file in source.files]),
     }
 

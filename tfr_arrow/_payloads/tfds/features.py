@@ -98,7 +98,7 @@ def read_features(description: Any, read_text: Callable[[str], str | None]) -> d
     return columns
 
 
-def _class_and_content(description: Any) -> tuple[str, Any]:
+def class_and_content(description: Any) -> tuple[str, Any]:
     if "type" in description:
         name, content = description["type"], description["content"]
     else:
@@ -107,6 +107,12 @@ def _class_and_content(description: Any) -> tuple[str, Any]:
         if "jsonFeature" in description:
             content = json.loads(content["json"])
     return name.rpartition(".")[2] if name.startswith("tensorflow_datasets.") else "", content
+
+
+def named_features(content: Any) -> dict[str, Any]:
+    """The descriptions in a FeaturesDict, which old versions of TFDS did not wrap in "features"."""
+    named = content.get("features", {}) if content.keys() <= {"features"} else content
+    return content if isinstance(named.get("type"), str) else named
 
 
 def _shape(content: Any, default: tuple[int, ...] = ()) -> tuple[int, ...]:
@@ -120,12 +126,11 @@ class _Reader(NamedTuple):
 
     def node(self, description: Any, path: tuple[str, ...], rank: int) -> Node | None:
         """None for a feature that is to be read as plain Example features."""
-        kind, content = _class_and_content(description)
+        kind, content = class_and_content(description)
         key = "/".join(path)
         match kind:
             case "FeaturesDict":
-                named = content.get("features", {}) if content.keys() <= {"features"} else content
-                named = content if isinstance(named.get("type"), str) else named
+                named = named_features(content)
                 children = {name: self.node(named[name], (*path, name), rank) for name in sorted(named)}
                 return {name: child for name, child in children.items() if child is not None} or None
             case "Sequence" | "Dataset":

@@ -2,7 +2,7 @@
 
 import sys
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,15 @@ if TYPE_CHECKING:
 Filter: TypeAlias = "pa.compute.Expression | pl.Expr | str"
 
 
+class RowValue(Protocol):
+    """An expression that gives a value for each row, where a filter gives a verdict."""
+
+    @property
+    def columns(self) -> tuple[str, ...]: ...
+
+    def values(self, batch: pa.RecordBatch) -> pa.Array: ...
+
+
 def check_filter(condition: "Filter | None") -> None:
     """Refuse what could not suit any schema, before a source is read to find its own."""
     if condition is not None:
@@ -26,6 +35,18 @@ def bound_filter(condition: Filter, schema: pa.Schema) -> RowFilter:
     """Raises `pa.ArrowInvalid`, as pyarrow itself would, if the condition does not suit the schema."""
     check_filter(condition)
     return _class_for(condition).bound(condition, schema)
+
+
+def row_value(expression: "pl.Expr | str") -> RowValue:
+    if isinstance(expression, str):
+        from tfr_arrow._scan.filters.where import SqlValue
+
+        return SqlValue.of(expression)
+    if "polars" in sys.modules and isinstance(expression, sys.modules["polars"].Expr):
+        from tfr_arrow._scan.filters.polars import PolarsValue
+
+        return PolarsValue.of(expression)
+    raise TypeError(f"a new value is a Polars expression or SQL text, such as pl.lit(0) or '0', not {expression!r}")
 
 
 def _class_for(condition: Filter) -> Any:

@@ -54,6 +54,34 @@ class PolarsFilter:
         return np.flatnonzero(np.broadcast_to(mask, len(batch)))
 
 
+@dataclass(frozen=True)
+class PolarsValue:
+    """An expression that gives each row a value, from that row alone."""
+
+    expression: pl.Expr
+
+    @classmethod
+    def of(cls, expression: pl.Expr) -> "PolarsValue":
+        if expression.meta.has_multiple_outputs():
+            raise ValueError(f"cannot compute {expression}: name each column in a pl.col of its own")
+        return cls(expression)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.expression.meta.root_names()))
+
+    def values(self, batch: pa.RecordBatch) -> pa.Array:
+        frame = to_frame(batch)
+        try:
+            if not _judges_rows_alone(self.expression, frame.schema):
+                raise ValueError(
+                    f"cannot compute {self.expression}: it depends on other rows; compute that first"
+                )
+            return frame.with_columns(value=self.expression)["value"].rechunk().to_arrow()
+        except pl.exceptions.PolarsError as error:
+            raise pa.ArrowInvalid(f"cannot compute {self.expression}: {str(error).splitlines()[0]}") from None
+
+
 def _judges_rows_alone(predicate: pl.Expr, schema: pl.Schema) -> bool:
     meta = predicate.meta
     if meta.is_row_separable(schema=schema):

@@ -24,8 +24,8 @@ class SqlFilter:
     tree: Node
 
     @staticmethod
-    def check(text: str) -> None:
-        with _refusing(text):
+    def check(text: str, doing: str = "filter by") -> None:
+        with _refusing(text, doing):
             for node in _nodes(parse(text)):
                 if isinstance(node, Call):
                     _check_call(node)
@@ -58,6 +58,28 @@ class SqlFilter:
         if isinstance(verdict, pa.Scalar):
             return np.arange(len(batch) if verdict.as_py() else 0)
         return np.flatnonzero(numbers_of(verdict.fill_null(FALSE)))
+
+
+@dataclass(frozen=True)
+class SqlValue:
+    """An expression that gives each row a value."""
+
+    text: str
+    tree: Node
+
+    @classmethod
+    def of(cls, text: str) -> "SqlValue":
+        SqlFilter.check(text, "compute")
+        return cls(text, parse(text))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return _columns(self.tree)
+
+    def values(self, batch: pa.RecordBatch) -> pa.Array:
+        with _refusing(self.text, "compute"):
+            result = _evaluated(self.tree, batch)
+        return pa.repeat(result, len(batch)) if isinstance(result, pa.Scalar) else result
 
 
 def _evaluated(node: Node, batch: pa.RecordBatch) -> Value:
@@ -95,8 +117,8 @@ def _relaxed(node: Node, known: set[str]) -> Node:
 
 
 @contextmanager
-def _refusing(text: str) -> Iterator[None]:
+def _refusing(text: str, doing: str = "filter by") -> Iterator[None]:
     try:
         yield
     except (ValueError, OverflowError, RecursionError, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
-        raise pa.ArrowInvalid(f"cannot filter by {text!r}: {str(error).strip().splitlines()[0]}") from None
+        raise pa.ArrowInvalid(f"cannot {doing} {text!r}: {str(error).strip().splitlines()[0]}") from None
