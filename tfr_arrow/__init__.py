@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tfr_arrow._api.inspecting import feature_spec, inspect
     from tfr_arrow._api.querying import dataset, scan_mindrecord, scan_tfrecord
     from tfr_arrow._api.reading import count, infer_schema, read_batches, read_table, read_tfrecord
+    from tfr_arrow._api.rewriting import rewrite
     from tfr_arrow._api.rows import random_access
     from tfr_arrow._api.training import training_batches
     from tfr_arrow._api.writing import convert, write_array_record, write_mindrecord, write_tfrecord
@@ -41,8 +42,8 @@ __all__ = [
     "RecordDataset", "RecordFragment", "RecordIterator", "RecordScanner", "RecordWriter", "Report", "SchemaError",
     "TFRecordError", "TruncatedFileError", "WriteResult", "ZlibOptions", "convert", "count", "dataset", "extract",
     "feature_spec", "infer_schema", "inspect", "pack", "random_access", "read_batches", "read_table", "read_tfrecord",
-    "repair", "scan_mindrecord", "scan_tfrecord", "training_batches", "verify", "write_array_record", "write_index",
-    "write_mindrecord", "write_tfrecord",
+    "repair", "rewrite", "scan_mindrecord", "scan_tfrecord", "training_batches", "verify", "write_array_record",
+    "write_index", "write_mindrecord", "write_tfrecord",
 ]  # fmt: skip
 
 _MODULES = {
@@ -52,6 +53,7 @@ _MODULES = {
     "_api.querying": ["dataset", "scan_mindrecord", "scan_tfrecord"],
     "_api.reading": ["count", "infer_schema", "read_batches", "read_table", "read_tfrecord"],
     "_api.rows": ["random_access"],
+    "_api.rewriting": ["rewrite"],
     "_api.training": ["training_batches"],
     "_api.writing": ["convert", "write_array_record", "write_mindrecord", "write_tfrecord"],
     "_engines.dataset.datasets": ["RecordDataset"],

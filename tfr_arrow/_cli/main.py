@@ -16,6 +16,7 @@ from tfr_arrow._cli.commands import convert, count, head, index, inspect, repair
 from tfr_arrow._cli.compile import compile
 from tfr_arrow._cli.files import extract, pack
 from tfr_arrow._cli.get import get
+from tfr_arrow._cli.rewrite import rewrite
 from tfr_arrow._cli.sql import sql
 from tfr_arrow.errors import TFRecordError, printable
 
@@ -53,7 +54,22 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (convert, pack, extract, inspect, head, schema, count, get, sql, verify, repair, index, compile):
+for command in (
+    convert,
+    rewrite,
+    pack,
+    extract,
+    inspect,
+    head,
+    schema,
+    count,
+    get,
+    sql,
+    verify,
+    repair,
+    index,
+    compile,
+):
     app.command()(command)
 
 

@@ -112,9 +112,7 @@ class Edit:
         source, changes, description = self.plan.source, self.changes, self.description
         if source.decoder.payload not in EXAMPLES:
             if changes.values or changes.dropped:
-                raise ValueError(
-                    "set and drop need Examples or SequenceExamples; other records take only a filter"
-                )
+                raise ValueError("set and drop need Examples or SequenceExamples; other records take only a filter")
             return None
         survey, described = source.decoder.findings, list(description.features) if description else []
         for name in (*changes.values, *changes.dropped):

@@ -74,9 +74,7 @@ class PolarsValue:
         frame = to_frame(batch)
         try:
             if not _judges_rows_alone(self.expression, frame.schema):
-                raise ValueError(
-                    f"cannot compute {self.expression}: it depends on other rows; compute that first"
-                )
+                raise ValueError(f"cannot compute {self.expression}: it depends on other rows; compute that first")
             return frame.with_columns(value=self.expression)["value"].rechunk().to_arrow()
         except pl.exceptions.PolarsError as error:
             raise pa.ArrowInvalid(f"cannot compute {self.expression}: {str(error).splitlines()[0]}") from None
