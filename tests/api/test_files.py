@@ -106,12 +106,12 @@ def test_pack_needs_files(folder, message):
 
 
 def test_files_are_named_by_their_row_in_the_source_and_their_content(tmp_path):
-    values = [JPEG, PNG, None, b"\0\1", picture("WEBP"), JPEG]
-    tfr.write_tfrecord(pa.table({"image/encoded": values, "n": range(6)}), "a.tfrecord@2")
-    result = tfr.extract("a.tfrecord@2", "out/", column="image/encoded", filter="n > 0", n_rows=4)
-    expected = {"00000001.png": PNG, "00000003.bin": b"\0\1", "00000004.webp": values[4]}
+    values = [JPEG, PNG, None, b"\0\1", picture("WEBP"), b"words", JPEG]
+    tfr.write_tfrecord(pa.table({"image/encoded": values, "n": range(7)}), "a.tfrecord@2")
+    result = tfr.extract("a.tfrecord@2", "out/", column="image/encoded", filter="n > 0", n_rows=5)
+    expected = {"00000001.png": PNG, "00000003.bin": b"\0\1", "00000004.webp": values[4], "00000005.txt": b"words"}
     assert contents(tmp_path / "out") == expected
-    assert (result.files, result.rows) == ([f"out/{name}" for name in expected], 3)
+    assert (result.files, result.rows) == ([f"out/{name}" for name in expected], 4)
 
 
 def test_a_name_keeps_an_extension_only_if_it_fits():

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from tfr_arrow._payloads.file_types import file_type_of
+from tfr_arrow._payloads.file_types import HEAD_BYTES, file_type_of, looks_like_json, looks_like_text
 from tfr_arrow._storage.varints import varint_at
 
-HEAD_BYTES = 4096
 TEXT, JSON, UNKNOWN = "text", "JSON", "bytes"
 # Random bytes can look like these by chance.
 DOUBTFUL = {TEXT, JSON, "protobuf", "zlib"}
@@ -42,9 +41,8 @@ def content_of(values: pa.Array, index: int) -> Content:
     head = bytes(content[:HEAD_BYTES])
     if named := file_format(content):
         return named
-    if _is_text(head, len(content) > len(head)):
-        is_json = re.match(rb'\s*(\{\s*"|\[\s*[-"{[0-9])', head) and bytes(content[-64:]).rstrip()[-1:] in b"]}"
-        return Content(JSON if is_json else TEXT)
+    if looks_like_text(content):
+        return Content(JSON if looks_like_json(content) else TEXT)
     fields = _field_numbers(content)
     if fields and re.match(rb"\x08.\x12", head, re.DOTALL):
         from tfr_arrow._payloads.tensor_protos import TensorProtos  # It loads the message kernels.
@@ -71,11 +69,6 @@ def _image_size(kind: str, content: memoryview) -> tuple[int, ...] | None:
             return width, height
         position += 2 + length
     return None
-
-
-def _is_text(head: bytes, is_cut: bool) -> bool:
-    text = head.decode(errors="replace")
-    return not re.search(r"[\0-\x08\x0e-\x1f\x7f\ufffd]", text[:-1] if is_cut else text)
 
 
 def _field_numbers(content: memoryview) -> set[int] | None:

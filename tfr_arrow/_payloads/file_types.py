@@ -6,6 +6,8 @@ from typing import NamedTuple
 IMAGE, AUDIO, ARCHIVE, OTHER = "image", "audio", "archive", "other"
 # No signature is longer than this.
 SIGNATURE_BYTES = 16
+# Text is judged by this much of its start.
+HEAD_BYTES = 4096
 
 
 class FileType(NamedTuple):
@@ -45,3 +47,14 @@ _ANY_SIGNATURE = re.compile(b"|".join(b"(%s)" % each.signature for each in FILE_
 def file_type_of(content: bytes | memoryview) -> FileType | None:
     found = _ANY_SIGNATURE.match(bytes(content[:SIGNATURE_BYTES]))
     return FILE_TYPES[found.lastindex - 1] if found and found.lastindex else None
+
+
+def looks_like_text(content: bytes | memoryview) -> bool:
+    text = bytes(content[:HEAD_BYTES]).decode(errors="replace")
+    # The head may end in the middle of a character.
+    return not re.search(r"[\0-\x08\x0e-\x1f\x7f\ufffd]", text[:-1] if len(content) > HEAD_BYTES else text)
+
+
+def looks_like_json(text: bytes | memoryview) -> bool:
+    opens = re.match(rb'\s*(\{\s*"|\[\s*[-"{[0-9])', bytes(text[:HEAD_BYTES]))
+    return bool(opens) and bytes(text[-64:]).rstrip()[-1:] in b"]}"

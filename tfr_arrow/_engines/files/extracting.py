@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from tfr_arrow._core.formats import Source
 from tfr_arrow._core.types import innermost, is_binary, is_bytes, type_name, unwrapped
-from tfr_arrow._payloads.file_types import ARCHIVE, file_type_of
+from tfr_arrow._payloads.file_types import ARCHIVE, file_type_of, looks_like_json, looks_like_text
 from tfr_arrow._scan.plan import ScanPlan
 from tfr_arrow._storage.file_names import UniqueNames, safe_path
 from tfr_arrow._storage.loose_files import LooseFiles
@@ -21,7 +21,7 @@ from tfr_arrow.errors import SchemaError, unknown_column
 
 STEP = re.compile(r"[./]")
 ROW_DIGITS, ITEM_DIGITS = 8, 4
-EXTENSION = re.compile(r"\.[A-Za-z0-9]*[A-Za-z][A-Za-z0-9]*")
+EXTENSION = re.compile(r"\.[0-9]*[A-Za-z][A-Za-z0-9]*")
 
 
 class Selector(NamedTuple):
@@ -54,6 +54,13 @@ class Selector(NamedTuple):
         return "/".join([self.column, *self.fields])
 
 
+class Stem(NamedTuple):
+    """What a row's files are named after. One that `is_given` is the user's text, and may have its extension."""
+
+    path: str
+    is_given: bool
+
+
 @dataclass(frozen=True)
 class Extraction:
     """`row_column` is the column that numbers the source's rows."""
@@ -78,9 +85,11 @@ class Extraction:
                 for stem, cell in zip(self._stems(batch), batch[values.column].to_pylist(), strict=True):
                     items = list(_items(cell, values.fields))
                     rows += bool(items)
-                    for suffix, content in items:
-                        path = files[names.take(_file_name(stem, suffix, content))] = outputs.temporary()
-                        job.append((path, content.encode() if isinstance(content, str) else content))
+                    for suffix, value in items:
+                        content = value.encode() if isinstance(value, str) else value
+                        name = names.take(_file_name(stem, suffix, content, isinstance(value, str)))
+                        files[name] = outputs.temporary()
+                        job.append((files[name], content))
                 if job and len(files) == len(job):  # A second run is refused now, and not after all the work.
                     outputs.check(list(files), plan.source.files)
                 yield job
@@ -111,7 +120,7 @@ class Extraction:
             raise SchemaError(f"column {str(values)!r} holds {type_name(kind)}, not bytes or text; {advice}")
         return values
 
-    def _stems(self, batch: pa.RecordBatch) -> list["Stem"]:
+    def _stems(self, batch: pa.RecordBatch) -> list[Stem]:
         numbered = [Stem(f"{row:0{ROW_DIGITS}d}", is_given=False) for row in batch[self.row_column].to_pylist()]
         if not self.name_by:
             return numbered
@@ -121,15 +130,8 @@ class Extraction:
         if not is_binary(unwrapped(column.type)):
             column = column.cast(pa.large_string())
         texts = (each.decode(errors="surrogateescape") if isinstance(each, bytes) else each for each in column.tolist())
-        paths = (safe_path(text or "") for text in texts)
+        paths = (safe_path(str(text or "")) for text in texts)
         return [Stem(path, is_given=True) if path else other for path, other in zip(paths, numbered, strict=True)]
-
-
-class Stem(NamedTuple):
-    """What a row's files are named after. One that `is_given` is the user's text, and may have its extension."""
-
-    path: str
-    is_given: bool
 
 
 def _items(value: Any, fields: Sequence[str], suffix: str = "") -> Iterator[tuple[str, bytes | str]]:
@@ -143,21 +145,20 @@ def _items(value: Any, fields: Sequence[str], suffix: str = "") -> Iterator[tupl
         yield suffix, value
 
 
-def _file_name(stem: Stem, suffix: str, content: bytes | str) -> str:
+def _file_name(stem: Stem, suffix: str, content: bytes, is_text: bool) -> str:
     """A name keeps the extension that it has, unless the content shows that it is of another type."""
     start, own = posixpath.splitext(stem.path)
     if not EXTENSION.fullmatch(own):
         start, own = stem.path, ""
-    if isinstance(content, str):
-        return start + suffix + (own or (".json" if _is_json(content) else ".txt"))
     if (file_type := file_type_of(content)) is None:
-        return start + suffix + (own if stem.is_given else ".bin")
+        # Bytes that were packed from a file such as LICENSE must get that name back.
+        if own or (stem.is_given and not is_text):
+            return start + suffix + own
+        if not is_text and not looks_like_text(content):
+            return f"{start}{suffix}.bin"
+        return start + suffix + (".json" if looks_like_json(content) else ".txt")
     extensions = file_type.extensions.split()
     # Many formats are archives inside, such as .docx and .npz.
     if own.lower() in extensions or (own and file_type.family == ARCHIVE):
         return start + suffix + own
     return stem.path + suffix + extensions[0]
-
-
-def _is_json(text: str) -> bool:
-    return bool(re.match(r'\s*(\{\s*"|\[\s*[-"{[0-9])', text)) and text.rstrip()[-1] in "]}"

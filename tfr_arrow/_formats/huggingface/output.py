@@ -4,7 +4,7 @@ The write plan puts each split's rows in a partition. Its files get these names,
 """
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 from urllib.parse import unquote
 
@@ -41,8 +41,11 @@ class HuggingFaceOutput(ParquetOutput):
         return HuggingFaceFolder(dest.store, join(dest.path.rstrip("/") or "/", "data"), "", "", options).checked(dest)
 
     def writer(self, schema: pa.Schema, first: pa.RecordBatch | None, sink: Sink) -> Writer:
-        kept = pa.schema([field for field in schema if field.name not in self.options.partition_by], schema.metadata)
-        return _Writer(self, sink, Conversion(kept, first))
+        kept = pa.schema([each for each in schema if each.name not in self.options.partition_by], schema.metadata)
+        return _Writer(self, sink, self.conversion(kept, first))
+
+    def conversion(self, schema: pa.Schema, first: pa.RecordBatch | None) -> Conversion:
+        return Conversion(schema, first)
 
     def refuse_tasks(self, dest: Destination) -> None:
         raise ValueError("resume and engine cannot be combined with to='huggingface'")
@@ -53,6 +56,15 @@ class HuggingFaceFolder(HuggingFaceOutput):
     """`split` is that of all rows, unless a column names theirs."""
 
     split: str = "train"
+    _conversions: dict[pa.Schema, Conversion] = field(default_factory=dict)
+
+    def conversion(self, schema: pa.Schema, first: pa.RecordBatch | None) -> Conversion:
+        """Each split may have a writer of its own, but all need the same features. The first rows decide them."""
+        if first is None:
+            raise SchemaError("a split has no rows, and `load_dataset` cannot open an empty one; give it more rows")
+        if schema not in self._conversions:
+            self._conversions[schema] = Conversion(schema, first)
+        return self._conversions[schema]
 
     @property
     def split_column(self) -> str:
