@@ -20,6 +20,8 @@ from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import CorruptRecordError, DecodeError, SchemaError, TFRecordError
 
 DEFERRED_BYTES = 32 << 20
+# Copying a decoded row of up to this size takes less time than finding its features again.
+NARROW_ROW_BYTES = 256
 # A source can have a new feature name in every record, so the warnings about them stop somewhere.
 MOST_LATE_FEATURES_NAMED = 20
 
@@ -78,6 +80,7 @@ class Decoding:
         self._extras_by_columns: dict[Columns, tuple[Decoder, Extras]] = {}
         self._watches = watches and columns is not None
         self._late_features = 0
+        self._builds_all_rows = False
         if self._watches:
             self.decoder = self.decoder.watching()
         refuse_conflicts(self.decoder, self.in_use)
@@ -185,6 +188,8 @@ class Decoding:
 
     def _batch(self, rows: Rows, outcome: Outcome) -> pa.RecordBatch | None:
         decoder = self.decoder
+        if self._builds_all_rows and (batch := self._built_then_filtered(decoder, rows, outcome)) is not None:
+            return batch
         # Only an exact schema needs every row of the columns that the filter does not read.
         filter_first = self.filter is not None and decoder.one_row_per_record
         first_columns = self.filter.columns if self.filter and filter_first and not self.widen else self.in_use
@@ -206,6 +211,7 @@ class Decoding:
         if len(passing) < len(located.rows) or not self.widen:
             survivors = located.rows.take(passing)
             located, fitted = self._located(fitted, survivors, self.columns, outcome)
+            self._choose_how_to_filter(located, len(passing) / max(len(rows), 1))
             if located.problems:
                 passing = passing[np.isin(survivors.offsets, located.rows.offsets)]
         if fitted is not None and self.most_passing is not None and len(passing) > self.most_passing:
@@ -213,6 +219,28 @@ class Decoding:
             passing = passing[first]
             located, fitted = self._located(fitted, located.rows.take(first), self.columns, outcome)
         return None if fitted is None else self._built(fitted, located, self.columns, passing)
+
+    def _choose_how_to_filter(self, located: Located, share_kept: float) -> None:
+        """Locating only the rows that pass walks their records twice, which pays if they are few or wide."""
+        is_narrow = 0 < located.batch_bytes <= NARROW_ROW_BYTES * len(located.rows)
+        self._builds_all_rows = is_narrow and share_kept >= 0.3 and not self.places and self.most_passing is None
+
+    def _built_then_filtered(self, decoder: Decoder, rows: Rows, outcome: Outcome) -> pa.RecordBatch | None:
+        """None if anything is amiss or new, since that must not count if it is in a row that the filter drops."""
+        assert self.filter is not None
+        located = decoder.locate(rows, self.in_use)
+        if located.problems:
+            return None
+        try:
+            if decoder.learn(located.findings) is not decoder:
+                return None
+            tested, wanted = (self._built(decoder, located, names) for names in (self.filter.columns, self.columns))
+        except SchemaError:
+            return None
+        passing = self.filter.passing(tested)
+        self._choose_how_to_filter(located, len(passing) / max(len(rows), 1))
+        outcome.rows, outcome.value.basis = len(rows), decoder.schema(self.in_use)
+        return take_rows(wanted, passing)
 
     def _located(
         self, decoder: Decoder, rows: Rows, columns: Columns, outcome: Outcome
