@@ -11,7 +11,13 @@ from tfr_arrow._core.outputs import Files, Output, Sink, Writer
 from tfr_arrow._formats.columnar.folder_columns import without_folder_columns
 from tfr_arrow._payloads.categories import with_one_dictionary
 
-ROW_GROUP_BYTES = 24 << 20  # Several are in memory at once, each beside its encoded form.
+# Several row groups are in memory at once, each beside its encoded form. But each also repeats the columns'
+# dictionaries and metadata, so small ones make a larger file.
+ROW_GROUP_BYTES = 32 << 20
+# Rows this long, such as images, have no dictionaries and are as large once encoded, so their groups are smaller.
+LONG_ROW_BYTES = 16 << 10
+# With more columns than this, their metadata would be much of the file, so the groups are larger.
+MANY_COLUMNS = 1000
 
 
 class _ColumnarOutput(Output):
@@ -61,14 +67,20 @@ class _ColumnarWriter(Writer):
 
 
 def _row_groups(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.Table]:
-    """Tables of up to ROW_GROUP_BYTES, and at least one."""
+    """Tables of a good size for a row group, and at least one."""
     held: list[pa.RecordBatch] = []
     size = 0
     for batch in batches:
         batch_bytes = batch.nbytes
-        if held and size + batch_bytes > ROW_GROUP_BYTES:
+        if held and size + batch_bytes > _row_group_bytes(batch_bytes // max(len(batch), 1), len(schema)):
             groups, held, size = [pa.Table.from_batches(held, schema)], [], 0
             yield groups.pop()  # So that only the consumer holds it.
         held.append(batch)
         size += batch_bytes
     yield pa.Table.from_batches(held, schema)
+
+
+def _row_group_bytes(row_bytes: int, columns: int) -> int:
+    if columns > MANY_COLUMNS:
+        return 3 * ROW_GROUP_BYTES
+    return ROW_GROUP_BYTES // 2 if row_bytes > LONG_ROW_BYTES else ROW_GROUP_BYTES
