@@ -1,7 +1,6 @@
 """Start-up.
 
-Whole processes, the best of several runs. The first compile is `head` with an empty kernel cache, less `head` with a
-full one.
+Whole processes, the best of several runs. The first convert is the README's command with an empty kernel cache.
 """
 
 import subprocess
@@ -10,7 +9,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 
-from benchmarks.harness import ENVIRONMENT, Bench, Figure, duration
+from benchmarks.harness import ENVIRONMENT, ROOT, Bench, Figure, duration
 
 
 def seconds(*arguments: str, **environment: str) -> float:
@@ -28,5 +27,6 @@ def run(bench: Bench) -> Iterator[Figure]:
     cold = []
     for _ in range(2):
         with tempfile.TemporaryDirectory() as empty:
-            cold.append(seconds(*head, NUMBA_CACHE_DIR=empty))
-    yield Figure("the first compile", min(cold) - warm, "s", ceiling=8)
+            convert = "-m", "tfr_arrow", "convert", str(ROOT / "examples" / "sample.tfrecord"), f"{empty}/out.parquet"
+            cold.append(seconds(*convert, NUMBA_CACHE_DIR=empty))
+    yield Figure("the first convert", min(cold), "s", ceiling=5)
