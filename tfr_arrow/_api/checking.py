@@ -90,7 +90,7 @@ def write_index(
 
 def _listed(source: Any, options: ReadKeywords) -> tuple[Listing, Run]:
     """The source's files, and a run that skips damage and keeps each problem."""
-    read = ReadOptions(**{"on_problem": lambda problem: None} | options | {"on_error": "skip"})
+    read = ReadOptions(**{"on_problem": lambda problem: None} | options | {"on_error": "skip", "catalog": False})
     listing, run = list_files(source, read), Run(read, keeps=True)
     for gap in listing.gaps:
         run.tell(gap if isinstance(gap, TFRecordError) else TFRecordError(str(gap)))

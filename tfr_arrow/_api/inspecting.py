@@ -19,6 +19,7 @@ from tfr_arrow._scan.decoding import KindConflict, SampleMisled
 from tfr_arrow._scan.exact import with_exact_plan
 from tfr_arrow._scan.opening.sources import open_source
 from tfr_arrow._scan.plan import ScanPlan, as_columns
+from tfr_arrow._storage.files import DataFile
 
 
 @public
@@ -49,6 +50,7 @@ def inspect(
         features=[replace(feature, share=feature.bytes / all_bytes) for feature in features],
         passed_over=list(opened.passed_over),
         conflicts=conflicts,
+        catalogued=sum(opened.container.known_compression(file) is not None for file in opened.files),
         **opened.format.describe(opened),
     )
 
@@ -90,7 +92,9 @@ def _tallied(columns: Columns, n_rows: int | None, plan: ScanPlan) -> tuple[str,
 
 
 def _compressions(source: Source) -> dict[str, int]:
-    look = partial(source.format.compression_of, options=source.options)
+    def look(file: DataFile) -> str:
+        return source.container.known_compression(file) or source.format.compression_of(file, source.options)
+
     return dict(Counter(look_at_each(look, source.files, source.options)).most_common())
 
 

@@ -8,8 +8,9 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+import pyarrow as pa
 
-from tfr_arrow._core.decoder import Columns, Decoder
+from tfr_arrow._core.decoder import Columns, Decoder, RowFilter
 from tfr_arrow._core.offsets import Offsets
 from tfr_arrow._core.options import ReadOptions, RowKeywords
 from tfr_arrow._core.outputs import Output
@@ -77,6 +78,43 @@ class Container(ABC):
         Gives None for a record that is not intact, and leaves it to `records_at` to say why.
         """
         return None
+
+    def known_compression(self, file: DataFile) -> str | None:
+        """The compression around a file, if a catalog says."""
+        return None
+
+    def bounds(self, file: DataFile) -> np.ndarray | None:
+        """If a catalog has them: each record's offset in the uncompressed stream, and then the stream's size."""
+        return None
+
+    def holds(self, file: DataFile, schema: pa.Schema) -> bool:
+        """Whether a catalog has a copy of these columns of the file."""
+        return False
+
+    def copied_rows(self, file: DataFile, numbers: np.ndarray, schema: pa.Schema) -> pa.RecordBatch | None:
+        """The rows with these sorted numbers, of columns that it `holds`. None if the copy is damaged."""
+        return None
+
+    def unsurveyed(self, source: "Source") -> "Source | None":
+        """If the decoder already fits some files, because a catalog knows them: the source of the others."""
+        return None
+
+    def agrees_with(self, decoder: Decoder) -> bool:
+        """Whether what a decoder learnt from the `unsurveyed` files leaves the catalog's word on the others true."""
+        return True
+
+    def for_query(
+        self, source: "Source", row_filter: RowFilter | None, *, exact: bool, places: bool = False
+    ) -> "Source":
+        """The source for one query that only decodes. It may leave out rows that fail the filter.
+
+        `exact` says that the schema fits every record, and `places` that rows must have their true offsets.
+        """
+        return source
+
+    def for_reading_whole(self, source: "Source", columns: Columns, *, may_stop_early: bool) -> tuple["Source", bool]:
+        """The source for a table whose schema fits just the rows that are read, and whether a catalog has that."""
+        return source, False
 
     def trace(self, split: Split) -> Any:
         """Look for a split's boundaries without waiting for its neighbours. The result must suit JSON."""

@@ -56,7 +56,7 @@ class Report:
     rows only, and `records` is None. `mindrecord` has what a MindRecord source's headers say.
 
     `passed_over` has the files in the source's folders that are not data. `conflicts` has each feature that no one type
-    holds, with the files in which it is of each kind.
+    holds, with the files in which it is of each kind. `catalogued` is the number of files that a catalog serves.
     """
 
     container: str
@@ -72,6 +72,7 @@ class Report:
     mindrecord: dict[str, Any] | None = None
     passed_over: list[str] = field(default_factory=list)
     conflicts: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    catalogued: int = 0
 
     def __getitem__(self, name: str) -> Feature:
         return {feature.name: feature for feature in self.features}[name]
@@ -100,6 +101,8 @@ class Report:
         title = ", ".join(filter(None, [file_format.title, PAYLOAD_NAMES.get(self.payload)]))
         lines = file_format.report_lines(vars(self)) or [("format", title)]
         lines += [("compression", ", ".join(kinds)), ("files", f"{self.files:,} ({size_text(self.stored_bytes)})")]
+        if self.catalogued:
+            lines.append(("catalog", f"in use for {self.catalogued:,} of {counted(self.files, 'file')}"))
         if self.records is not None:
             lines.append(("records", f"{self.records:,}"))
         if self.rows != self.records:

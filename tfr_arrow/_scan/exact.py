@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import TypeVar
 
@@ -58,6 +59,11 @@ def _suits(plan: ScanPlan, inferred: Columns, columns: Columns, condition: "Filt
 
 
 def read_whole(source: Source, columns: Columns, condition: "Filter | None", n_rows: int | None) -> pa.Table:
+    may_stop_early = n_rows is not None or (condition is not None and bool(source.partitions.types))
+    shown = columns if condition is None else None
+    source, is_catalogued = source.container.for_reading_whole(source, shown, may_stop_early=may_stop_early)
+    if is_catalogued:
+        return with_exact_plan(source, columns, condition, partial(_table, columns, condition, n_rows))
     if condition is None:
         return _read_widening(ScanPlan(source), columns, None, n_rows)
     plan = ScanPlan.of(infer(source, None, first=FILTER_SAMPLE_BYTES))
@@ -67,7 +73,12 @@ def read_whole(source: Source, columns: Columns, condition: "Filter | None", n_r
             if row_filter and source.options.row_index_name not in row_filter.columns:
                 return _read_widening(ScanPlan(plan.source), columns, row_filter, n_rows)
         plan = ScanPlan.of(infer(plan.source, None))
-    return pa.Table.from_batches(plan.batches(columns, plan.bound(condition), n_rows), plan.schema_of(columns))
+    return _table(columns, condition, n_rows, plan)
+
+
+def _table(columns: Columns, condition: "Filter | None", n_rows: int | None, plan: ScanPlan) -> pa.Table:
+    batches = plan.batches(columns, plan.bound(condition), n_rows, keeps_all=n_rows is None)
+    return pa.Table.from_batches(batches, plan.schema_of(columns))
 
 
 def _read_widening(plan: ScanPlan, columns: Columns, row_filter: RowFilter | None, n_rows: int | None) -> pa.Table:

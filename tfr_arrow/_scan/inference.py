@@ -40,6 +40,10 @@ def infer(
     inference = Inference(source, columns, exact=not source.decoder.infers and splits is None)
     if inference.exact:
         return inference
+    if splits is None and (rest := source.container.unsurveyed(source)) and rest.files:
+        found = infer(rest, columns, first=first, sample=sample, quiet=quiet)
+        if source.container.agrees_with(found.source.decoder):
+            return replace(found, source=replace(source, decoder=found.source.decoder))
     if first is not None:
         inference.read_first(first)
     elif sample is not None:

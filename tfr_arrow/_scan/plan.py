@@ -163,18 +163,27 @@ class ScanPlan:
         self.schema_of(columns)
         if row_filter and self.source.options.row_index_name in row_filter.columns:
             return first_rows(self._filtered_late(columns, row_filter, splits), n_rows)
-        decoding = self.decoding(columns, row_filter)
-        scan_pass = replace(self.scan_pass(columns, row_filter, n_rows, splits), keeps_all=keeps_all)
+        plan = self.for_query(columns, row_filter)
+        decoding = plan.decoding(columns, row_filter)
+        scan_pass = replace(plan.scan_pass(columns, row_filter, n_rows, splits), keeps_all=keeps_all)
         return first_rows(self._decoded(decoding, scan_pass), n_rows)
+
+    def for_query(self, columns: Columns, row_filter: RowFilter | None) -> "ScanPlan":
+        """The plan that decodes one query, from a catalog where it can. Its chunks need not hold records."""
+        index_name = self.source.options.row_index_name
+        # A row's number counts the rows before it that fail the filter too.
+        numbered = index_name is not None and (columns is None or index_name in columns)
+        source = self.source.container.for_query(self.source, None if numbered else row_filter, exact=self.exact)
+        return self if source is self.source else replace(self, source=source)
 
     def decoding(self, columns: Columns, row_filter: RowFilter | None) -> Decoding:
         columns = self.columns if columns is None else columns
         return Decoding(self.source, columns, row_filter, widen=False, watches=self.watches)
 
     def count(self, row_filter: RowFilter | None = None, splits: Sequence[Split] | None = None) -> int:
-        source = self.source
-        if row_filter or not source.decoder.one_row_per_record:
+        if row_filter or not self.source.decoder.one_row_per_record:
             return sum(map(len, self.batches((), row_filter, splits=splits, keeps_all=True)))
+        source = self.for_query((), None).source
         known, unknown = 0, []
         for split in self.splits if splits is None else splits:
             if split.file.number in source.known_counts and split.is_whole:

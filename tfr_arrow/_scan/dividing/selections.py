@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfr_arrow._core.decoder import Columns
-from tfr_arrow._core.formats import Container
+from tfr_arrow._core.decoder import Columns, RowFilter
+from tfr_arrow._core.formats import Container, Source
 from tfr_arrow._core.records import Read, Split, as_read
 from tfr_arrow._scan.plan import ScanPlan
 from tfr_arrow._storage.files import DataFile
@@ -50,6 +50,18 @@ class HashRange(NamedTuple):
         return self.low == 0
 
 
+class NumberRange(NamedTuple):
+    """The records of a split but for its first `start`."""
+
+    start: int
+
+    def holds(self, numbers: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        return numbers >= self.start
+
+    def reports(self, damaged_offset: int) -> bool:
+        return True
+
+
 class Selection(NamedTuple):
     """The records of `split`, or only those in `subset`. `first_row` is the first one's number, if that is known."""
 
@@ -78,21 +90,27 @@ class Subsets(Container):
     def explained(self, problem: TFRecordError, files: Sequence[DataFile]) -> TFRecordError:
         return self.container.explained(problem, files)
 
+    def for_query(self, source: Source, row_filter: RowFilter | None, *, exact: bool, places: bool = False) -> Source:
+        inner = self.container.for_query(
+            replace(source, container=self.container), row_filter, exact=exact, places=True
+        )
+        return replace(inner, container=Subsets(inner.container, self.subsets))
+
     def streams(self, splits: Iterable[Split], chunk_bytes: int, columns: Columns) -> Iterator[Iterator[Read]]:
         for number, run in groupby(
             splits, lambda split: split.file.number if split.file.number in self.subsets else -1
         ):
             streams = self.container.streams(list(run), chunk_bytes, columns)
-            yield from streams if number < 0 else [_only(streams, self.subsets[number])]
+            yield from streams if number < 0 else [only(streams, self.subsets[number])]
 
 
-def _only(streams: Iterable[Iterator[Read]], subset: OffsetRange | HashRange) -> Iterator[Read]:
+def only(streams: Iterable[Iterator[Read]], subset: OffsetRange | HashRange | NumberRange) -> Iterator[Read]:
     """Keep the subset's records. Chunks are read in turn, since a record's number depends on those before it."""
     first_record = end = 0
     for stream in streams:
         for read in stream:
             chunk = read().confirmed(end)
-            rows = chunk.rows
+            rows, first_record = chunk.rows, 0 if chunk.opens_split else first_record
             chunk.rows = rows.take(np.flatnonzero(subset.holds(rows.numbers + first_record, rows.offsets)))
             chunk.skipped = [loss for loss in chunk.skipped if subset.reports(loss.offset or 0)]
             chunk.reread = None

@@ -120,6 +120,8 @@ class Sharding:
         if row == wanted:
             return Cut(place, 0, row)
         file = self.files[place]
+        if (bounds := self.source.container.bounds(file)) is not None:
+            return Cut(place, int(bounds[wanted - row]), wanted)
         if self._can_split(file) and (split := self.source.container.split_of(file, wanted - row)):
             return Cut(place, split.start, wanted)
         scan_pass = Pass(self.source.quietly(), [Split.whole(file)], columns=self._columns_read)

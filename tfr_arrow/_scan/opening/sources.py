@@ -13,9 +13,10 @@ from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.partitions import folder_values
 from tfr_arrow._core.passes import Outcome, Pass
 from tfr_arrow._core.records import Records
-from tfr_arrow._formats.registry import format_of_file, format_of_source
+from tfr_arrow._formats.registry import format_named, format_of_file, format_of_source
 from tfr_arrow._payloads.declared import Declared
 from tfr_arrow._payloads.detect import choose_decoder, telling_records, with_declared
+from tfr_arrow._scan.catalog.cache import AUTOMATIC, cached_names
 from tfr_arrow._scan.opening import event_logs
 from tfr_arrow._scan.opening.tfds import FEATURES, TfdsListing, restoring_decoder, tfds_listing, with_splits
 from tfr_arrow._storage.files import DataFile
@@ -48,10 +49,7 @@ def list_files(source: Any, options: ReadOptions) -> Listing:
 
 def open_listed(listing: Listing, options: ReadOptions) -> Source:
     """Open what `list_files` found, whatever shards are missing."""
-    if not isinstance(options.payload, str):
-        from tfr_arrow._payloads.message.descriptors import DescribedMessage
-
-        options = options.changed(payload=DescribedMessage.of(options.payload))
+    options = with_described_payload(options)
     if options.tensors:
         from tfr_arrow._scan.opening.tensors import open_with_tensors
 
@@ -59,17 +57,40 @@ def open_listed(listing: Listing, options: ReadOptions) -> Source:
     return _open(listing, options)
 
 
+def with_described_payload(options: ReadOptions) -> ReadOptions:
+    if isinstance(options.payload, str):
+        return options
+    from tfr_arrow._payloads.message.descriptors import DescribedMessage
+
+    return options.changed(payload=DescribedMessage.of(options.payload))
+
+
 def _open(listing: Listing, options: ReadOptions) -> Source:
-    raw = raw_source(listing, options)
+    if options.catalog is False or (options.catalog in AUTOMATIC and not cached_names()):
+        return open_files(listing, options)
+    from tfr_arrow._scan.catalog import opening  # Most reads have no catalog, and need not load its code.
+
+    alarm = opening.Alarm()
+    entries = opening.find_entries(listing, options, alarm)
+    first_survey = opening.first_survey_in(entries)
+    source = open_files(listing, options, is_known=first_survey is not None)
+    if not entries or source.format.name != "tfrecord" or not source.decoder.one_row_per_record:
+        return source
+    return opening.with_entries(source, entries, alarm, first_survey)
+
+
+def open_files(listing: Listing, options: ReadOptions, *, is_known: bool = False) -> Source:
+    """`is_known` says that a catalog vouches for the first file's format and payload, so that it need not be read."""
+    raw = format_named("tfrecord").open(listing, options) if is_known else raw_source(listing, options)
     if isinstance(listing, event_logs.LogListing):
         return event_logs.log_source(listing, raw)
     if not raw.format.holds_records:
         return raw
-    first, has_records = (None, False) if options.payload == "raw" else first_record(raw)
+    first, has_records = (None, False) if options.payload == "raw" or is_known else first_record(raw)
     is_auto = options.payload == "auto"
-    if is_auto and first is not None and event_logs.FIRST_EVENT.match(_head_of(first)):
+    if is_auto and first is not None and opens_a_log(first):
         logs = event_logs.log_listing(listing, partial(_first_payload, options), was_asked_for=False)
-        return _open(_numbered(logs), options)
+        return open_files(_numbered(logs), options)
     if not isinstance(options.payload, str):
         source = _message_source(raw, first)
     elif isinstance(listing, TfdsListing) and FEATURES in listing.sidecars and is_auto and options.scalars:
@@ -94,6 +115,10 @@ def _numbered(listing: Listing) -> Listing:
     for number, file in enumerate(listing.files):
         file.number = number
     return listing
+
+
+def opens_a_log(first: Records) -> bool:
+    return bool(event_logs.FIRST_EVENT.match(_head_of(first)))
 
 
 def _head_of(first: Records) -> bytes:

@@ -1,0 +1,41 @@
+"""`write_catalog`, which makes later reads of a source quick."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+from tfr_arrow._api.writing import check_engine, runner_for
+from tfr_arrow._core.options import ReadKeywords, ReadOptions, public
+from tfr_arrow._scan.catalog.cache import AUTOMATIC
+from tfr_arrow._scan.catalog.making import CatalogResult, make_catalog
+from tfr_arrow._scan.plan import as_columns
+
+__all__ = ["CatalogResult", "write_catalog"]
+
+
+@public
+def write_catalog(
+    source: Any,
+    dest: str | os.PathLike[str] | None = None,
+    *,
+    columns: Sequence[str] | None = None,
+    engine: str = "threads",
+    **options: Unpack[ReadKeywords],
+) -> CatalogResult:
+    """Read TFRecord files once, and keep their exact schema, their records' offsets and a copy of their small columns.
+
+    Every reader then uses the catalog, for as long as each file stays the same. It goes to the user's cache, or to the
+    folder `dest`, which readers name in `catalog=`. `columns` are the ones to copy, by default those that average at
+    most 256 bytes a row.
+
+    Files that the catalog already has are not read, so calling this again updates it, or resumes after a kill.
+    `engine="ray"` does the reading on a Ray cluster.
+    """
+    check_engine(engine)
+    read = ReadOptions(**options)
+    for name in ("schema", "schema_overrides", "tensors"):
+        if getattr(read, name) is not None:
+            raise ValueError(f"{name} does not apply to a catalog, which keeps the stored types; pass it when reading")
+    if dest is None and read.catalog not in (*AUTOMATIC, False):
+        dest = read.catalog
+    return make_catalog(source, dest, as_columns(columns), read.changed(catalog=False), runner_for(engine, read))

@@ -1,0 +1,1 @@
+"""The catalog: what one pass learnt of some TFRecord files, kept for later reads. docs/catalog.md has its format."""
