@@ -17,7 +17,9 @@ def examples(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
-    packages = re.findall(r"^(?:import|from) (torch|tensorflow|mindspore|ray)\b", "".join(examples(page)), re.M)
+    monkeypatch.setenv("HF_DATASETS_OFFLINE", "1")  # Otherwise load_dataset reports each use to the Hub.
+    optional = "datasets|grain|torch|tensorflow|mindspore|ray"
+    packages = re.findall(rf"^(?:import|from) ({optional})\b", "".join(examples(page)), re.M)
     for package in packages + ["array_record"] * (page.stem == "array_record"):
         pytest.importorskip(package, reason=f"the page's examples need {package}")
     shutil.copy(SAMPLE, tmp_path)

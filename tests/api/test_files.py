@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 import tfr_arrow as tfr
+from tests.s3_server import serving_s3
 from tests.support import parse, run_command, unframe, write_records
 from tfr_arrow._storage.stores import LocalStore
 
@@ -209,6 +210,18 @@ def test_a_late_change_of_type_saves_each_value_once(tmp_path, tune, chunk_bytes
     source = write_records(tmp_path / "a.tfrecord", [{"data": "text"}] * 300 + [{"data": JPEG}])
     tfr.extract(source, "out")
     assert sorted(contents(tmp_path / "out").values()) == [b"text"] * 300 + [JPEG]
+
+
+def test_files_go_to_and_from_a_bucket():
+    tfr.pack("in", "a.tfrecord")
+    with serving_s3() as new_bucket:
+        bucket = new_bucket()
+        tfr.extract("a.tfrecord", bucket.uri("out"), name_by="path")
+        assert {name: bucket.get(f"out/{name}") for name in FILES} == FILES
+        with pytest.raises(FileExistsError):
+            tfr.extract("a.tfrecord", bucket.uri("out/"), name_by="path")
+        tfr.pack(bucket.uri("out"), "b.tfrecord")
+    assert Path("b.tfrecord").read_bytes() == Path("a.tfrecord").read_bytes()
 
 
 def test_the_commands(tmp_path):

@@ -50,7 +50,7 @@ class Folder:
             raise FileNotFoundError(f"no such folder: {store.shown(search)!r}")
         if not entries:
             raise FileNotFoundError(f"no files {'in' if top else 'match'} {store.shown(search)!r}")
-        entries = sorted(store.pinned(entries), key=lambda entry: natural_key(entry.path))
+        entries.sort(key=lambda entry: natural_key(entry.path))
         folder = cls(store, search, root, entries)
         for entry in entries:
             folder._check(entry)

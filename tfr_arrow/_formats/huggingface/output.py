@@ -60,8 +60,6 @@ class HuggingFaceFolder(HuggingFaceOutput):
 
     def conversion(self, schema: pa.Schema, first: pa.RecordBatch | None) -> Conversion:
         """Each split may have a writer of its own, but all need the same features. The first rows decide them."""
-        if first is None:
-            raise SchemaError("a split has no rows, and `load_dataset` cannot open an empty one; give it more rows")
         if schema not in self._conversions:
             self._conversions[schema] = Conversion(schema, first)
         return self._conversions[schema]
@@ -120,3 +118,8 @@ class _Writer(Writer):
         for part, batches in files:
             with self.sink.store.create(part.path) as file:
                 self.output.write_file(file, self.conversion.schema, batches, self.sink)
+            if not part.rows:
+                raise SchemaError(
+                    "a split or a shard has no rows, and load_dataset cannot open an empty file; "
+                    "choose more rows, or fewer splits or shards"
+                )
