@@ -17,6 +17,7 @@ with contextlib.suppress(RuntimeError):
 if TYPE_CHECKING:
     from tfr_arrow import mindrecord as mindrecord
     from tfr_arrow import ray as ray
+    from tfr_arrow._api.cataloguing import CatalogResult, write_catalog
     from tfr_arrow._api.checking import CheckReport, repair, verify, write_index
     from tfr_arrow._api.files import extract, pack
     from tfr_arrow._api.inspecting import feature_spec, inspect
@@ -38,15 +39,17 @@ if TYPE_CHECKING:
 
 # Type checkers understand only a list that is written out.
 __all__ = [
-    "CheckReport", "CorruptRecordError", "DecodeError", "Feature", "RandomAccess", "RandomRecordReader", "ReadOptions",
-    "RecordDataset", "RecordFragment", "RecordIterator", "RecordScanner", "RecordWriter", "Report", "SchemaError",
-    "TFRecordError", "TruncatedFileError", "WriteResult", "ZlibOptions", "convert", "count", "dataset", "extract",
-    "feature_spec", "infer_schema", "inspect", "pack", "random_access", "read_batches", "read_table", "read_tfrecord",
-    "repair", "rewrite", "scan_mindrecord", "scan_tfrecord", "training_batches", "verify", "write_array_record",
-    "write_index", "write_mindrecord", "write_tfrecord",
+    "CatalogResult", "CheckReport", "CorruptRecordError", "DecodeError", "Feature", "RandomAccess",
+    "RandomRecordReader", "ReadOptions", "RecordDataset", "RecordFragment", "RecordIterator", "RecordScanner",
+    "RecordWriter", "Report", "SchemaError", "TFRecordError", "TruncatedFileError", "WriteResult", "ZlibOptions",
+    "convert", "count", "dataset", "extract", "feature_spec", "infer_schema", "inspect", "pack", "random_access",
+    "read_batches", "read_table", "read_tfrecord", "repair", "rewrite", "scan_mindrecord", "scan_tfrecord",
+    "training_batches", "verify", "write_array_record", "write_catalog", "write_index", "write_mindrecord",
+    "write_tfrecord",
 ]  # fmt: skip
 
 _MODULES = {
+    "_api.cataloguing": ["CatalogResult", "write_catalog"],
     "_api.checking": ["CheckReport", "repair", "verify", "write_index"],
     "_api.files": ["extract", "pack"],
     "_api.inspecting": ["feature_spec", "inspect"],

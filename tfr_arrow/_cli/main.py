@@ -12,6 +12,7 @@ from contextlib import contextmanager
 
 import typer
 
+from tfr_arrow._cli.catalog import catalog
 from tfr_arrow._cli.commands import convert, count, head, index, inspect, repair, schema, verify
 from tfr_arrow._cli.compile import compile
 from tfr_arrow._cli.files import extract, pack
@@ -67,6 +68,7 @@ for command in (
     sql,
     verify,
     repair,
+    catalog,
     index,
     compile,
 ):
