@@ -102,6 +102,7 @@ class CsvKeywords(TextKeywords, total=False):
 
     separator: Annotated[str | None, Option(None, "CSV: what is between fields. By default it is detected.", "CHAR")]
     quote_char: Annotated[str, Option('"', "CSV: what quotes a field, or '' for nothing.", "CHAR")]
+    decimal_point: Annotated[str | None, Option(None, "CSV: what stands before a fraction, . or ,", "CHAR")]
     column_names: Annotated[Names, Option(None, "CSV: the columns of a file that has no header.", "A,B")]
 
 
