@@ -325,3 +325,11 @@ def test_destinations_have_the_same_rules_on_ray(tmp_path):
     with pytest.raises(ValueError, match="twice"):
         tfr.convert(lake, f"{lake}copy/", engine="ray")
     assert tfr.read_table(lake)["x"].to_pylist() == [1, 20, 30]
+
+
+def test_rewrite_gives_the_same_files_on_ray(logs, tmp_path):
+    changes = {"set": {"id": pl.col("id") + pl.col("day")}, "drop": ["tags"], "filter": "site <> 'site-0'"}
+    here = tfr.rewrite(logs, tmp_path / "here", **changes)
+    there = tfr.rewrite(logs, tmp_path / "there", engine="ray", resume=True, **changes)
+    assert (there.rows, len(there.files)) == (here.rows, 33)
+    assert [Path(path).read_bytes() for path in there.files] == [Path(path).read_bytes() for path in here.files]

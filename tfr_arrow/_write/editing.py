@@ -1,5 +1,6 @@
 """What `rewrite` does to a chunk of records: filter them, compute new values, and splice those in."""
 
+import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -24,6 +25,7 @@ from tfr_arrow._scan.exact import MAY_COME_LATER
 from tfr_arrow._scan.extras import Extras
 from tfr_arrow._scan.filters.conditions import RowValue
 from tfr_arrow._scan.plan import ScanPlan
+from tfr_arrow._storage.journal import digest
 from tfr_arrow._write.arranging import Block
 from tfr_arrow._write.copying import EXAMPLES, as_stored
 from tfr_arrow.errors import SchemaError, unknown_column
@@ -37,6 +39,12 @@ class Changes:
     dropped: tuple[str, ...]
     condition: Any
     tfds_features: bytes | None = None
+
+    @property
+    def digest(self) -> str:
+        """The same in any process that asks for the same changes."""
+        values = {name: pickle.dumps(value, 5).hex() for name, value in self.values.items()}
+        return digest([values, self.dropped, pickle.dumps(self.condition, 5).hex()])[:12]
 
 
 class _Assignment(NamedTuple):

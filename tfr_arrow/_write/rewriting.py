@@ -1,6 +1,5 @@
 """Write each file of a source again, edited, under its own name: in one process, or as tasks that can resume."""
 
-import pickle
 import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterable, Mapping, Sequence
@@ -24,7 +23,6 @@ from tfr_arrow._scan.plan import ScanPlan
 from tfr_arrow._storage.compress import compression_by_name
 from tfr_arrow._storage.destinations import Destination
 from tfr_arrow._storage.files import Borrowed, DataFile
-from tfr_arrow._storage.journal import digest
 from tfr_arrow._storage.listing import Listing
 from tfr_arrow._storage.outputs import OutputSet, WriteResult
 from tfr_arrow._storage.own_input import Inputs
@@ -43,7 +41,7 @@ def rewrite_source(
     *, overwrite: bool, resume: bool,
 ) -> WriteResult:  # fmt: skip
     """With no `runner`, the files are written in turn, and the source is usually read only once."""
-    store, job = place.store, digest(pickle.dumps(changes, 5).hex())[:12] if overwrite or resume else ""
+    store, job = place.store, changes.digest if overwrite or resume else ""
     # A source that a kill left half replaced cannot be listed until that commit is finished.
     is_set = overwrite and (place.shards or place.path.endswith("/"))
     were_ours = Replacements(store, posixpath.dirname(place.path), (), True, job).finish_interrupted() if is_set else []
@@ -129,7 +127,7 @@ class _Rewriting:
         parts, counts = [], Counter[int]()
         with source.run.showing_progress(sum(split.file.size for split in plan.splits)):
             for split, output in zip(plan.splits, outputs, strict=True):
-                scan_pass = replace(whole, splits=[split], chunk_bytes=CHUNK_BYTES)
+                scan_pass = replace(whole, splits=[split], chunk_bytes=source.largest_chunk)
                 parts += write_blocks(_blocks(scan_pass, edit), output.copier(edit.opening, sink), output, sink)
                 counts.update(scan_pass.counts)
                 if self.durable:

@@ -10,7 +10,7 @@ from pyarrow import types
 
 from tfr_arrow._core.arrays import allocate, bounds_of
 from tfr_arrow._core.records import Records
-from tfr_arrow._core.types import has_dictionary, innermost, is_binary, is_bytes, is_text
+from tfr_arrow._core.types import has_dictionary, innermost, is_binary, is_bytes, is_list, is_text, type_name
 from tfr_arrow._kernels.editing import edit_examples
 from tfr_arrow._kernels.example.tape import CONTEXT, FEATURE_LIST, SEEN, STEPS
 from tfr_arrow._kernels.frame_layout import OVERHEAD
@@ -31,6 +31,7 @@ from tfr_arrow._payloads.example.leaves import (
 )
 from tfr_arrow._payloads.example.survey import Survey
 from tfr_arrow._payloads.framed import Framed
+from tfr_arrow._payloads.misfit import Misfit
 
 NOTHING = Framed(np.zeros(PAD, np.uint8), np.empty(0, np.int64))
 
@@ -113,7 +114,29 @@ def fitted(values: pa.Array, hint: Hint) -> pa.Array:
     """Raises `Misfit` for a value that the hint's type cannot hold."""
     if types.is_dictionary(hint.field.type) and (categories := hint.categories[0]) is not None:
         return with_categories(values, hint.field.type, categories)
+    item, wanted = innermost(values.type)[0], innermost(hint.field.type)[0]
+    if types.is_floating(wanted) and types.is_decimal(values.type):
+        # Arrow's cast from text gives the nearest float, and that from a decimal does not.
+        values, item = values.cast(pa.string()).cast(pa.float64()), pa.float64()
+    if types.is_floating(wanted) and types.is_floating(item) and item.bit_width > wanted.bit_width:
+        values = _rounded(values.storage if isinstance(values, pa.ExtensionArray) else values, wanted)
     return conform_field(values, hint.field)
+
+
+def _rounded(values: pa.Array, item: pa.DataType) -> pa.Array:
+    import pyarrow.compute as pc  # It is slow to load.
+
+    def narrowed(kind: pa.DataType) -> pa.DataType:
+        return pa.large_list(narrowed(kind.value_type)) if is_list(kind) else item
+
+    def infinities(array: pa.Array) -> int:
+        flat = pc.list_flatten(array, recursive=True) if is_list(array.type) else array
+        return pc.is_inf(flat.cast(pa.float64())).true_count
+
+    rounded = values.cast(narrowed(values.type))
+    if infinities(rounded) > infinities(values):
+        raise Misfit(f"should be {type_name(item)}, found a number that is too large for it")
+    return rounded
 
 
 def _is_same_sort(new: pa.DataType, old: pa.DataType) -> bool:

@@ -113,7 +113,8 @@ class Description:
             wanted = "a list with an item for each step, of " * bool(rank) + "numbers, text or lists of a fixed size"
             raise unstorable(path, f"TFDS needs {wanted}, not {kind}")
         shape = shape[rank:]
-        name, content = "tensor_feature.Tensor", {"shape": shape, "dtype": dtype, "encoding": "none"}
+        name = "tensor_feature.Tensor"
+        content: dict[str, Any] = {"dtype": dtype, "encoding": "none"}
         if "type" in self.root:  # The form of TFDS before 4.5.
             content["shape"] = [None if size == ANY else size for size in shape]
             described = {"type": CLASSES + name, "content": content}

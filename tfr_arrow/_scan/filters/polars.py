@@ -71,9 +71,10 @@ class PolarsValue:
         return tuple(dict.fromkeys(self.expression.meta.root_names()))
 
     def values(self, batch: pa.RecordBatch) -> pa.Array:
+        """With no rows, this checks the expression against the batch's types."""
         frame = to_frame(batch)
         try:
-            if not _judges_rows_alone(self.expression, frame.schema):
+            if not len(batch) and not _judges_rows_alone(self.expression, frame.schema):
                 raise ValueError(f"cannot compute {self.expression}: it depends on other rows; compute that first")
             return frame.with_columns(value=self.expression)["value"].rechunk().to_arrow()
         except pl.exceptions.PolarsError as error:
