@@ -79,6 +79,7 @@ def test_a_csv_as_people_save_it_reads_like_a_clean_one(content, blocks):
         ("Sales report\n\n" + CLEAN, "skip_rows=2", {"skip_rows": 2}),
         ("Sales report,,\r\n,,\r\n" + CLEAN, "skip_rows=2", {"skip_rows": 2}),
         ("sep=;\nid;name;price\n1;a, é;1.5\n2;b;\n", "skip_rows=1", {"skip_rows": 1}),
+        ("id;name;price\n1;a, é;1,5\n2;b;\n", "such as '1,5'; pass decimal_point=','", {"decimal_point": ","}),
         (CLEAN.encode("cp1252"), "line 2 is not utf-8 text; name its encoding=", {"encoding": "cp1252"}),
         (CLEAN.encode("utf-16"), "encoding=", {"encoding": "utf-16"}),
         (CLEAN.replace("name", "id"), "two columns are named 'id'", {"skip_rows": 1, "column_names": list(ROWS[0])}),
@@ -118,6 +119,8 @@ def test_bad_rows_can_be_skipped():
 def test_the_options_for_other_dialects():
     assert read('a:b\n"x" y:2\n', "in.txt", separator=":", quote_char="").to_pylist() == [{"a": '"x" y', "b": 2}]
     assert read(zlib.compress(b"1,2\n"), "in.csv.zz", column_names=["a", "b"]).to_pylist() == [{"a": 1, "b": 2}]
+    assert read("a;b\n1,5;1.500\n", decimal_point=",").to_pylist() == [{"a": 1.5, "b": "1.500"}]
+    assert read("a;b\n1,5;1.500\n", decimal_point=".").to_pylist() == [{"a": "1,5", "b": 1.5}]
     assert read(",a\n0,x\n").to_pylist() == [{"": 0, "a": "x"}]
     assert read("a,b\n").schema.names == ["a", "b"]
     tfr.write_tfrecord(pa.table({"a": [1]}), "in.tfrecord")

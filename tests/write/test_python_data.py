@@ -205,6 +205,16 @@ def test_array_cells_from_pandas_keep_their_shape(round_trip):
     assert round_trip([{"at": moment}, {"at": pd.NaT}])["at"].to_pylist() == [moment, None]
 
 
+def test_pandas_arrays_keep_their_nulls_and_integers(round_trip):
+    pd = pytest.importorskip("pandas")
+    values = [2**60 + 1, None]
+    table = round_trip({"array": pd.array(values), "series": pd.Series(values, dtype="Int64")})
+    assert table.to_pydict() == {"array": values, "series": values}
+    for cell in (pd.array(values), pd.DataFrame({"a": values[:1], "b": [0.5]})):
+        with pytest.raises(tfr.SchemaError, match="column 'x'"):
+            round_trip([{"x": cell}])
+
+
 @pytest.mark.parametrize("to", ["mindrecord", "array_record"])
 def test_the_other_formats_take_the_same_data(to, tmp_path):
     if to == "array_record":

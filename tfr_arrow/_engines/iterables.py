@@ -4,7 +4,6 @@ A file's first record states its columns' types, but a new key or a wider type m
 first go to a temporary file as they are, and come back from it in the types that hold them all.
 """
 
-import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from operator import length_hint
 from types import NoneType
@@ -15,7 +14,7 @@ import pyarrow as pa
 
 from tfr_arrow._core.arrays import batch_of
 from tfr_arrow._payloads.misfit import Misfit
-from tfr_arrow._payloads.python_values import SIMPLE_TYPES, column_of, is_array_like, values_by_key
+from tfr_arrow._payloads.python_values import SIMPLE_TYPES, column_of, is_array_like, list_method, values_by_key
 from tfr_arrow._payloads.widening import widened, wider_schema
 from tfr_arrow.errors import SchemaError
 
@@ -62,12 +61,11 @@ def _snapshot(value: Any) -> tuple[Any, int]:
         return _snapshot(value.tolist()) if value.dtype == object else (value.copy(), value.nbytes + VALUE_WEIGHT)
     if isinstance(value, Mapping | list | tuple | set):
         return _snapshot(dict(value) if isinstance(value, Mapping) else list(value))
-    if isinstance(value, bytearray | memoryview):
-        return bytes(value), len(value)
-    if is_array_like(value):
-        is_series = hasattr(value, "to_list") or hasattr(value, "to_pylist")
-        return (copy.copy(value), VALUE_WEIGHT * len(value)) if is_series else _snapshot(np.asarray(value))
-    return value, length_hint(value)
+    if isinstance(value, str | bytes | bytearray | memoryview):
+        return value if isinstance(value, str) else bytes(value), len(value)
+    if to_list := list_method(value):
+        return _snapshot(to_list(value))
+    return _snapshot(np.asarray(value)) if is_array_like(value) else (value, VALUE_WEIGHT)
 
 
 def _table_of(rows: list[dict[str, Any]]) -> pa.Table:

@@ -151,8 +151,13 @@ def as_reader(data: Any) -> pa.RecordBatchReader | None:
 
 def _without_series(values: Any) -> Any:
     """A Series becomes the column that it would be in a frame."""
-    if _is(values, "pandas", "Series") or _is(values, "pandas", "Index"):
-        return from_pandas(values.to_frame(name="values"), partial(_arrow_of_pandas, preserve_index=False)).column(0)
+    if (
+        _is(values, "pandas", "Series")
+        or _is(values, "pandas", "Index")
+        or _is(values, "pandas.api.extensions", "ExtensionArray")
+    ):
+        frame = sys.modules["pandas"].DataFrame({"values": values})
+        return from_pandas(frame, partial(_arrow_of_pandas, preserve_index=False)).column(0)
     if _is(values, "polars", "Series"):
         return _from_polars(values.to_frame().schema, [values.to_frame()]).read_all().column(0)
     return values

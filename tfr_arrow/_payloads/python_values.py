@@ -55,7 +55,15 @@ def checked_names(keys: list[Any]) -> list[str]:
 
 def is_array_like(value: Any) -> bool:
     """Whether NumPy can read it as an array, as it can the tensors of PyTorch, TensorFlow and JAX."""
-    return hasattr(value, "__array__") and not isinstance(value, np.generic)
+    is_frame = hasattr(value, "columns")  # NumPy would give all its columns one type.
+    return hasattr(value, "__array__") and not isinstance(value, np.generic) and not is_frame
+
+
+def list_method(value: Any) -> Callable[[Any], list[Any]] | None:
+    """How to list the items of a series. NumPy would turn its nulls into NaN, and its integers into floats."""
+    kind = type(value)
+    from_pandas = getattr(kind, "tolist", None) if hasattr(kind, "isna") else None
+    return getattr(kind, "to_pylist", None) or getattr(kind, "to_list", None) or from_pandas
 
 
 def _of_values(values: Sequence[Any]) -> pa.Array:
@@ -109,8 +117,7 @@ def _of_one_class(values: Sequence[Any]) -> pa.Array:
         return _in_groups(values, attrgetter("dtype"), lambda alike: _of_ndarray(np.array(alike)))
     if isinstance(first, pa.Scalar):
         return _in_groups(values, attrgetter("type"), pa.array)
-    # As NumPy arrays, these would turn their nulls into NaN and their integers into floats.
-    if to_list := getattr(type(first), "to_pylist", None) or getattr(type(first), "to_list", None):
+    if to_list := list_method(first):
         return _of_values(list(map(to_list, values)))
     if is_array_like(first):
         return _of_values(list(map(np.asarray, values)))

@@ -5,7 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -49,7 +49,7 @@ class Parsed(NamedTuple):
 @dataclass(slots=True)
 class TextRows(BatchRows):
     line: int
-    conflicts: Mapping[str, SchemaError] = field(default_factory=dict)
+    conflicts: Mapping[str, SchemaError]
 
 
 class Parser(ABC):

@@ -14,6 +14,7 @@ from tfr_arrow.errors import SchemaError, TFRecordError
 SEPARATORS = ",;\t|"
 ROWS_LOOKED_AT = 100
 NUMBER = re.compile(r"\s*[-+]?[0-9.]+([eE][-+]?[0-9]+)?\s*")
+NUMBER_WITH_COMMA = re.compile(r"-?[0-9]+(,[0-9]+)?([eE][-+]?[0-9]+)?")
 NAME_THEM = "name the columns in column_names= (--column-names)"
 
 
@@ -52,6 +53,8 @@ def header_of(head: Block, options: ReadOptions, *, is_whole: bool) -> Header:
     if all(map(NUMBER.fullmatch, names)) and names != list(map(str, range(len(names)))):
         reason = f"line {rows[0].line} has only numbers, so it seems to be data and not a header; {NAME_THEM}"
         raise TFRecordError(f"{reason}, and if it is a header also pass skip_rows={rows[0].line}", head.path)
+    if separator == ";" and options.decimal_point is None:
+        _refuse_decimal_commas(rows, head.path)
     return Header(separator, _distinct(names, head.path), len(text[: rows[0].end].rstrip("\r\n").encode()))
 
 
@@ -99,6 +102,18 @@ def _refuse_title(rows: list[_Row], separator: str, path: str) -> None:
             f"otherwise pass another separator=, or skip the header and {NAME_THEM}",
             path,
         )
+
+
+def _refuse_decimal_commas(rows: list[_Row], path: str) -> None:
+    """Spreadsheets use semicolons where fractions have commas. But "1,500" may also be a whole number, or a list."""
+    for name, *fields in zip(*(row.fields for row in rows if len(row.fields) == len(rows[0].fields)), strict=True):
+        with_comma = [field for field in fields if "," in field]
+        if with_comma and all(map(NUMBER_WITH_COMMA.fullmatch, filter(None, fields))):
+            raise TFRecordError(
+                f"column {name!r} has numbers such as {with_comma[0]!r}; pass decimal_point=',' (--decimal-point ,) "
+                "if those are fractions, or decimal_point='.' to keep them as text",
+                path,
+            )
 
 
 def _distinct(names: list[str], path: str) -> list[str]:

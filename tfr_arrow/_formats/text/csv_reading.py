@@ -42,7 +42,10 @@ def open_csv(format: Format, listing: Listing, options: ReadOptions) -> Source:
     for name, value in (("separator", options.separator), ("quote_char", options.quote_char or None)):
         if value is not None and (len(value.encode()) != 1 or value in "\0\r\n"):
             raise ValueError(f"{name} must be one ASCII character, not {value!r}")
-    return text_source(format, listing, _CsvContainer(options), _CsvDecoder)
+    if options.decimal_point not in (None, ".", ","):
+        raise ValueError(f"decimal_point must be '.' or ',', not {options.decimal_point!r}")
+    decoder = _DecimalCommaDecoder if options.decimal_point == "," else _CsvDecoder
+    return text_source(format, listing, _CsvContainer(options), decoder)
 
 
 class _CsvContainer(TextContainer):
@@ -140,6 +143,22 @@ class _CsvDecoder(TextDecoder):
 
     def type_of(self, held: int, declared: pa.DataType | None) -> pa.DataType:
         return parsed_type(declared) or _type_of(held)
+
+
+class _DecimalCommaDecoder(_CsvDecoder):
+    def held_in(self, array: pa.Array) -> int:
+        return super().held_in(_with_decimal_points(array))
+
+    def converted(self, array: pa.Array, target: pa.DataType) -> pa.Array:
+        has_fractions = pa.types.is_floating(target) or pa.types.is_decimal(target)
+        return super().converted(_with_decimal_points(array) if has_fractions else array, target)
+
+
+def _with_decimal_points(array: pa.Array) -> pa.Array:
+    """A point that was there before may group thousands, so it becomes a space, which no number has."""
+    if array.null_count == len(array):
+        return array
+    return pc.replace_substring(pc.replace_substring(array, ".", " "), ",", ".")
 
 
 def _size_of_integers(text: pa.Array) -> int:

@@ -52,6 +52,17 @@ class TextDecoder(Decoder):
     @abstractmethod
     def type_of(self, held: Any, declared: pa.DataType | None) -> pa.DataType: ...
 
+    def converted(self, array: pa.Array, target: pa.DataType) -> pa.Array:
+        if array.type == target:
+            return array
+        if array.null_count == len(array):
+            return pa.nulls(len(array), target)
+        if types.is_string(array.type):
+            return _parsed(array, target)
+        if innermost(target)[0] in (pa.float32(), pa.float16()):
+            return _rounded(array, target)
+        return widened(array, target)
+
     @property
     def findings(self) -> Findings:
         return Findings(self.held)
@@ -90,7 +101,10 @@ class TextDecoder(Decoder):
         schema, nulls = self.schema(columns), pa.nulls(len(rows))
         arrays = [
             checked(
-                field.name, partial(_converted, target=field.type), [located.work.get(field.name, nulls)], rows.place
+                field.name,
+                partial(self.converted, target=field.type),
+                [located.work.get(field.name, nulls)],
+                rows.place,
             )
             for field in schema
         ]
@@ -126,20 +140,10 @@ def _among(by_name: Mapping[str, Any], columns: Columns) -> dict[str, Any]:
     return {name: value for name, value in by_name.items() if name in wanted}
 
 
-def _converted(array: pa.Array, target: pa.DataType) -> pa.Array:
-    if array.type == target or array.null_count == len(array):
-        return array if array.type == target else pa.nulls(len(array), target)
-    if types.is_string(array.type):
-        return _parsed(array, target)
-    if innermost(target)[0] in (pa.float32(), pa.float16()):
-        return _rounded(array, target)
-    return widened(array, target)
-
-
 def _parsed(text: pa.Array, target: pa.DataType) -> pa.Array:
-    lengths = pc.binary_length(text)
-    if (lengths := lengths.cast(pa.bool_())).false_count:  # Quotes around nothing are a null among numbers.
-        text = pc.if_else(lengths, text, pa.nulls(len(text), text.type))
+    is_filled = pc.binary_length(text).cast(pa.bool_())
+    if is_filled.false_count:  # Quotes around nothing are a null among numbers.
+        text = pc.if_else(is_filled, text, pa.nulls(len(text), text.type))
     try:
         if types.is_floating(target):
             return _rounded(text.cast(pa.float64()), target)
