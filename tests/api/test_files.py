@@ -75,8 +75,8 @@ def test_a_packed_folder_comes_back(tmp_path, dest):
 
 
 def test_pack_takes_a_glob_and_writing_options():
-    tfr.pack("in/**/*.[jp][pn]*g", "in/pictures.parquet", shuffle=1)
-    assert sorted(pq.read_table("in/pictures.parquet")["path"].to_pylist()) == ["cat/10.png", "cat/2.jpeg"]
+    tfr.pack("in/**/*.[jpJ][pnP]*", "in/pictures.parquet", shuffle=1)
+    assert sorted(pq.read_table("in/pictures.parquet")["path"].to_pylist()) == ["_DSC1.JPG", "cat/10.png", "cat/2.jpeg"]
 
 
 def test_pack_does_not_write_where_it_would_pack_its_own_output():

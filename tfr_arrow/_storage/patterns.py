@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from glob import escape
@@ -16,6 +16,8 @@ from tfr_arrow.errors import TFRecordError
 SHARD = re.compile(r"(?P<stem>.*)-(?P<index>[0-9]{3,})-of-(?P<count>[0-9]{3,})(?P<suffix>[^/0-9][^/]*|)", re.DOTALL)
 SHARD_SET = re.compile(r"(?P<stem>.+)@(?P<count>[0-9]{1,18})(?P<suffix>[^/*?[]*)", re.DOTALL)
 WILDCARD = re.compile(r"[*?[]")
+# Says of a name, and whether it is a folder's, if a wildcard may match it.
+Visible = Callable[[str, bool], bool]
 
 
 def shard_name(stem: str, index: int, count: int, suffix: str = "") -> str:
@@ -57,17 +59,17 @@ def glob_parts(pattern: str) -> list[str]:
     return [part for part in (pattern + "*" * pattern.endswith("/")).split("/") if part]
 
 
-def glob(store: Store, root: str, pattern: str) -> list[Entry]:
+def glob(store: Store, root: str, pattern: str, visible: Visible = is_visible) -> list[Entry]:
     """The files below `root` that match, and those in the folders that do. `**` stands for any number of folders."""
     parts = glob_parts(pattern)
     # A walk needs its top folder's version, to notice a link back to it.
     matches = [(store.is_local and store.entry(root)) or Entry(root, True, None, None)]
     while parts and parts[0] != "**":
         folders = [entry for entry in matches if entry.is_folder]
-        matches = list(chain.from_iterable(store.each(partial(_matching, store, parts.pop(0)), folders)))
+        matches = list(chain.from_iterable(store.each(partial(_matching, store, visible, parts.pop(0)), folders)))
     files = [entry for entry in matches if not entry.is_folder and not parts]
     folders = [entry for entry in matches if entry.is_folder]
-    return [*files, *chain.from_iterable(store.each(partial(_matching_below, store, parts), folders))]
+    return [*files, *chain.from_iterable(store.each(partial(_matching_below, store, visible, parts), folders))]
 
 
 def shard_set(store: Store, wanted: re.Match[str]) -> list[Entry]:
@@ -111,32 +113,34 @@ def _wildcard_for(endings: list[str]) -> str:
     return "/".join(f"*{escape(suffix)}" for suffix in suffixes)
 
 
-def _matching(store: Store, part: str, folder: Entry) -> list[Entry]:
+def _matching(store: Store, visible: Visible, part: str, folder: Entry) -> list[Entry]:
     if not WILDCARD.search(part):
         entry = store.entry(join(folder.path, part))
         return [entry] if entry else []
     named = {posixpath.basename(entry.path): entry for entry in store.entries(folder.path)}
     if part in named:
         return [named[part]]
-    return [entry for name, entry in named.items() if _name_fits(name, part, entry.is_folder)]
+    return [entry for name, entry in named.items() if _name_fits(name, part, entry.is_folder, visible)]
 
 
-def _matching_below(store: Store, parts: list[str], folder: Entry) -> list[Entry]:
+def _matching_below(store: Store, visible: Visible, parts: list[str], folder: Entry) -> list[Entry]:
     def enters(name: str) -> bool:
-        return is_visible(name) or any(_name_fits(name, part, True) for part in parts)
+        return visible(name, True) or any(_name_fits(name, part, True, visible) for part in parts)
 
     start = len(join(folder.path, ""))
-    return [entry for entry in store.files_below(folder, enters) if path_fits(entry.path[start:].split("/"), parts)]
+    found = store.files_below(folder, enters)
+    return [entry for entry in found if path_fits(entry.path[start:].split("/"), parts, visible)]
 
 
-def _name_fits(name: str, part: str, is_folder: bool) -> bool:
-    return name == part or (fnmatchcase(name, part) and (is_visible(name, is_folder) or part.startswith((".", "_"))))
+def _name_fits(name: str, part: str, is_folder: bool, visible: Visible) -> bool:
+    return name == part or (fnmatchcase(name, part) and (visible(name, is_folder) or part.startswith((".", "_"))))
 
 
-def path_fits(names: list[str], parts: list[str]) -> bool:
+def path_fits(names: list[str], parts: list[str], visible: Visible = is_visible) -> bool:
     if not parts:
-        return all(map(is_visible, names[:-1])) and (not names or is_visible(names[-1], is_folder=False))
+        return all(visible(name, True) for name in names[:-1]) and (not names or visible(names[-1], False))
     if parts[0] == "**":
-        can_descend = len(names) > 1 and is_visible(names[0])
-        return path_fits(names, parts[1:]) or (can_descend and path_fits(names[1:], parts))
-    return bool(names) and _name_fits(names[0], parts[0], len(names) > 1) and path_fits(names[1:], parts[1:])
+        can_descend = len(names) > 1 and visible(names[0], True)
+        return path_fits(names, parts[1:], visible) or (can_descend and path_fits(names[1:], parts, visible))
+    first_fits = bool(names) and _name_fits(names[0], parts[0], len(names) > 1, visible)
+    return first_fits and path_fits(names[1:], parts[1:], visible)

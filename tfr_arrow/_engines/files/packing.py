@@ -38,14 +38,13 @@ class Folder:
     def listed(cls, store: Store, search: str) -> Self:
         top, wildcard = store.entry(search) if search else None, WILDCARD.search(search)
         if top and top.is_folder:
-            # Datasets pass over names that begin with `_` too, but a camera's _DSC0001.JPG is a picture like any other.
             root, found = join(search, ""), store.files_below(top, _is_shown)
             entries = [entry for entry in found if _is_shown(entry.path.rpartition("/")[2])]
         elif top:
             raise NotADirectoryError(f"{store.shown(search)!r} is a file; name a folder, or a glob in quotes")
         elif wildcard:
             root = search[: search.rfind("/", 0, wildcard.start()) + 1]
-            entries = glob(store, root, search[len(root) :])
+            entries = glob(store, root, search[len(root) :], _is_shown)
         else:
             raise FileNotFoundError(f"no such folder: {store.shown(search)!r}")
         if not entries:
@@ -100,7 +99,8 @@ class Folder:
         return pa.record_batch(list(map(_array_of, columns, SCHEMA.types)), schema=SCHEMA), sum(map(len, contents))
 
 
-def _is_shown(name: str) -> bool:
+def _is_shown(name: str, is_folder: bool = True) -> bool:
+    """Sources pass over names that begin with `_` too, but a camera's _DSC0001.JPG is a picture like any other."""
     return not name.startswith(".")
 
 
