@@ -147,7 +147,8 @@ class _Pool(Generic[Item, Result]):
         return None
 
     def _wake(self) -> None:
-        self.has_job.notify_all()
+        """A thread that finds a job wakes the next. Waking them all would cost more than reading a small file."""
+        self.has_job.notify()
         while len(self.threads) < min(self.thread_limit, self.lead):
             thread = threading.Thread(target=self._run, name="tfr_arrow", daemon=True)
             thread.start()
@@ -193,6 +194,7 @@ class _Pool(Generic[Item, Result]):
                 stream.busy = True
                 stream.cells.append(cell)
                 self.waiting += 1
+                self.has_job.notify()
             self._do(stream, cell)
 
     def _do(self, stream: _Stream, cell: _Cell) -> None:

@@ -14,6 +14,7 @@ from tfr_arrow._core.formats import Container
 from tfr_arrow._core.framing import header_length
 from tfr_arrow._core.offsets import Offsets
 from tfr_arrow._core.options import ReadOptions
+from tfr_arrow._core.passes import REMOTE_THREADS
 from tfr_arrow._core.records import SMALL_SHARE, Chunk, Read, Records, Rows, Split, as_read, group_small
 from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._formats.tfrecord.boundaries import Boundaries, first_header, follow
@@ -31,6 +32,7 @@ from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import CorruptRecordError, TFRecordError
 
 SLOW_READ_SECONDS = 0.015
+MOST_REMOTE_FILES_IN_A_GROUP = 8
 _turn = Lock()
 Reader = Callable[[Split], Iterator[Read]]
 MOST_BYTES_READ_TO_CHECK_A_SAMPLE = 512 << 20
@@ -90,9 +92,14 @@ class TFRecordContainer(Container):
         return with_lost_types(problem, files, self.options.compression) if self.options.on_error == "skip" else problem
 
     def _grouped(self, splits: Iterable[Split], chunk_bytes: int, alone: Reader) -> Iterator[Iterator[Read]]:
-        for run in group_small(splits, _local_size, chunk_bytes):
-            files = [split.file for split in run]
-            yield self._read_together(files, chunk_bytes, alone) if len(run) > 1 else alone(run[0])
+        splits = list(splits)
+        # One thread fetches a group's remote files in turn, so there must be enough groups to keep the threads busy.
+        most_remote = min(len(splits) // REMOTE_THREADS, MOST_REMOTE_FILES_IN_A_GROUP) or 1
+        for run in group_small(splits, _size_in_a_group, chunk_bytes):
+            step = len(run) if all(split.file.is_local for split in run) else most_remote
+            for group in (run[start : start + step] for start in range(0, len(run), step)):
+                files = [split.file for split in group]
+                yield self._read_together(files, chunk_bytes, alone) if len(group) > 1 else alone(group[0])
 
     def _spread(self, file: DataFile, size: int) -> Iterator[Read]:
         count = max(min(size >> 18, 4), size // CHUNK_BYTES, 2)
@@ -139,6 +146,7 @@ class TFRecordContainer(Container):
         return reader.reads(start, first_length, chunk_bytes) if start < split.stop else iter(())
 
     def _read_together(self, files: list[DataFile], chunk_bytes: int, alone: Reader) -> Iterator[Read]:
+        files = [file.fetched(chunk_bytes) for file in files]
         while files:
             contents = _plain_contents(files, self.options.compression, chunk_bytes) if len(files) > 1 else []
             taken, files = files[: len(contents) or 1], files[len(contents) or 1 :]
@@ -149,8 +157,9 @@ class TFRecordContainer(Container):
                     yield from alone(Split.whole(file))
 
 
-def _local_size(split: Split) -> int | None:
-    return split.stop if split.is_whole and split.file.is_local else None
+def _size_in_a_group(split: Split) -> int | None:
+    """The first remote file stands alone, so that its rows do not wait for other requests."""
+    return split.stop if split.is_whole and (split.file.is_local or split.file.number) else None
 
 
 def _opening(read: Read) -> Chunk:

@@ -150,9 +150,6 @@ class RemoteStore(ABC):
         start = len(join(folder.path, ""))
         return [entry for entry in files if all(map(enters, entry.path[start:].split("/")[:-1]))]
 
-    def pinned(self, entries: Sequence[Entry]) -> Sequence[Entry]:
-        return entries
-
     def read(self, entry: Entry, offset: int, size: int, *, may_grow: bool = False) -> bytes:
         if offset or size > HEAD_BYTES or size == entry.size:
             return self._read(entry, offset, size, may_grow)
