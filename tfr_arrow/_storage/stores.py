@@ -49,9 +49,6 @@ class Store(Protocol):
     def files_below(self, folder: Entry, enters: Callable[[str], bool]) -> list[Entry]:
         """The files in a folder, and at any depth in those of its folders whose names `enters` accepts."""
 
-    def pinned(self, entries: Sequence[Entry]) -> Sequence[Entry]:
-        """The entries with versions precise enough to notice any later change to the files."""
-
     def read(self, entry: Entry, offset: int, size: int, *, may_grow: bool = False) -> bytes:
         """Exactly these bytes of the file that `entry` describes; it is an error if the file has changed."""
 
@@ -171,9 +168,6 @@ class LocalStore:
                 elif enters(entry.path.rpartition("/")[2]):
                     waiting.append((entry, (*above, folder.version)))
         return files
-
-    def pinned(self, entries: Sequence[Entry]) -> Sequence[Entry]:
-        return entries
 
     @staticmethod
     def _confirm(descriptor: int, entry: Entry, may_grow: bool) -> None:
