@@ -182,7 +182,7 @@ tfr.rewrite(sys.argv[1], sys.argv[1], set={"id": "id + 1000"}, overwrite=True, r
 """
 
 
-@pytest.mark.parametrize(("steps", "resume"), [(0, False), (3, False), (7, False), (9, True)])
+@pytest.mark.parametrize(("steps", "resume"), [(0, False), (3, False), (6, False), (7, False), (9, True)])
 def test_after_a_kill_in_place_a_rerun_applies_the_change_once(logs, steps, resume):
     assert run_python("-c", KILLED, logs, steps, resume, check=False).returncode == 9
     try:

@@ -54,7 +54,7 @@ def convert(
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Convert between TFRecord, MindRecord, ArrayRecord, Parquet and Arrow IPC."""
+    """Convert between TFRecord, MindRecord, ArrayRecord, Parquet, Arrow IPC, CSV and JSON Lines."""
     if overwrite and overwrite_partitions:
         raise ValueError("pass --overwrite or --overwrite-partitions, not both")
     shares = pairs_in(names_in(splits), "NAME=FRACTION") or {}

@@ -15,7 +15,7 @@ import typer
 from tfr_arrow._core.options import ReadKeywords, WriteKeywords, declared_in
 
 SOURCES = (
-    "TFRecord, MindRecord, ArrayRecord, Parquet or Arrow IPC: "
+    "TFRecord, MindRecord, ArrayRecord, Parquet, Arrow IPC, CSV or JSON Lines: "
     "files, folders, globs, name@N shard sets or manifests; - is standard input."
 )
 Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help=SOURCES)]

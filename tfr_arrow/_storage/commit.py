@@ -24,6 +24,7 @@ from tfr_arrow.errors import TFRecordError
 MARKERS = ".tfr_arrow-swaps"  # This name and the fields of `Commit` are a stored format.
 HIDDEN = ".tfr_arrow-"
 ATTEMPTS = 20
+BEING_REPLACED = "this set of files is being replaced; if that write was interrupted, run it again to finish it"
 
 
 class Commit(NamedTuple):
@@ -115,8 +116,7 @@ def refuse_half_committed(store: Store, folder: str, paths: Iterable[str]) -> No
     marked = {name for commit in commits if commit for name in (*commit.renames, *commit.stale)}
     for path in paths if marked else ():
         if posixpath.basename(path) in marked:
-            reason = "this set of files is being replaced; if that write was interrupted, run it again to finish it"
-            raise TFRecordError(reason, store.shown(path))
+            raise TFRecordError(BEING_REPLACED, store.shown(path))
 
 
 def _marker(folder: str, write_id: str) -> str:

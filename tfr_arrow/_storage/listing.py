@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from itertools import compress, groupby
 from typing import Any, NamedTuple, Self
 
-from tfr_arrow._storage.commit import MARKERS, refuse_half_committed
+from tfr_arrow._storage.commit import BEING_REPLACED, MARKERS, refuse_half_committed, unfinished_commits
 from tfr_arrow._storage.files import Borrowed, DataFile, Neighbours
 from tfr_arrow._storage.locating import Stores
 from tfr_arrow._storage.manifests import is_manifest, read_manifest
@@ -226,6 +226,8 @@ class _Lister:
         verdicts = [True] * len(files) if by == "list" else data_among(store, files, self.format_of)
         kept = list(compress(files, verdicts))
         if not kept:
+            if unfinished_commits(store, root, ""):  # The old files are gone, and the new ones have no names yet.
+                raise TFRecordError(BEING_REPLACED, store.shown(root))
             only = f", only others such as {posixpath.basename(files[0].path)!r}" if files else ""
             raise FileNotFoundError(f"no data files {described}{only}")
         neighbours = Neighbours([file.path for file in kept])

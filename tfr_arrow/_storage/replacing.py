@@ -1,14 +1,20 @@
 """Output sets for a job that may replace its own source, and so must not be done twice by mistake."""
 
+import os
 import posixpath
 import re
 import secrets
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from itertools import islice
 
 from tfr_arrow._storage import commit
 from tfr_arrow._storage.outputs import NamedOutputs, OutputSet
 from tfr_arrow._storage.resumable import FinishedPart, ResumableOutputs
-from tfr_arrow._storage.stores import Store
+from tfr_arrow._storage.stores import LocalStore, Store, join
+
+# This leaves room under the lowest usual limit on open files.
+MOST_HELD_OPEN = 128
 
 
 class Replacements(NamedOutputs):
@@ -24,6 +30,16 @@ class Replacements(NamedOutputs):
         self._wanted = set(names)
         self._job_id = f"{self.set_id}-{job}"
         self._write_id = self._job_id + secrets.token_hex(6)
+
+    def publish(self, files: Mapping[str, str]) -> list[str]:
+        """A disk frees a removed file's blocks when it is closed. That is slow, so it is kept out of the commit."""
+        with ExitStack() as held:
+            if isinstance(self.store, LocalStore) and os.name == "posix":
+                for name in islice(files, MOST_HELD_OPEN):
+                    with suppress(OSError):
+                        descriptor = os.open(self.store.absolute(join(self.folder, name)), os.O_RDONLY | os.O_NONBLOCK)
+                        held.callback(os.close, descriptor)
+            return super().publish(files)
 
     def finish_interrupted(self) -> list[bool]:
         """Finish each commit that a kill left in the folder, and say for each whether it was of this same job."""
