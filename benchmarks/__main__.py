@@ -49,7 +49,7 @@ def main() -> None:
     if arguments.report:
         from benchmarks.report import write_report
 
-        write_report(folder / "figures", bench.peer_python)
+        write_report(folder / "figures", SUITES, bench.peer_python)
 
 
 if __name__ == "__main__":

@@ -140,17 +140,23 @@ def draw_chart(figures: list[Figure], path: Path) -> None:
     canvas.savefig(path, metadata={"Date": None, "Creator": None})
 
 
-def write_report(folder: Path, peer_python: str) -> None:
-    names = sorted(path.stem for path in folder.glob("*.json"))
-    names = [name for name in FIRST_SUITES if name in names] + [name for name in names if name not in FIRST_SUITES]
-    suites = {name: [Figure(**item) for item in json.loads((folder / f"{name}.json").read_text())] for name in names}
-    everything = [figure for figures in suites.values() for figure in figures if not figure.column]
+def section(heading: str, method: str, figures: list[Figure]) -> str:
+    parts = [f"{heading}\n", method.strip() + "\n", *grids([figure for figure in figures if figure.column])]
+    if lines := [figure for figure in figures if not figure.column]:
+        parts.append(table(lines))
+    return "\n".join(parts)
+
+
+def write_report(folder: Path, names: list[str], peer_python: str) -> None:
+    """A suite that has no saved figures keeps the section that it has."""
+    page = ROOT / "docs" / "benchmarks.md"
+    kept = {text.partition("\n")[0]: text.strip() + "\n" for text in re.split(r"(?m)^(?=## )", page.read_text("utf-8"))}
+    suites = {path.stem: [Figure(**item) for item in json.loads(path.read_text())] for path in folder.glob("*.json")}
     parts = [INTRODUCTION, machine(peer_python)]
-    for name, figures in suites.items():
+    for name in dict.fromkeys([*FIRST_SUITES, *names]):
         title, _, method = (importlib.import_module(f"benchmarks.suites.{name}").__doc__ or name).partition("\n")
-        parts += [f"## {title.rstrip('.')}\n", method.strip() + "\n"]
-        parts += grids([figure for figure in figures if figure.column])
-        if lines := [figure for figure in figures if not figure.column]:
-            parts.append(table(lines))
-    (ROOT / "docs" / "benchmarks.md").write_text("\n".join(parts), encoding="utf-8")
-    draw_chart(everything, ROOT / "docs" / "speed.svg")
+        heading = f"## {title.rstrip('.')}"
+        parts.append(section(heading, method, suites[name]) if name in suites else kept.get(heading, ""))
+    page.write_text("\n".join(filter(None, parts)), encoding="utf-8")
+    if {"reading", "writing"} <= suites.keys():
+        draw_chart([*suites["reading"], *suites["writing"]], ROOT / "docs" / "speed.svg")
