@@ -10,7 +10,7 @@ import tfr_arrow as tfr
 
 def _on_polars(frame, query, key, value):
     if query == "group-by":
-        return frame.group_by(key).agg(pl.col(value).mean()).collect()
+        return frame.group_by(key).agg(pl.col(value).mean().alias("mean")).collect()
     if query == "filtered count":
         return frame.filter(pl.col(value) > 50).select(pl.len()).collect()
     return frame.select(key, value).top_k(10, by=value).collect()

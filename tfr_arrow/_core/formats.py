@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,15 @@ from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.listing import CountClaim, Listing
 from tfr_arrow._storage.outputs import WriteResult
 from tfr_arrow.errors import TFRecordError
+
+
+class ParquetSpan(NamedTuple):
+    """Some rows of a Parquet file, whose checksums are right. `names` has each column's name there."""
+
+    path: str
+    start: int
+    stop: int
+    names: Mapping[str, str]
 
 
 class Container(ABC):
@@ -111,6 +120,10 @@ class Container(ABC):
         `exact` says that the schema fits every record, and `places` that rows must have their true offsets.
         """
         return source
+
+    def parquet_spans(self, splits: Sequence[Split], columns: Columns) -> "list[ParquetSpan] | None":
+        """For an engine with a Parquet reader of its own: where a query's rows are, if all are in local copies."""
+        return None
 
     def for_reading_whole(self, source: "Source", columns: Columns, *, may_stop_early: bool) -> tuple["Source", bool]:
         """The source for a table whose schema fits just the rows that are read, and whether a catalog has that."""

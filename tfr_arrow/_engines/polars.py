@@ -12,6 +12,19 @@ from tfr_arrow._engines.tables import scan_label
 from tfr_arrow._scan.filters.polars import PolarsFilter
 from tfr_arrow._scan.plan import ScanPlan
 
+# The types that Polars reads from Parquet just as it takes them from Arrow.
+READ_ALIKE = (
+    pa.bool_(),
+    pa.int8(),
+    pa.int16(),
+    pa.int32(),
+    pa.int64(),
+    pa.float32(),
+    pa.float64(),
+    pa.string(),
+    pa.binary(),
+)
+
 
 def lazy_frame(plan: ScanPlan) -> pl.LazyFrame:
     schema = to_frame(pa.Table.from_batches([], plan.schema)).schema
@@ -24,6 +37,9 @@ def lazy_frame(plan: ScanPlan) -> pl.LazyFrame:
         if predicate is not None and not predicate.meta.is_row_separable(schema=schema):
             yield to_frame(pa.Table.from_batches(plan.batches(columns, n_rows=n_rows), wanted)).filter(predicate)
             return
+        if n_rows is None and (copies := _catalogued(plan, wanted)) is not None:
+            yield from ((copy if predicate is None else copy.filter(predicate)).collect() for copy in copies)
+            return
         # Polars means its row limit to come before its predicate.
         early = PolarsFilter(predicate) if predicate is not None and n_rows is None else None
         for frame in map(to_frame, coalesced(plan.batches(columns, early, n_rows), wanted)):
@@ -32,3 +48,26 @@ def lazy_frame(plan: ScanPlan) -> pl.LazyFrame:
     return register_io_source(
         lambda *request: guarded(frames(*request)), schema=schema, is_pure=True, explain_name=scan_label(plan)
     )
+
+
+def _catalogued(plan: ScanPlan, wanted: pa.Schema) -> Iterator[pl.LazyFrame] | None:
+    """Scans of a catalog's Parquet files, if they have just these columns. Polars reads them faster than Arrow does."""
+    columns = tuple(wanted.names)
+    source = plan.for_query(columns, None).source
+    is_plain = all(map(_is_read_alike, wanted.types))
+    if not is_plain or source.options.progress or not source.partitions.types.keys().isdisjoint(columns):
+        return None
+    spans = source.container.parquet_spans(plan.splits, columns)
+    if spans is None or any(len(span.names) < len(columns) for span in spans):
+        return None
+    return (
+        # Parquet's statistics leave out NaN, which Polars takes for the largest number.
+        pl.scan_parquet(span.path, glob=False, hive_partitioning=False, use_statistics=False)
+        .slice(span.start, span.stop - span.start)
+        .select(pl.col(span.names[name]).alias(name) for name in columns)
+        for span in spans
+    )
+
+
+def _is_read_alike(kind: pa.DataType) -> bool:
+    return _is_read_alike(kind.value_type) if pa.types.is_list(kind) else kind in READ_ALIKE

@@ -15,7 +15,7 @@ from tfr_arrow._core.partitions import parsed
 from tfr_arrow._core.passes import ClaimCheck, Outcome, Pass
 from tfr_arrow._core.records import Rows, Split
 from tfr_arrow._core.run import Run
-from tfr_arrow._core.sizes import CHUNK_BYTES, LARGEST_BATCH_BYTES
+from tfr_arrow._core.sizes import CHUNK_BYTES, LARGEST_BATCH_BYTES, widened
 from tfr_arrow._core.types import null_bytes
 from tfr_arrow._payloads.declared import Declared
 from tfr_arrow._payloads.layouts import take_rows
@@ -89,7 +89,8 @@ class ScanPlan:
         return replace(self, source=source, only=splits, first_row=first_row)
 
     def in_small_chunks(self) -> "ScanPlan":
-        return replace(self, chunk_bytes=min(self.chunk_bytes, CHUNK_BYTES))
+        small = widened(CHUNK_BYTES, len(self.source.decoder.schema()))
+        return replace(self, chunk_bytes=min(self.chunk_bytes, small))
 
     def with_options(self, **changes: Any) -> "ScanPlan":
         """Change options that are still read after the source is open, such as `threads`."""

@@ -104,6 +104,8 @@ class Catalogued(TFRecordContainer):
         return entry is not None and entry.is_decoded and entry.part.holds(schema)
 
     def copied_rows(self, file: DataFile, numbers: np.ndarray, schema: pa.Schema) -> pa.RecordBatch | None:
+        if self._has_changed(file):
+            return None
         entry, batches = self.entries[file.number], []
         part, rows = entry.part, numbers + entry.first_row
         groups = np.searchsorted(part.group_rows, rows, "right") - 1
@@ -128,9 +130,7 @@ class Catalogued(TFRecordContainer):
         return is_sound(decoder) and annex_types(decoder.findings) == annex_types(self.survey)
 
     def for_query(self, source: Source, row_filter: RowFilter | None, *, exact: bool, places: bool = False) -> Source:
-        # A plan may be older than a change to a file. Asking a bucket again would cost a listing for each query.
-        files = [file for file in source.files if file.number in self.entries]
-        changed = {file.number for file in files if file.is_local and stamp_of(file) != self._stamp(file)}
+        changed = {file.number for file in source.files if file.number in self.entries and self._has_changed(file)}
         entries = {number: entry for number, entry in self.entries.items() if number not in changed}
         counts = {number: count for number, count in source.known_counts.items() if number not in changed}
         source = replace(source, container=replace(self, entries=entries), known_counts=counts) if changed else source
@@ -151,8 +151,9 @@ class Catalogued(TFRecordContainer):
                 return replace(source, decoder=first), False
         return source, True
 
-    def _stamp(self, file: DataFile) -> str:
-        return self.entries[file.number].noted("stamps")
+    def _has_changed(self, file: DataFile) -> bool:
+        """A plan may be older than a change to a file. Asking a bucket again would cost a listing for each query."""
+        return file.is_local and stamp_of(file) != self.entries[file.number].noted("stamps")
 
     def _has_learnt(self, decoder: Decoder) -> bool:
         is_surveying = self.survey is not None and isinstance(decoder.findings, Survey)

@@ -96,9 +96,7 @@ def with_entries(source: Source, entries: Mapping[int, Entry], alarm: Alarm, fir
         decoder = decoder.learn(parse_survey(first_text, source.files[0]), 0)
     first_survey, survey = decoder.findings, None
     if isinstance(first_survey, Survey) and (joined := _joined(decoder, source.files, entries)):
-        survey = joined.findings
-        exact = len(entries) == len(source.files) and all(entry.is_decoded for entry in entries.values())
-        decoder = with_survey(joined, survey, exact=exact)
+        decoder, survey = joined, joined.findings
     return replace(
         source,
         container=Catalogued(source.options, entries, alarm, survey, first_survey),
@@ -125,6 +123,8 @@ def _joined(decoder: Decoder, files: Sequence[DataFile], entries: Mapping[int, E
             if survey is None:
                 return None
             decoder = decoder.learn(survey, 0)
+        if len(entries) == len(files) and all(entry.is_decoded for entry in entries.values()):
+            decoder = with_survey(decoder, decoder.findings, exact=True)
         # One file's values may break another's annex, and neither's survey shows that.
         types = annex_types(decoder.findings)
         if surveys and is_sound(decoder) and all(survey and annex_types(survey) == types for survey in surveys):

@@ -9,7 +9,7 @@ import re
 import warnings
 from base64 import b64decode
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import accumulate
@@ -149,8 +149,13 @@ class Part:
         """Compare every checksum."""
         for place in range(len(self.index["counts"])):
             Entry(self, place, True).bounds()
-        for group in range(len(self.index["groups"]) if self.positions else 0):
-            self.decoder_of(group, self.template.select(list(self.positions)).schema)
+        self.check_columns(range(len(self.index["groups"]) if self.positions else 0), list(self.positions))
+
+    def check_columns(self, groups: Collection[int], names: Sequence[str]) -> None:
+        if groups:
+            _read(self.files[COLUMNS], *self.index["footer"])
+        for group in groups:
+            self.fetch(group, names)
 
     @cached_property
     def _metadata(self) -> Any:

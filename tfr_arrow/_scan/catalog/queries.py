@@ -15,18 +15,21 @@ import pyarrow as pa
 
 from tfr_arrow._core.arrays import batch_of
 from tfr_arrow._core.decoder import Columns, Decoder, Located, RowFilter
-from tfr_arrow._core.formats import Container, Source
+from tfr_arrow._core.formats import Container, ParquetSpan, Source
 from tfr_arrow._core.records import Chunk, Read, Rows, Split
 from tfr_arrow._payloads.layouts import take_rows
 from tfr_arrow._payloads.retyped import Converted, Converting
-from tfr_arrow._scan.catalog.parts import Alarm, DamagedCatalog, Entry, Part
+from tfr_arrow._scan.catalog.parts import COLUMNS, Alarm, DamagedCatalog, Entry, Part
 from tfr_arrow._scan.dividing.selections import NumberRange, only
 from tfr_arrow._scan.extras import Extras
 from tfr_arrow._storage.files import DataFile
+from tfr_arrow._storage.stores import LocalStore
 from tfr_arrow.errors import TFRecordError
 
 # When more of a file than this is wanted, reading all of it is quicker than picking.
 MOST_SHARE_PICKED = 0.5
+# An engine reads a span at once, so a span ends at about this many cells.
+SPAN_CELLS = 4 << 20
 
 
 @dataclass(slots=True)
@@ -98,6 +101,29 @@ class Query(Container):
                 yield from (self._matching(split, self.row_filter, chunk_bytes, plain) for split in run)
             else:
                 yield from plain(list(run))
+
+    def parquet_spans(self, splits: Sequence[Split], columns: Columns) -> list[ParquetSpan] | None:
+        schema, spans = self.source.decoder.schema(columns), list[ParquetSpan]()
+        for part, run in groupby(splits, self._part_of):
+            if part is None or not schema.names or not part.positions.keys() >= set(schema.names):
+                return None
+            origin = part.files[COLUMNS].origin
+            if not (part.holds(schema) and isinstance(origin, tuple) and isinstance(origin[0], LocalStore)):
+                return None
+            path, names = origin[0].absolute(origin[1].path), {name: str(part.positions[name]) for name in schema.names}
+            try:
+                pieces = [piece for split in run for piece in self._pieces(split)]
+                part.check_columns({piece.group for piece in pieces}, schema.names)
+            except DamagedCatalog as damage:
+                self.alarm.ring(damage)
+                return None
+            for piece in pieces:
+                start, stop = (part.group_rows[piece.group] + row for row in (piece.start, piece.stop))
+                follows = spans and (spans[-1].path, spans[-1].stop) == (path, start)
+                if follows and (piece.start or (start - spans[-1].start) * len(names) < SPAN_CELLS):
+                    start = spans.pop().start
+                spans.append(ParquetSpan(path, start, stop, names))
+        return spans
 
     def _part_of(self, split: Split) -> Part | None:
         entry = self.entries.get(split.file.number)

@@ -62,5 +62,6 @@ def with_survey(decoder: Decoder, survey: Survey, *, exact: bool) -> Decoder:
     """A decoder of Examples, perhaps inside others that convert its columns, with another survey."""
     if isinstance(decoder, Converting):
         return replace(decoder, inner=with_survey(decoder.inner, survey, exact=exact))
-    values = {field.name: getattr(decoder, field.name) for field in fields(ExampleDecoder)}
-    return (ExactDecoder if exact else ExampleDecoder)(**values | {"survey": survey})
+    values: dict[str, Any] = {field.name: getattr(decoder, field.name) for field in fields(ExampleDecoder)}
+    values["survey"] = survey
+    return (ExactDecoder if exact else ExampleDecoder)(**values)

@@ -68,9 +68,9 @@ def with_described_payload(options: ReadOptions) -> ReadOptions:
 def _open(listing: Listing, options: ReadOptions) -> Source:
     if options.catalog is False or (options.catalog in AUTOMATIC and not cached_names()):
         return open_files(listing, options)
-    from tfr_arrow._scan.catalog import opening  # Most reads have no catalog, and need not load its code.
+    from tfr_arrow._scan.catalog import opening, parts  # Most reads have no catalog, and need not load its code.
 
-    alarm = opening.Alarm()
+    alarm = parts.Alarm()
     entries = opening.find_entries(listing, options, alarm)
     first_survey = opening.first_survey_in(entries)
     source = open_files(listing, options, is_known=first_survey is not None)
