@@ -14,6 +14,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
+from crc32c import crc32c
 
 import tfr_arrow as tfr
 from tests.catalog.conftest import opened_in, rows_of
@@ -294,6 +295,46 @@ def test_a_shared_catalog(plain, tmp_path, cache):
             tfr.write_catalog(plain, dest)
     with pytest.raises(tfr.SchemaError, match="lable"):
         tfr.write_catalog(plain, columns=["lable"])
+
+
+def test_polars_reads_the_copy_as_it_would_the_records(tmp_path, cache, tune):
+    tune(GROUP_ROWS=2, SPAN_CELLS=1, MOST_CELLS_AT_ONCE=1)
+    data = tmp_path / "data"
+    for shard, value in enumerate([1.0, float("nan"), -0.0]):
+        write_records(data / f"{shard}.tfrecord", [{"x": value, "": "é", "v": [b"\xff", b""]}, {"x": 2.0}, {"v": b"a"}])
+    tfr.write_catalog(data)
+
+    def results(**options):
+        frame = tfr.scan_tfrecord([data / "2.tfrecord", data / "0.tfrecord", data / "1.tfrecord"], **options)
+        return [repr((each.schema, each.rows())) for each in pl.collect_all([frame, frame.filter(pl.col("x") > 5)])]
+
+    assert results() == results(catalog=False)
+    [path] = cache.rglob("*.parquet")
+    path.write_bytes(path.read_bytes().replace("é".encode(), b"ab"))
+    with pytest.warns(UserWarning, match="is damaged"):
+        assert results() == results(catalog=False)
+
+
+def test_a_catalog_of_version_1_opens(tmp_path):
+    """The golden catalog is of these very bytes. Only its file's place and stamp are made anew."""
+    golden, folder = ROOT / "tests" / "golden", tmp_path / "catalog"
+    path = tmp_path / "data" / "a.tfrecord"
+    path.parent.mkdir()
+    shutil.copy(golden / "annex-v1-scalars.tfrecord", path)
+    [index_path] = shutil.copytree(golden / "catalog-v1", folder).glob("*.json")
+    index, now = json.loads(index_path.read_text())["part"], path.stat()
+    stamp = f"{now.st_size} {now.st_ino} {now.st_uid} {now.st_gid} {now.st_mtime_ns} {now.st_ctime_ns}"
+    body = json.dumps(index | {"keys": [str(path.resolve())], "stamps": [stamp]})
+    index_path.write_text(f'{{"version": 1, "crc32c": {crc32c(body.encode())}, "part": {body}}}')
+    columns = tfr.write_catalog(path, tmp_path / "fresh").columns
+    with opened_in(path.parent) as opened:
+        table = tfr.read_table(path, columns=columns, catalog=folder)
+    assert not opened
+    expected = tfr.read_table(path, columns=columns, catalog=False)
+    assert (table.schema, str(table)) == (expected.schema, str(expected))
+    index_path.write_text(index_path.read_text().replace('"version": 1', '"version": 2'))
+    with pytest.warns(UserWarning, match="later version"):
+        assert tfr.count(path, catalog=folder) == len(expected)
 
 
 def test_the_command(plain, cache):

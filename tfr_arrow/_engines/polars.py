@@ -12,6 +12,8 @@ from tfr_arrow._engines.tables import scan_label
 from tfr_arrow._scan.filters.polars import PolarsFilter
 from tfr_arrow._scan.plan import ScanPlan
 
+# Each query that Polars runs takes a moment to plan, so small scans are run as one.
+MOST_CELLS_AT_ONCE = 4 << 20
 # The types that Polars reads from Parquet just as it takes them from Arrow.
 READ_ALIKE = (
     pa.bool_(),
@@ -50,7 +52,7 @@ def lazy_frame(plan: ScanPlan) -> pl.LazyFrame:
     )
 
 
-def _catalogued(plan: ScanPlan, wanted: pa.Schema) -> Iterator[pl.LazyFrame] | None:
+def _catalogued(plan: ScanPlan, wanted: pa.Schema) -> list[pl.LazyFrame] | None:
     """Scans of a catalog's Parquet files, if they have just these columns. Polars reads them faster than Arrow does."""
     columns = tuple(wanted.names)
     source = plan.for_query(columns, None).source
@@ -60,13 +62,15 @@ def _catalogued(plan: ScanPlan, wanted: pa.Schema) -> Iterator[pl.LazyFrame] | N
     spans = source.container.parquet_spans(plan.splits, columns)
     if spans is None or any(len(span.names) < len(columns) for span in spans):
         return None
-    return (
+    scans = [
         # Parquet's statistics leave out NaN, which Polars takes for the largest number.
         pl.scan_parquet(span.path, glob=False, hive_partitioning=False, use_statistics=False)
         .slice(span.start, span.stop - span.start)
         .select(pl.col(span.names[name]).alias(name) for name in columns)
         for span in spans
-    )
+    ]
+    cells = sum(span.stop - span.start for span in spans) * len(columns)
+    return [pl.concat(scans)] if scans and cells <= MOST_CELLS_AT_ONCE else scans
 
 
 def _is_read_alike(kind: pa.DataType) -> bool:

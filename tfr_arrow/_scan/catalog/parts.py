@@ -163,13 +163,20 @@ class Part:
 
         return pq.read_metadata(pa.BufferReader(_read(self.files[COLUMNS], *self.index["footer"])))
 
+    @cached_property
+    def _first_leaves(self) -> list[int]:
+        """Where each column's leaves begin, which are what Parquet numbers."""
+        return [0, *accumulate(map(_leaf_count, self.template.schema.types))]
+
     def _decoded(self, group: int, schema: pa.Schema, spans: dict[int, bytes], metadata: Any) -> list[pa.Array]:
         import pyarrow.parquet as pq
 
-        names = [str(self.positions[name]) for name in schema.names if name in self.positions]
-        if names:
-            file = pq.ParquetFile(_Spans(spans, self.files[COLUMNS].size), metadata=metadata, pre_buffer=False)
-            table = file.read_row_group(group, names, use_threads=False)
+        if positions := [self.positions[name] for name in schema.names if name in self.positions]:
+            # `ParquetFile` would list every column's path again for each row group.
+            reader, leaves = pq.ParquetReader(), self._first_leaves
+            reader.open(_Spans(spans, self.files[COLUMNS].size), metadata=metadata, pre_buffer=False)
+            wanted = [leaf for position in positions for leaf in range(leaves[position], leaves[position + 1])]
+            table = reader.read_row_group(group, wanted, use_threads=False)
 
         def array_of(column: pa.Field) -> pa.Array:
             if (position := self.positions.get(column.name)) is None:
@@ -215,6 +222,11 @@ class Entry(NamedTuple):
         """Each record's offset in the uncompressed stream, and then the stream's size."""
         content = _read(self.part.files[OFFSETS], 8 * self.first_bound, 8 * (self.rows + 1), self.noted("checksums"))
         return np.frombuffer(content, "<i8")
+
+
+def _leaf_count(kind: pa.DataType) -> int:
+    kind = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
+    return sum(_leaf_count(kind.field(index).type) for index in range(kind.num_fields)) or 1
 
 
 class _Spans(io.RawIOBase):

@@ -230,8 +230,13 @@ def _copied_chunk(
     start, rows = pieces[0].start, pieces[-1].stop - pieces[0].start
     batch = batch_of([array.slice(start, rows) for array in decode()], schema, rows)
     counts = [(piece.split.file, piece.stop - piece.start) for piece in pieces]
-    file_numbers = np.repeat([file.number for file, _ in counts], [count for _, count in counts])
-    numbers = np.concatenate([np.arange(piece.number, piece.number + piece.stop - piece.start) for piece in pieces])
+    if len(pieces) == 1:
+        file_numbers = np.broadcast_to(counts[0][0].number, rows)
+        numbers = np.arange(pieces[0].number, pieces[0].number + rows)
+    else:
+        sizes = [count for _, count in counts]
+        file_numbers = np.repeat([file.number for file, _ in counts], sizes)
+        numbers = np.arange(start, start + rows) + np.repeat([piece.number - piece.start for piece in pieces], sizes)
     copied = CopiedRows({file.number: file for file, _ in counts}, file_numbers, numbers, offsets, batch)
     stored_bytes = sum(piece.split.stop - piece.split.start for piece in pieces if piece.is_last)
     return Chunk(copied, counts, 0, 0, stored_bytes, opens_split=True)

@@ -35,7 +35,7 @@ from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.stores import changed, join
 from tfr_arrow.errors import TFRecordError
 
-GROUP_ROWS, GROUP_BYTES = 1 << 17, 16 << 20
+GROUP_ROWS, GROUP_BYTES = 1 << 17, 32 << 20
 PER_FILE = ("stamps", "counts", "checksums", "compressions", "surveys", "first_surveys")
 
 
@@ -156,7 +156,7 @@ class _Writing:
 
     def _group(self, batches: list[pa.RecordBatch], rows: int) -> pa.Table:
         self.group_rows.append(rows)
-        table = pa.Table.from_batches(batches, self.stored).combine_chunks()
+        table = pa.Table.from_batches(batches, self.stored)
         for name, column in zip(self.schema.names, table.columns, strict=True):
             self.column_bytes[name] += sum(map(value_bytes, column.chunks))
         return table
