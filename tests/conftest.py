@@ -3,6 +3,8 @@ import signal
 
 import pytest
 
+import benchmarks.local_ray  # noqa: F401  Ray reads its settings when any test first imports it.
+
 # Every kernel access is checked in the tests. NUMBA_BOUNDSCHECK=0 runs them as users do.
 os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
 # A background job ignores Ctrl-C, and so would the processes that the tests send it to.

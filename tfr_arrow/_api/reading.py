@@ -107,7 +107,7 @@ def infer_schema(source: Any, **options: Unpack[ReadKeywords]) -> pa.Schema:
 
 @public
 def count(source: Any, *, filter: "Filter | None" = None, **options: Unpack[ReadKeywords]) -> int:
-    """The number of rows in a source, or of those that pass `filter`. Every CRC is checked."""
+    """The number of rows in a source, or of those that pass `filter`. Every CRC that is read is checked."""
     check_filter(filter)
     opened = open_source(source, ReadOptions(**options))
     if filter is None:
