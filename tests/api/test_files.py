@@ -204,6 +204,21 @@ def test_damage_leaves_no_files(tmp_path, chunk_bytes):
     assert not os.path.exists("out")
 
 
+def test_renaming_that_was_interrupted_is_finished_by_the_next_run(tmp_path, monkeypatch):
+    source, move = named("a/1", "b/2"), LocalStore.move
+
+    def fail_on_the_second(self, path, new_path):
+        if new_path == "out/b/2":
+            raise OSError("the disk went away")
+        move(self, path, new_path)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="went away"):
+        patch.setattr(LocalStore, "move", fail_on_the_second)
+        tfr.extract(source, "out", name_by="name")
+    tfr.extract(source, "out", name_by="name")
+    assert contents(tmp_path / "out") == {"a/1": b"\xff0", "b/2": b"\xff1"}
+
+
 def test_a_late_change_of_type_saves_each_value_once(tmp_path, tune, chunk_bytes):
     tune(FIRST_GUESS_BYTES=256)
     chunk_bytes(256)

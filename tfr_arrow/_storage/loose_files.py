@@ -5,6 +5,7 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
+from tfr_arrow._storage.commit import Commit
 from tfr_arrow._storage.file_names import folded
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.outputs import OutputSet
@@ -12,8 +13,17 @@ from tfr_arrow._storage.own_input import Inputs
 from tfr_arrow._storage.stores import Entry, LocalStore, Store, join
 
 
+class _CommitWithOneMarker(Commit):
+    """A marker in each folder tells our readers to keep off. These files are not for them, and folders may be many."""
+
+    def by_folder(self) -> dict[str, Commit]:
+        return {"": self}
+
+
 class LooseFiles(OutputSet):
     """Only the names that are given to `publish` are the set's, and they may be in folders below its own."""
+
+    commit_class = _CommitWithOneMarker
 
     def __init__(self, store: Store, folder: str, overwrite: bool) -> None:
         super().__init__(store, folder, "", "", overwrite=overwrite, known_as="loose files")

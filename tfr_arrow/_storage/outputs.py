@@ -48,6 +48,8 @@ class OutputSet:
     stores have no lock, so there a write removes only its own hidden files.
     """
 
+    commit_class = Commit
+
     def __init__(
         self,
         store: Store,
@@ -131,7 +133,7 @@ class OutputSet:
             return []
         old = self._in_partitions(files, existing) if self.overwrite == "partitions" else existing
         self.refuse_own_input(files, old)
-        change = Commit({name: posixpath.basename(path) for name, path in files.items()}, sorted(old))
+        change = self.commit_class({name: posixpath.basename(path) for name, path in files.items()}, sorted(old))
         is_one_rename = len(files) == 1 and old.keys() <= files.keys() and "/" not in next(iter(files))
         if not is_one_rename:
             self._check_commit(change)
