@@ -12,8 +12,8 @@ from pathlib import Path
 from benchmarks.harness import ROOT, Figure
 from tfr_arrow._threads.cores import usable_cores
 
-FIRST_SUITES = ["reading", "writing", "interfaces", "writers", "shapes", "limits", "startup"]
-CHARTED = re.compile(r"(read_table|convert to Parquet|write_tfrecord), (clicks|tiny|tokens|embeddings|images)")
+FIRST_SUITES = ["reading", "decoding", "writing", "interfaces", "writers", "shapes", "limits", "startup"]
+CHARTED = re.compile(r"(read_table|convert to Parquet|write_tfrecord), ((?:rough_)?clicks|tiny|(?:rough_)?tokens|embeddings|images)")
 INTRODUCTION = """# Benchmarks
 
 ![Speed over the fastest peer](speed.svg)
@@ -41,18 +41,20 @@ In the grids, a cell under 2x is in bold. Where we miss a goal by more than the 
 - **Lazy readers** first sample 64 MiB, which on a source not much larger is over a third of their time.
 - **Polars and DuckDB** convert text and lists as they take them in or hand them over, where the peer stops at tensors.
 - **Training batches** of text or ragged lists hold a Python object for each value or list, and TensorFlow's hold none.
-- **Tokens** come out as 737 MB of int64, and writing that much memory takes most of our time.
+- **Tokens** cost about 1 ns each to decode and to write as int64s, which take three to six times the file's size.
 - **Images** are bound by memory traffic: a read, a CRC and one copy. Writing them is bound by one thread filling the
   page cache; see the figures against just reading and just writing the bytes.
-- **Clicks** cost about 15 ns of one core for each value, in finding its key, checking it and placing it.
+- **Clicks** cost 15 to 20 ns of one core for each value: nearly half to find its key, and the rest to check and place it.
 
 [What holds some cells under 2x](#what-holds-some-cells-under-2x) measures those steps alone.
 
 | Workload | Records |
 |---|---|
-| clicks | 250,000 of 730 B: 40 scalars, some missing |
+| rough_clicks | 185,000 of 900 B: 33 scalars in random order, some missing; negative and hashed ids, non-ASCII text |
+| clicks | 250,000 of 730 B: 40 scalars in one order, some missing |
 | tiny | 1,500,000 of 70 B: 3 scalars |
-| tokens | 60,000 of 2 KB: 3 lists of 512 integers |
+| rough_tokens | 80,000 of 1.2 KB: a list of 16 to 999 ids under 50,000 |
+| tokens | 60,000 of 2 KB: 3 lists of 512 integers, mostly padding |
 | embeddings | 80,000 of 3 KB: 768 floats |
 | images | 4,000 of 110 KB |
 | sequences | 40,000 SequenceExamples of 10 to 90 steps |
