@@ -45,3 +45,7 @@ def array_record_take(paths, count):
 
     source = ArrayRecordDataSource(paths)
     return _asking(lambda indices: list(map(_parsed, source.__getitems__(indices))), len(source), count)
+
+
+def opening(path, catalog):
+    return lambda: tfr.random_access(path, catalog=catalog)[-1]
