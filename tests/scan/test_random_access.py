@@ -146,6 +146,35 @@ def test_folders_and_stored_types(tmp_path):
         assert rows.take([3, 0, 2]).to_pylist() == table.select(columns).take([3, 0, 2]).to_pylist()
 
 
+@pytest.mark.parametrize("declared", [False, True])
+def test_narrow_and_large_types_need_no_arrow_batch_either(tmp_path, monkeypatch, declared):
+    table = pa.table(
+        {
+            "small": pa.array([0, -128, 127, None], pa.int8()),
+            "unsigned": pa.array([[0], [2**63 - 1, 1], [], None], pa.large_list(pa.uint64())),
+            "flag": [True, False, True, None],
+            "pair": pa.array([[1, 2], [0.1, 4], [5, 6], None], pa.list_(pa.float32(), 2)),
+            "double": [0.5, float(np.float32(0.1)), None, -0.0],
+            "text": pa.array(["", "né", None, "d"], pa.large_string()),
+        }
+    )
+    tfr.write_tfrecord(table, tmp_path / "a", plain=declared)
+    rows = tfr.random_access(tmp_path / "a", schema=table.schema if declared else None)
+    assert repr(rows[0]) == repr(table.to_pylist()[0])
+    built = count_calls(monkeypatch, ExampleDecoder, "build")
+    assert repr(rows[1:]) == repr(table.to_pylist()[1:]) and not built
+
+
+@pytest.mark.parametrize(
+    ("value", "kind"),
+    [(128, pa.int8()), (-1, pa.uint64()), (2, pa.bool_()), (b"\xff", pa.string()), ([1], pa.list_(pa.int64(), 2))],
+    ids=str,
+)
+def test_a_value_that_does_not_fit_its_declared_type_is_an_error(tmp_path, value, kind):
+    with pytest.raises(tfr.SchemaError, match="record 0"):
+        tfr.random_access(write_records(tmp_path / "a", [{"x": value}]), schema={"x": kind})[0]
+
+
 def test_mutated_records_read_as_in_read_table(tmp_path):
     draw, compared = random.Random(1), 0
     usual = [example(stored(values | {"blob": b"\0"})) for values in ROWS[:12]]
@@ -325,3 +354,58 @@ def test_real_loaders(shards, package, code):
     if not find_spec(package):
         pytest.skip(f"it needs {package}")
     assert run_python("-c", code, shards).stdout == "900\n"
+
+
+@pytest.fixture
+def catalog(tmp_path):
+    return tmp_path / "catalog"
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_a_catalog_gives_the_offsets(shards, catalog, monkeypatch, tune, in_memory):
+    tfr.write_catalog(shards, catalog)
+    if not in_memory:
+        tune(MOST_OFFSETS_LOADED=10)
+    passes = count_calls(monkeypatch, TFRecordContainer, "streams")
+    rows = pickle.loads(pickle.dumps(tfr.random_access(shards, catalog=catalog)))
+    assert_rows(rows, ROWS)
+    assert_rows(rows.take(ORDER).to_pylist(), (ROWS[number] for number in ORDER))
+    assert not passes
+
+
+@pytest.mark.parametrize("fate", ["removed", "zeroed"])
+def test_it_outlives_its_catalog(shards, catalog, tune, fate):
+    tfr.write_catalog(shards, catalog)
+    tune(MOST_OFFSETS_LOADED=10)
+    rows = tfr.random_access(shards, catalog=catalog)
+    for path in catalog.rglob("*.offsets"):
+        status = path.stat()
+        path.write_bytes(bytes(status.st_size))
+        os.remove(path) if fate == "removed" else os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert_rows([rows[850], *rows.take(ORDER).to_pylist()], (ROWS[number] for number in [850, *ORDER]))
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 1 << 20])
+@pytest.mark.parametrize("options", [{}, {"row_index_name": "row", "offset_name": "at"}], ids=str)
+def test_a_catalog_serves_small_columns_of_compressed_files(tmp_path, catalog, monkeypatch, tune, kept_bytes, options):
+    for name, some in (("a", ROWS[:500]), ("b", ROWS[500:])):
+        write_records(tmp_path / "data" / name, map(stored, some), gzip.compress)
+    source, columns = tmp_path / "data", ["words", "id", "price", *options.values()]
+    expected = tfr.read_table(source, columns=columns, **options).to_pylist()
+    tfr.write_catalog(source, catalog)
+    tune(MOST_COPY_BYTES_KEPT=kept_bytes)
+    with pytest.raises(tfr.TFRecordError, match="no catalog holds these columns"):
+        tfr.random_access(source, catalog=catalog)
+    passes = count_calls(monkeypatch, TFRecordContainer, "streams")
+    rows = pickle.loads(pickle.dumps(tfr.random_access(source, columns=columns, catalog=catalog, **options)))
+    data = tfr.dataset(source, catalog=catalog, **options)
+    for indices in (ORDER, [700, 3, 700], [499]):
+        wanted = [expected[number] for number in indices]
+        assert_rows(rows.__getitems__(indices), wanted)
+        assert_rows(data.take(indices, columns).to_pylist(), wanted)
+    assert_rows([rows[600]], [expected[600]])
+    assert not passes
+    write_records(source / "b", [{"id": 1}], gzip.compress)
+    for ask in (lambda: rows[600], lambda: data.take([600], columns)):
+        with pytest.raises(tfr.TFRecordError, match="changed"):
+            ask()

@@ -21,9 +21,10 @@ from tfr_arrow._kernels.jit import Bytes, Ints, MutableBytes, Table, helper, inl
 from tfr_arrow._kernels.text import is_text
 from tfr_arrow._kernels.wire import DELIMITED, FIELD_1, FIELD_2, append, read_delimited, read_varint
 
-# What the table of columns has for each.
-KEY_START, KEY_END, KIND, IS_LIST, IS_TEXT = range(5)
+# What the table of columns has for each. Its values number COUNT, unless that is -1, and lie from LOW to HIGH.
+KEY_START, KEY_END, KIND, IS_LIST, COUNT, IS_NULLABLE, IS_TEXT, IS_BOOL, LOW, HIGH = range(10)
 MARK, LIST, NONE, STOP, BININT, BININT1, BINFLOAT, BINBYTES, BINUNICODE, LONG1 = b"(lN.JKGBX\x8a"
+NEWFALSE = 0x89
 DECLINED = -1
 # The output is at most this many times the record's size, with this many bytes for each column.
 GROWTH, COLUMN_BYTES = 3, 16
@@ -55,7 +56,7 @@ def _column_of(data: Bytes, start: int, end: int, table: Ints, keys: Bytes, colu
 
 @helper
 def _put_strings(out: MutableBytes, at: int, data: Bytes, position: int, end: int, text: int) -> tuple[int, int]:
-    """Like the two functions below, it gives the place after the values and their count, which is -1 if it declines."""
+    """This and the next two give the place after the values, and their count, which is -1 to decline."""
     count = 0
     while position < end:
         start, position = _field(data, position, end, FIELD_1)
@@ -78,27 +79,30 @@ def _put_floats(out: MutableBytes, at: int, data: Bytes, position: int, end: int
 
 
 @helper
-def _put_integers(out: MutableBytes, at: int, data: Bytes, position: int, end: int) -> tuple[int, int]:
-    count = 0
+def _put_integers(
+    out: MutableBytes, at: int, data: Bytes, position: int, end: int, columns: Table, column: int
+) -> tuple[int, int]:
+    count, low, high, is_bool = 0, columns[column, LOW], columns[column, HIGH], columns[column, IS_BOOL]
     while position < end:
-        value = load1(data, position)
-        if value < 128:
+        value, position = read_varint(data, position, end)
+        if position < 0 or value < low or value > high:
+            return at, -1
+        if is_bool:
+            store1(out, at, NEWFALSE - value)  # NEWTRUE is the opcode before it.
+            at += 1
+        elif 0 <= value < 256:
             store1(out, at, BININT1)
             store1(out, at + 1, value)
-            at, position = at + 2, position + 1
+            at += 2
+        elif -(1 << 31) <= value < 1 << 31:
+            store1(out, at, BININT)
+            store4(out, at + 1, value)
+            at += 5
         else:
-            value, position = read_varint(data, position, end)
-            if position < 0:
-                return at, -1
-            if -(1 << 31) <= value < 1 << 31:
-                store1(out, at, BININT)
-                store4(out, at + 1, value)
-                at += 5
-            else:
-                store1(out, at, LONG1)
-                store1(out, at + 1, 8)
-                store8(out, at + 2, value)
-                at += 10
+            store1(out, at, LONG1)
+            store1(out, at + 1, 8)
+            store8(out, at + 2, value)
+            at += 10
         count += 1
     return at, count
 
@@ -119,9 +123,10 @@ def _put_feature(out: MutableBytes, at: int, data: Bytes, start: int, end: int, 
     elif kind == FLOAT:
         at, count = _put_floats(out, at + is_list, data, start, end)
     else:
-        at, count = _put_integers(out, at + is_list, data, start, end)
+        at, count = _put_integers(out, at + is_list, data, start, end, columns, column)
     store1(out, at, LIST)
-    return at + is_list if count == 1 or (is_list and count >= 0) else DECLINED
+    wanted = columns[column, COUNT]
+    return at + is_list if count >= 0 and (wanted < 0 or count == wanted) else DECLINED
 
 
 @kernel
@@ -158,9 +163,11 @@ def pickle_example(
             at = _put_feature(out, at, data, feature, stop, columns, column)
             if at < 0:
                 return DECLINED
-        else:
+        elif columns[column, IS_NULLABLE]:
             store1(out, at, NONE)
             at += 1
+        else:
+            return DECLINED
     store1(out, at, LIST)
     store1(out, at + 1, STOP)
     return at + 2

@@ -1,31 +1,38 @@
-"""One Example as a dict of Python values, without Arrow in between, for columns that hold features as they are."""
+"""One Example as a dict of Python values, without Arrow in between, for columns of numbers, text and bytes."""
 
 import pickle
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 
 from tfr_arrow._core.arrays import bounds_of
 from tfr_arrow._core.decoder import Columns, Decoder
 from tfr_arrow._core.framing import masked_crc
-from tfr_arrow._core.types import innermost, is_text
+from tfr_arrow._core.types import is_text
 from tfr_arrow._kernels.example.fill import LIST, SCALAR
 from tfr_arrow._kernels.example.tape import BYTES, CONTEXT, EMPTY, FLOAT, INT
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._kernels.single_example import COLUMN_BYTES, GROWTH, pickle_example
-from tfr_arrow._payloads.example.columns import ArrayPlan, ColumnNames, ColumnPlan, plan_columns
+from tfr_arrow._payloads.example.columns import ColumnNames, ColumnPlan, plan_columns
 from tfr_arrow._payloads.example.decoder import ExampleDecoder
+
+# The types whose Python values are the same as those of each kind of feature, or are bools.
+ITEM_TYPES = {
+    BYTES: (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()),
+    FLOAT: (pa.float32(), pa.float64()),
+    INT: (pa.bool_(), *(pa.type_for_alias(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))),
+}
 
 
 class SingleExamples:
     """Gives what the decoder's batch of that record would give as `to_pylist`."""
 
-    def __init__(self, names: Sequence[str], plans: Sequence[ArrayPlan], strict: bool) -> None:
+    def __init__(self, names: Sequence[str], forms: Sequence[tuple[int, ...]], strict: bool) -> None:
         self._names, self._strict = names, strict
-        keys = [plan.key[1].encode() for plan in plans]
+        keys = [name.encode() for name in names]
         bounds = bounds_of(np.array(list(map(len, keys))))
-        forms = [(plan.kind, plan.shape == LIST, is_text(innermost(plan.type)[0])) for plan in plans]
         self._columns = np.ascontiguousarray(np.column_stack([bounds[:-1], bounds[1:], forms]), np.int64)
         self._keys = np.frombuffer(b"".join(keys) + bytes(PAD), np.uint8)
         self._table = np.full(4 << len(keys).bit_length(), -1, np.int64)
@@ -42,10 +49,10 @@ class SingleExamples:
             return None
         naming = ColumnNames.of(decoder.survey, decoder.feature_lists)
         planned = plan_columns(decoder.survey, naming, decoder.declared, decoder.scalars, columns)
-        plans = {column.field.name: column.inputs[0] for column in planned if _is_as_stored(decoder, column)}
-        if not plans.keys() >= set(names):
+        forms = {column.field.name: form for column in planned if (form := _form_of(decoder, column))}
+        if not forms.keys() >= set(names):
             return None
-        return cls(names, [plans[name] for name in names], columns is None and not decoder.declared.complete)
+        return cls(names, [forms[name] for name in names], columns is None and not decoder.declared.complete)
 
     def row(self, data: np.ndarray, start: int, end: int) -> dict[str, Any] | None:
         """The row of the record at `data[start:end]`, or None if that needs the general decoder."""
@@ -55,10 +62,25 @@ class SingleExamples:
         return None if stop < 0 else dict(zip(self._names, pickle.loads(out.data[8 * count : stop]), strict=True))
 
 
-def _is_as_stored(decoder: ExampleDecoder, column: ColumnPlan) -> bool:
-    if column.finish or len(column.inputs) != 1:
-        return False
+def _form_of(decoder: ExampleDecoder, column: ColumnPlan) -> tuple[int, ...] | None:
+    """The column's row in the kernel's table, from KIND on. None unless its Python values are those that are stored."""
+    field, survey = column.field, decoder.survey
+    is_converted = column.finish and field.name in survey.hints.columns and field.name in decoder.declared.fields
+    if is_converted or len(column.inputs) != 1:
+        return None
     key, shape, kind, _ = column.inputs[0]
+    is_list = isinstance(field.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    if key != (CONTEXT, field.name) or shape != (LIST if is_list else SCALAR):
+        return None
     # A scalar's null stands for an empty list or for a missing feature, and a source that has both gets a list.
-    is_plain = shape == LIST or (shape == SCALAR and not decoder.survey.flags_of(key) & EMPTY)
-    return is_plain and key[0] == CONTEXT and kind in (BYTES, FLOAT, INT) and column.field.nullable
+    if not is_list and survey.flags_of(key) & EMPTY:
+        return None
+    item = field.type.value_type if is_list else field.type
+    if item not in ITEM_TYPES.get(kind, ()):
+        return None
+    count = getattr(field.type, "list_size", -1) if is_list else 1
+    low, high = 0, 1
+    if pa.types.is_integer(item):
+        limits = np.iinfo(str(item))
+        low, high = limits.min, min(limits.max, 2**63 - 1)
+    return kind, is_list, count, field.nullable, is_text(item), item == pa.bool_(), low, high

@@ -16,6 +16,7 @@ from tfr_arrow._core.records import Records, Rows, Split
 from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._scan.decoding import Decoding
 from tfr_arrow._scan.plan import ScanPlan, most_rows
+from tfr_arrow._scan.rows.copies import CopiedRows
 from tfr_arrow._scan.rows.finding import RowFinder, Stretch
 from tfr_arrow._scan.rows.picking import in_order, no_such_row, out_of_bounds, pick_row, rows_are_records
 from tfr_arrow._storage.files import DataFile
@@ -44,6 +45,7 @@ class RowReader:
         self._started: set[int] = set()
         self._damaged: set[int] = set()
         self._has_told_length = False
+        self._copies = CopiedRows(plan, self.decoding.columns, for_loader=False)
 
     def take(self, rows: np.ndarray) -> pa.Table:
         """These rows in this order. There is at least one, none is negative, and one past the end is an IndexError."""
@@ -68,6 +70,7 @@ class RowReader:
             self.plan.check_overrides(self.decoding.columns)
         self.decoding = self.plan.decoding(self.decoding.columns, None)
         self._has_told_length = True
+        self._copies = CopiedRows(self.plan, self.decoding.columns, for_loader=True)
         assert row_map.total is not None
         return row_map.total
 
@@ -91,20 +94,33 @@ class RowReader:
             self._started.add(file.number)
 
     def _take(self, wanted: np.ndarray, order: np.ndarray) -> pa.Table:
-        batches, numbers = [], []
+        batches: list[pa.RecordBatch] = []
+        numbers: list[np.ndarray] = []
 
-        def decode(rows: Rows, first_record: int | None, own: np.ndarray) -> None:
-            batches.append(self._numbered(self.decoding.batch_of(rows, first_record), own))
+        def add(batch: pa.RecordBatch, own: np.ndarray) -> None:
+            batches.append(self._numbered(batch, own))
             numbers.append(own)
 
-        row_map, rest = self.finder.map, wanted
+        def decode(rows: Rows, first_record: int | None, own: np.ndarray) -> None:
+            add(self.decoding.batch_of(rows, first_record), own)
+
+        def remaining() -> np.ndarray:
+            return np.setdiff1d(wanted, np.concatenate(numbers), assume_unique=True) if numbers else wanted
+
+        row_map = self.finder.map
         if not row_map.has(wanted).all():
             row_map = self.finder.find(wanted, self.decoding, decode)
             if not (placed := row_map.has(wanted)).all():
                 raise out_of_bounds(wanted[placed.argmin()], row_map.total or 0)
-            rest = np.setdiff1d(wanted, np.concatenate(numbers), assume_unique=True) if numbers else wanted
-        done = 0
-        for rows, first_record in self._read(row_map.places(rest)):
+        rest, done, places = remaining(), 0, []
+        for stretch, within in row_map.places(rest):
+            if (batch := self._copies.rows(stretch, within)) is None:
+                places.append((stretch, within))
+            else:
+                add(batch, rest[done : done + len(within)])
+            done += len(within)
+        rest, done = remaining(), 0
+        for rows, first_record in self._read(places):
             if len(rows) == len(order) and isinstance(rows, Records):
                 # It is quicker to put the records in order than the columns that are made of them.
                 decode(rows.take(order), first_record, wanted[order])

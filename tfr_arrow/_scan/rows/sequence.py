@@ -27,14 +27,16 @@ class RandomAccess(Sequence[Row]):
     """Made by `tfr_arrow.random_access`. It holds no open file, thread or lock, so threads and forks may share it."""
 
     def __init__(self, source: Source, columns: Columns) -> None:
-        _require_random_access(source)
+        _require_random_access(source, columns)
         self._reader = reader = RowReader(ScanPlan.sampled(source, columns), columns, math.inf, widen=True)
         self._length = reader.place_all()
         self._schema = reader.plan.schema_of(columns)
         source = reader.plan.source
-        is_decoded = source.partitions.types.keys().isdisjoint(self._schema.names)
-        self._single = SingleExamples.of(source.decoder, columns, self._schema.names) if is_decoded else None
-        self._is_local = all(file.is_local for file in source.files)
+        # In a bucket the time goes on requests, which the general reader joins, and a catalog may spare.
+        self._single = None
+        is_local = all(file.is_local for file in source.files)
+        if is_local and source.partitions.types.keys().isdisjoint(self._schema.names):
+            self._single = SingleExamples.of(source.decoder, columns, self._schema.names)
 
     @property
     def schema(self) -> pa.Schema:
@@ -61,7 +63,7 @@ class RandomAccess(Sequence[Row]):
 
     def __getitems__(self, indices: Iterable[int]) -> list[Row]:
         """Several rows at once. PyTorch's loader calls this for each batch."""
-        if self._single and self._is_local:
+        if self._single:
             rows = self._rows(indices)
             found = [self._quickly(row) for row in rows.tolist()]
             others = iter(self._take(rows[[each is None for each in found]]).to_pylist() if None in found else ())
@@ -94,12 +96,13 @@ class RandomAccess(Sequence[Row]):
         return self._single.row(*found) if self._single and (found := self._reader.payload_of(row)) else None
 
 
-def _require_random_access(source: Source) -> None:
+def _require_random_access(source: Source, columns: Columns) -> None:
     """Refuse a source in which each row would cost a read of all those before it."""
-    container = source.container
+    container, schema = source.container, source.decoder.schema(columns)
 
     def can_seek(file: DataFile) -> bool:
-        return container.reads_at_offsets(file) or container.split_of(file, 0, 1) is not None
+        is_copied = container.holds(file, schema)
+        return is_copied or container.reads_at_offsets(file) or container.split_of(file, 0, 1) is not None
 
     found = look_at_each(can_seek, source.files, source.options)
     file = next((file for file, can in zip(source.files, found, strict=True) if not can), None)
@@ -108,7 +111,7 @@ def _require_random_access(source: Source) -> None:
     elif file is None:
         return
     elif (compression := source.format.compression_of(file, source.options)) != "none":
-        what = f"a {compression}-compressed file cannot be read from the middle"
+        what = f"a {compression}-compressed file cannot be read from the middle, and no catalog holds these columns"
     else:
         what = f"single rows of this {source.format.title} file cannot be read without those before them"
     names = list(dict.fromkeys(map(_as_named, source.files)))
