@@ -29,7 +29,7 @@ def run(bench: Bench) -> Iterator[Figure]:
             "the loop": peer(f"tensorflow_files:{job}", source, bench.scratch),
             "copying": ours("files:copy", folder, bench.scratch),
         }
-        seconds = {label: timing.seconds for label, timing in bench.race(jobs, patience=6).items()}
+        seconds = {label: timing.seconds for label, timing in bench.race(jobs, rounds=2).items()}
         detail = ", ".join(f"{label} {duration(each)}" for label, each in seconds.items())
         floor = min(2, round(seconds["the loop"] / (1.3 * seconds["copying"]), 2))
         yield Figure(name, seconds["the loop"] / seconds["ours"], "x", detail, floor=floor)
