@@ -7,13 +7,14 @@ import random
 import shlex
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
+from urllib.parse import quote
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
 import tfr_arrow as tfr
-from tests.s3_server import serving_s3
+from tests.s3_server import KEY, SECRET, serving_s3
 from tests.support import Empty, comparable, example, frame, run_command, run_python, write_records
 from tfr_arrow._formats.tfrecord import index
 from tfr_arrow._formats.tfrecord.container import TFRecordContainer
@@ -318,6 +319,26 @@ def test_in_a_bucket_near_records_share_a_request(tmp_path):
         bucket.requests.clear()
         assert rows.__getitems__([50, 3, 1, 4]) == [{"blob": blobs[number]} for number in (50, 3, 1, 4)]
         assert sum(method == "GET" for method, _ in bucket.requests) == 2
+
+
+FORKED = """
+import multiprocessing, sys, tfr_arrow as tfr
+rows = tfr.random_access(sys.argv[1])
+def ids(start):
+    return [rows[start]["id"], *rows.take([start + 30, start + 1])["id"].to_pylist()]
+ids(0)
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    print(pool.map(ids, [1, 5, 9]), ids(2))
+"""
+
+
+def test_forked_workers_read_from_a_bucket(tmp_path):
+    path = write_records(tmp_path / "a", [{"id": number, "blob": bytes(50_000)} for number in range(60)])
+    with serving_s3() as make:
+        bucket = make()
+        bucket.put("a", path.read_bytes())
+        done = run_python("-c", FORKED, bucket.uri("a", f"{KEY}:{quote(SECRET, safe='')}@"), timeout=60)
+    assert done.stdout == "[[1, 31, 2], [5, 35, 6], [9, 39, 10]] [2, 32, 3]\n"
 
 
 PYTORCH = """
