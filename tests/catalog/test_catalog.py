@@ -105,10 +105,11 @@ def test_a_filter_opens_only_the_files_with_a_match(data):
     tfr.write_catalog(data)
     with opened_in(data) as opened:
         assert tfr.read_table(data, filter="id = 60").to_pylist() == [rows_of(1)[10]]
+        assert tfr.read_table(f"{data}/[12]*", filter="id in (3, 99)").to_pylist() == [rows_of(1)[49]]
     assert opened == {"1.tfrecord"}
 
 
-def test_matching_records_alone_are_read_and_checked(plain):
+def test_matching_records_alone_are_read(plain):
     tfr.write_catalog(plain)
     lazy = tfr.dataset(plain)
     assert lazy.to_table(filter="id = 40")["image"].to_pylist() == [rows_of(0)[40]["image"]]

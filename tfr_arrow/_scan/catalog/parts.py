@@ -19,6 +19,7 @@ import numpy as np
 import pyarrow as pa
 from crc32c import crc32c
 
+from tfr_arrow._payloads.example.columns import STEPS_SUFFIX
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import TFRecordError
 
@@ -124,7 +125,7 @@ class Part:
     def _lacks(self, name: str) -> bool:
         """Whether none of its records has a feature that could give this column, which is then all nulls."""
         features = self.index["features"]
-        return features is not None and not any(feature in name or name in feature for feature in features)
+        return features is not None and not any(_may_give(feature, name) for feature in features)
 
     def slices(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
         """Each row group that has some of these rows, and where they start and stop in it."""
@@ -222,6 +223,12 @@ class Entry(NamedTuple):
         """Each record's offset in the uncompressed stream, and then the stream's size."""
         content = _read(self.part.files[OFFSETS], 8 * self.first_bound, 8 * (self.rows + 1), self.noted("checksums"))
         return np.frombuffer(content, "<i8")
+
+
+def _may_give(feature: str, column: str) -> bool:
+    """A struct's features begin with its name, and a feature list's column may have a suffix."""
+    is_leaf = feature.startswith(column) and not feature[len(column) :][:1].isalnum()
+    return is_leaf or column.startswith(feature + STEPS_SUFFIX)
 
 
 def _leaf_count(kind: pa.DataType) -> int:

@@ -4,9 +4,10 @@ Where the catalog holds all of the query's columns, chunks come from its Parquet
 filter's, chunks have just the records that match. Other files are read as ever, and so is all that follows damage.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, groupby
 from typing import Any, NamedTuple, Self
 
@@ -129,6 +130,12 @@ class Query(Container):
         entry = self.entries.get(split.file.number)
         return entry.part if entry else None
 
+    @cached_property
+    def _whole_parts(self) -> set[Part]:
+        """The parts whose files are all in the source. A filter could fail on the rows of others."""
+        places = Counter(part for part, _ in {(entry.part, entry.place) for entry in self.entries.values()})
+        return {part for part, count in places.items() if count == len(part.index["counts"])}
+
     def _remembered(self, kind: str, key: Any, make: Callable[[], Any]) -> Any:
         known, value = self._recent.get(kind, (None, None))
         if known != key:
@@ -204,11 +211,23 @@ class Query(Container):
     def _passing(self, piece: Piece, row_filter: RowFilter) -> np.ndarray:
         """The numbers, in their file, of the piece's records that pass."""
         part, schema = self.entries[piece.split.file.number].part, self.source.decoder.schema(row_filter.columns)
+        stored = set(schema.names).difference(self.source.partitions.types)
+        if stored and stored.issuperset(row_filter.columns) and part in self._whole_parts:
+            passing = self._remembered(
+                "passing", (part, piece.group), partial(_passing_in, part, piece.group, schema, row_filter)
+            )
+            return passing[slice(*passing.searchsorted([piece.start, piece.stop]))] + (piece.number - piece.start)
         arrays = self._remembered("group", (part, piece.group), lambda: part.decoder_of(piece.group, schema)())
         rows = _copied_chunk([piece], lambda: arrays, schema, self._offsets([piece], self.needs_offsets)).rows
         assert isinstance(rows, CopiedRows)
         batch = Extras.of(self.source, schema, row_filter.columns).added_to(rows.batch, rows)
         return row_filter.passing(batch).astype(np.int64) + piece.number
+
+
+def _passing_in(part: Part, group: int, schema: pa.Schema, row_filter: RowFilter) -> np.ndarray:
+    """Filter a whole row group at once, which may have the rows of many files."""
+    batch = pa.RecordBatch.from_arrays(part.decoder_of(group, schema)(), schema=schema)
+    return row_filter.passing(batch.select(row_filter.columns)).astype(np.int64)
 
 
 def _adjoining(pieces: Iterable[tuple[int, Piece]]) -> Iterator[list[tuple[int, Piece]]]:

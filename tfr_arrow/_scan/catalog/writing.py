@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from crc32c import crc32c
 
 from tfr_arrow._core.arrays import batch_of
-from tfr_arrow._core.decoder import Decoder
+from tfr_arrow._core.decoder import Decoder, Located
 from tfr_arrow._core.formats import Source
 from tfr_arrow._core.passes import Outcome, Pass
 from tfr_arrow._core.records import Records, Rows
@@ -177,7 +177,7 @@ class _Writing:
             assert isinstance(rows, Records)
             located = own.locate(rows, None)
             fitted = own.learn(located.findings)
-            arrays = self._arrays(fitted, located, rows)
+            arrays = self._arrays(fitted, located)
             end = int(rows.offsets[-1]) + rows.size(-1) if len(rows) else None
             value = located.findings, arrays, located.rows.offsets, end
             size = sum(array.get_total_buffer_size() for array in arrays if array is not None)
@@ -209,7 +209,7 @@ class _Writing:
     def _number_of(self, survey: Any) -> int:
         return self.survey_texts.setdefault(survey_text(survey), len(self.survey_texts))
 
-    def _arrays(self, own: Decoder, located: Any, rows: Records) -> list[pa.Array | None]:
+    def _arrays(self, own: Decoder, located: Located) -> list[pa.Array | None]:
         """Each column with its planned type, or None if these records do not fit that."""
         names = self.job.columns
         if own.schema(names).equals(self.schema) and not own.conflicts(names):
