@@ -31,17 +31,39 @@ def _joined(builder: Any, word: Any, width: int) -> Any:
     return word
 
 
+def _whole(builder: Any, head: Any, tail: Any) -> Any:
+    """The value of a varint from its first word and its second, or the same for each lane of two vectors."""
+    word = head.type
+    # The ninth byte's top bit says that a tenth follows, and stands just where the tenth's one bit belongs.
+    tail = builder.shl(builder.and_(tail, builder.or_(builder.lshr(tail, word(1)), word(127))), word(56))
+    has_tail = builder.icmp_signed("==", builder.or_(head, word(0x7F7F7F7F7F7F7F7F)), word(-1))
+    return builder.or_(_joined(builder, head, 8), builder.and_(tail, builder.sext(has_tail, word)))
+
+
 @operation(types.int64)
 def varint_at(context: Any, builder: Any, data: Any, position: Any) -> Any:
     """The value of a varint of up to ten bytes. Bits past the 64th are dropped, as protobuf does."""
-    head, tail = (
-        builder.load(address_in(context, builder, data, builder.add(position, I64(offset)), I64(8), I64), align=1)
-        for offset in (0, 8)
-    )
-    # The ninth byte's top bit says that a tenth follows, and stands just where the tenth's one bit belongs.
-    tail = builder.shl(builder.and_(tail, builder.or_(builder.lshr(tail, I64(1)), I64(127))), I64(56))
-    has_tail = builder.icmp_signed("==", builder.or_(head, I64(0x7F7F7F7F7F7F7F7F)), I64(-1))
-    return builder.or_(_joined(builder, head, 8), builder.and_(tail, builder.sext(has_tail, I64)))
+    address = address_in(context, builder, data, position, I64(16), I64)
+    return _whole(builder, builder.load(address, align=1), builder.load(builder.gep(address, [I64(1)]), align=1))
+
+
+@operation(types.int64)
+def unpack_four(context: Any, builder: Any, out: Any, at: Any, data: Any, position: Any, marks: Any) -> Any:
+    """Write as int64s the first four varints that begin at those of 64 bytes whose bits are in `marks`.
+
+    Returns the marks that are left. Four values are written even if there were fewer marks.
+    """
+    pair, four = ir.VectorType(I64, 2), ir.VectorType(I64, 4)
+    pairs = []
+    for _ in range(4):
+        start = builder.add(position, builder.and_(builder.cttz(marks, cgutils.false_bit), I64(63)))
+        pairs.append(builder.load(address_in(context, builder, data, start, I64(16), pair), align=1))
+        marks = builder.and_(marks, builder.sub(marks, I64(1)))
+    indexes = ir.VectorType(I32, 4)
+    even, odd = (builder.shuffle_vector(pairs[first], pairs[first + 2], indexes([0, 1, 2, 3])) for first in (0, 1))
+    heads, tails = (builder.shuffle_vector(even, odd, indexes(order)) for order in ([0, 4, 2, 6], [1, 5, 3, 7]))
+    builder.store(_whole(builder, heads, tails), address_in(context, builder, out, at, I64(32), four), align=1)
+    return marks
 
 
 @operation(types.void)

@@ -13,14 +13,12 @@ from tfr_arrow._kernels.intrinsics import (
     low_bits,
     prefetch,
     shift_right,
-    store8,
     top_bits,
     trailing_zeros,
     widen8,
-    wrapping_add,
 )
 from tfr_arrow._kernels.jit import Bytes, MutableBytes, helper, inlined
-from tfr_arrow._kernels.varints import every_second_varint, unpack_marked, varint_at
+from tfr_arrow._kernels.varints import every_second_varint, unpack_four, unpack_marked, varint_at
 
 VARINT, FIXED64, DELIMITED, GROUP_START, GROUP_END, FIXED32 = range(6)
 # The tags of the first three fields, where they are delimited.
@@ -85,19 +83,20 @@ def read_field(data: Bytes, position: int, end: int) -> tuple[int, int, int]:
 @inlined
 def count_varints(data: Bytes, position: int, end: int) -> tuple[int, bool]:
     """How many varints a packed run holds, or -1 if one is cut or too long, and whether any has over 49 bits."""
-    count = any_sevens = 0
+    if position < end and load1(data, end - 1) >= 128:
+        return -1, False
+    count, any_sevens, any_tens = end - position, 0, 0
     while position < end:
-        within = low_bits(end - position)
-        continued = top_bits(data, position) & within
+        continued = top_bits(data, position) & low_bits(end - position)
         twos = continued & shift_right(continued, 1)
         fours = twos & shift_right(twos, 2)
         sevens = fours & shift_right(fours, 3)
-        if continued == within or sevens & shift_right(sevens, 3):
-            return -1, False
-        count += count_ones(within & ~continued)
         any_sevens |= sevens
-        position += 64 - leading_zeros(within & ~continued)
-    return count, any_sevens != 0
+        any_tens |= sevens & shift_right(sevens, 3)
+        # Blocks overlap by nine bytes, so that any ten in a row lie in one, and no block waits for the one before.
+        count -= count_ones(continued << 9)
+        position += 55
+    return (-1, False) if any_tens else (count, any_sevens != 0)
 
 
 @inlined
@@ -132,10 +131,11 @@ def unpack_varints(out: MutableBytes, at: int, data: Bytes, position: int, end: 
                 at, start = at + 8 * count_ones(first_bytes & 255), start + 8
                 first_bytes = shift_right(first_bytes, 8)
         else:
+            stop = at + 8 * count_ones(first_bytes)
             while first_bytes:
-                store8(out, at, varint_at(data, start + trailing_zeros(first_bytes)))
-                at += 8
-                first_bytes &= wrapping_add(first_bytes, -1)
+                first_bytes = unpack_four(out, at, data, start, first_bytes)
+                at += 32
+            at = stop
     return at
 
 
