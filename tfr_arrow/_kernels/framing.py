@@ -2,7 +2,7 @@
 
 from tfr_arrow._kernels.crc import length_crc, payload_crc
 from tfr_arrow._kernels.frame_layout import FOOTER, HEADER, OVERHEAD
-from tfr_arrow._kernels.intrinsics import load4, load8
+from tfr_arrow._kernels.intrinsics import load4, load8, smaller
 from tfr_arrow._kernels.jit import Bytes, MutableInts, inlined, kernel
 
 # Past the end of any file, yet safe to add to.
@@ -25,7 +25,7 @@ def walk_records(
     count = 0
     while position < stop and position + OVERHEAD <= size and count < len(starts):
         length = load8(data, position)
-        if not is_header(data, position) or length < 0 or length > min(longest, size - position - OVERHEAD):
+        if not is_header(data, position) or length < 0 or length > smaller(longest, size - position - OVERHEAD):
             break
         end = position + HEADER + length
         if payload_crc(data, position + HEADER, end) != load4(data, end):

@@ -92,9 +92,10 @@ store1, store2, store4, store8 = map(_storer, (1, 2, 4, 8))
 
 @operation(types.void)
 def copy(context: Any, builder: Any, out: Any, out_position: Any, data: Any, position: Any, size: Any) -> None:
-    """memcpy: the ranges must not overlap."""
+    """memcpy: the ranges must not overlap. Between two arrays of wider items, it counts in items."""
     target = address_in(context, builder, out, out_position, size, I8)
-    cgutils.raw_memcpy(builder, target, address_in(context, builder, data, position, size, I8), size, 1)
+    source = address_in(context, builder, data, position, size, I8)
+    cgutils.raw_memcpy(builder, target, source, builder.mul(size, out.itemsize), 1)
 
 
 def _block_copier(size: int) -> Any:
@@ -192,6 +193,17 @@ def first_difference(context: Any, builder: Any, data: Any, position: Any, other
 
 
 @operation(types.int64)
+def smaller(context: Any, builder: Any, left: Any, right: Any) -> Any:
+    """Numba compiles its own `min` and `max` as functions, anew for each mix of integer types."""
+    return call_external(builder, "llvm.smin.i64", I64, left, right)
+
+
+@operation(types.int64)
+def larger(context: Any, builder: Any, left: Any, right: Any) -> Any:
+    return call_external(builder, "llvm.smax.i64", I64, left, right)
+
+
+@operation(types.int64)
 def shift_right(context: Any, builder: Any, value: Any, bits: Any) -> Any:
     """A shift by 0 to 63 bits that brings in zeros, where `>>` copies the sign."""
     return builder.lshr(value, bits)
@@ -226,6 +238,14 @@ def trailing_zeros(context: Any, builder: Any, value: Any) -> Any:
 @operation(types.int64)
 def leading_zeros(context: Any, builder: Any, value: Any) -> Any:
     return builder.ctlz(value, cgutils.false_bit)
+
+
+@operation(types.boolean)
+def is_inexact(context: Any, builder: Any, value: Any) -> Any:
+    """Whether an integer has more significant bits than a float64 holds."""
+    magnitude = builder.xor(value, builder.ashr(value, I64(63)))
+    spare = builder.add(builder.ctlz(magnitude, cgutils.false_bit), builder.cttz(value, cgutils.false_bit))
+    return builder.icmp_signed("<", spare, I64(64 - 53))
 
 
 @operation(types.float64)

@@ -13,6 +13,7 @@ from tfr_arrow._kernels.intrinsics import (
     low_bits,
     prefetch,
     shift_right,
+    smaller,
     top_bits,
     trailing_zeros,
     widen8,
@@ -45,7 +46,7 @@ def read_small(data: Bytes, position: int, end: int) -> tuple[int, int]:
     if value < 128 and position < end:
         return value, position + 1
     value = 0
-    for index in range(min(5, end - position)):
+    for index in range(smaller(5, end - position)):
         byte = load1(data, position + index)
         value |= (byte & 127) << 7 * index
         if byte < 128 and value < 1 << 32:

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 import numpy as np
-from numba import int64, uint64
+from numba import float64, int64, uint64
 
 from tfr_arrow._kernels.example.tape import (
     BYTES,
@@ -24,6 +24,7 @@ from tfr_arrow._kernels.intrinsics import (
     first_top_bits,
     float32_from_bits,
     float64_bits,
+    larger,
     load4,
     load8,
     prefetch,
@@ -74,7 +75,7 @@ def _marks_size(targets: Targets) -> int:
     """The block ends with scratch space: a byte for each row of its longest array."""
     longest = 0
     for which in range(len(targets)):
-        longest = max(longest, targets[which].length)
+        longest = larger(longest, targets[which].length)
     return (longest + 63) & -64
 
 
@@ -126,15 +127,15 @@ def _put_numbers(out: MutableBytes, at: int, kind: int, data: Bytes, position: i
         if form & KIND == INT:
             value = varint_at(data, position)
             position += trailing_zeros(~first_top_bits(data, position)) + 1
-            store8(out, at, value if kind == INT else float64_bits(float(value)))
+            store8(out, at, value if kind == INT else float64_bits(float64(value)))
         elif kind == FLOAT:
             store4(out, at, load4(data, position))
             position += 4
         else:
             number = float32_from_bits(load4(data, position))
-            if kind == INT and not (-(2.0**63) <= number < 2.0**63 and int(number) == number):
+            if kind == INT and not (-(2.0**63) <= number < 2.0**63 and int64(number) == number):
                 return -1
-            store8(out, at, int(number) if kind == INT else float64_bits(number))
+            store8(out, at, int64(number) if kind == INT else float64_bits(number))
             position += 4
         at += _width(kind)
     return at
@@ -159,24 +160,24 @@ def _pack_marks(out: MutableBytes, validity: int, marks: MutableBytes, row: int,
         zero(marks, 64 * word, 64)
 
 
-# Each entry that these two take fetches a line of the next tile's records, `ahead` bytes on, and one of its entries.
-# A CPU drops such requests if they come all at once.
 @helper
 def _fill_scalars(
     out: MutableBytes, marks: MutableBytes, targets: Targets, which: int, steps: bool, data: Bytes, entries: Entries,
-    stop: int, ahead: int,
+    stop: int, bytes_ahead: int,
 ) -> int:  # fmt: skip
     target = targets[which]
-    kind, values, count = target.kind, target.values, stop - target.taken
+    kind, values = target.kind, target.values
+    # Each entry fetches a little of the next tile, since a CPU drops such requests if they come all at once.
+    entries_ahead = stop - target.taken
     if kind == BYTES:
         first_byte, row, size = target.bytes, target.row, target.size
         for index in range(target.taken, stop):
             entry = entries[uint64(index)]
             start, end = entry.start, entry.end
-            prefetch(data, start + ahead)
-            prefetch(entries, index + count)
+            prefetch(data, start + bytes_ahead)
+            prefetch(entries, index + entries_ahead)
             row = _repeat_offset(out, values, row, index if steps else entry.row, size)
-            store1(marks, row - 1, -int(entry.form == BYTES))
+            store1(marks, row - 1, -int64(entry.form == BYTES))
             append(out, first_byte + size, data, start, end)
             size += end - start
         target.row, target.size = row, size
@@ -185,8 +186,8 @@ def _fill_scalars(
         entry = entries[uint64(index)]
         row = index if steps else entry.row
         start, end = entry.start, entry.end
-        prefetch(data, start + ahead)
-        prefetch(entries, index + count)
+        prefetch(data, start + bytes_ahead)
+        prefetch(entries, index + entries_ahead)
         if start == end:
             continue
         store1(marks, row, -1)
@@ -202,19 +203,19 @@ def _fill_scalars(
 @helper
 def _fill_lists(
     out: MutableBytes, marks: MutableBytes, targets: Targets, which: int, steps: bool, data: Bytes, entries: Entries,
-    stop: int, ahead: int, has_many: bool,
+    stop: int, bytes_ahead: int, has_many: bool,
 ) -> int:  # fmt: skip
     target = targets[which]
     kind, lists, values, first_byte = target.kind, target.lists, target.values, target.bytes
-    row, count = target.row, target.count
+    row, count, entries_ahead = target.row, target.count, stop - target.taken
     at = first_byte + target.size if kind == BYTES else values + _width(kind) * count
     for index in range(target.taken, stop):
         entry = entries[uint64(index)]
         row = _repeat_offset(out, lists, row, index if steps else entry.row, count)
         form, start, end = entry.form, entry.start, entry.end
-        prefetch(data, start + ahead)
-        prefetch(entries, index + stop - target.taken)
-        store1(marks, row - 1, -int(form != NO_KIND))
+        prefetch(data, start + bytes_ahead)
+        prefetch(entries, index + entries_ahead)
+        store1(marks, row - 1, -int64(form != NO_KIND))
         if form == kind == INT and not has_many:
             store8(out, at, varint_at(data, start))
             count += start < end
@@ -269,7 +270,7 @@ def fill_targets(
     tile_end = 0
     # A wide table's output outweighs its records, so there it is the output that must stay in cache.
     tile_rows = rows_in_a_tile(starts, ends, 0) if len(targets) < 512 else len(starts)
-    ahead = TILE_BYTES if len(targets) < 512 else 0
+    bytes_ahead = TILE_BYTES if len(targets) < 512 else 0
     while True:
         is_first = tile_end == 0
         tile_end += tile_rows
@@ -287,9 +288,11 @@ def fill_targets(
             taken = target.taken
             stop = _entries_before(own, taken, tile_end)
             if target.shape == SCALAR:
-                misfit = _fill_scalars(out, marks, targets, which, steps, data, own, stop, ahead)
+                misfit = _fill_scalars(out, marks, targets, which, steps, data, own, stop, bytes_ahead)
             else:
-                misfit = _fill_lists(out, marks, targets, which, steps, data, own, stop, ahead, slot.flags & MANY != 0)
+                misfit = _fill_lists(
+                    out, marks, targets, which, steps, data, own, stop, bytes_ahead, slot.flags & MANY != 0
+                )
             if misfit >= 0:
                 return which, misfit
             if stop > taken:

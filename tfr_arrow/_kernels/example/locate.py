@@ -23,12 +23,15 @@ from tfr_arrow._kernels.example.tape import (
     prefetch_records,
 )
 from tfr_arrow._kernels.intrinsics import (
+    copy,
+    larger,
     load1,
     load4,
     load8,
     prefetch,
     rarely,
     rotate_right,
+    smaller,
     wrapping_add,
     wrapping_multiply,
 )
@@ -95,12 +98,11 @@ def _grow(slots: Slots, index: int, row: int, rows: int, entries: Entries, used:
     """Move a full run of entries to the free end, with room for what its pace so far foretells."""
     slot = slots[index]
     count = slot.next - slot.first
-    room = 16 + max(2 * count, min(64 * count, count * rows // (row + 1) * 9 // 8))
+    room = 16 + larger(2 * count, smaller(64 * count, count * rows // (row + 1) * 9 // 8))
     first = used[ENTRIES_USED]
     if first + room > len(entries):
         return False
-    for offset in range(count):
-        entries[first + offset] = entries[slot.first + offset]
+    copy(entries, first, entries, slot.first, count)
     slot.first, slot.next, slot.limit = first, first + count, first + room
     used[ENTRIES_USED] = first + room
     return True

@@ -34,6 +34,7 @@ from tfr_arrow._kernels.intrinsics import (
     count_ones,
     first_bytes_between,
     first_top_bits,
+    is_inexact,
     leading_zeros,
     load1,
     low_bits,
@@ -56,11 +57,6 @@ SPACE = 0x20
 INT_TAG, FLOAT_TAG = 1 << 3 | VARINT, 1 << 3 | FIXED32
 
 FirstRows = Annotated[np.ndarray, array_of(np.int32, ndim=2)]
-
-
-@inlined
-def _is_inexact(value: int) -> bool:
-    return leading_zeros(value ^ value >> 63) + trailing_zeros(value) < 64 - 53
 
 
 @inlined
@@ -114,7 +110,7 @@ def _has_inexact(data: Bytes, position: int, end: int) -> bool:
         negative = shift_right(ones, 7) & shift_right(ones, 8) & shift_right(bytes_between(data, position, 1, 1), 9)
         suspects = low_bits(size) & ~(continued << 1) & fours & shift_right(fours, 3) & ~negative
         while suspects:
-            if _is_inexact(varint_at(data, position + trailing_zeros(suspects))):
+            if is_inexact(varint_at(data, position + trailing_zeros(suspects))):
                 return True
             suspects &= wrapping_add(suspects, -1)
         position += size
@@ -174,7 +170,7 @@ def _pass_familiar(
             # The first byte with no continuation bit must be the last.
             if entry.form != INT or trailing_zeros(~first_top_bits(data, start)) + 1 != length or length > longest:
                 break
-            if length > longest_unread and _is_inexact(varint_at(data, start)):
+            if length > longest_unread and is_inexact(varint_at(data, start)):
                 break
             at += 1
     return at, at - first, size

@@ -4,6 +4,7 @@ from tfr_arrow._kernels.example.keys import add_slot, find_slot
 from tfr_arrow._kernels.example.locate import DONE, ENTRIES_USED, OUT_OF_SLOTS, SLOTS_USED, locate_tile
 from tfr_arrow._kernels.example.measure import FirstRows, flag_absence, measure_slot
 from tfr_arrow._kernels.example.tape import ANNEX, STEPS, Entries, Slots, rows_in_a_tile
+from tfr_arrow._kernels.intrinsics import smaller
 from tfr_arrow._kernels.jit import Bytes, Ints, MutableBytes, MutableInt32s, MutableInts, kernel
 
 
@@ -30,7 +31,7 @@ def survey_features(
 
     row, rows = 0, len(starts)
     while row < rows:
-        tile_end = min(row + rows_in_a_tile(starts, ends, used[SLOTS_USED]), rows)
+        tile_end = smaller(row + rows_in_a_tile(starts, ends, used[SLOTS_USED]), rows)
         status = locate_tile(
             data, starts, ends, row, tile_end, learn_keys, feature_lists, table, slots, keys, entries, used, irregular
         )

@@ -10,8 +10,9 @@ The kernels that go down the columns do so a *tile* of records at a time, so tha
 from typing import Annotated
 
 import numpy as np
+from numba import uint64
 
-from tfr_arrow._kernels.intrinsics import prefetch
+from tfr_arrow._kernels.intrinsics import larger, prefetch, smaller
 from tfr_arrow._kernels.jit import Bytes, Ints, array_of, inlined
 
 # The part of the record that a key belongs to. The first two are their field numbers.
@@ -62,20 +63,20 @@ Slots = Annotated[np.ndarray, array_of(SLOT)]
 
 @inlined
 def rows_in_a_tile(starts: Ints, ends: Ints, columns: int) -> int:
-    sampled, size = min(len(starts), 64), 1
+    sampled, size = smaller(len(starts), 64), 1
     for row in range(sampled):
-        size += ends[row] - starts[row] + 16
+        size += ends[uint64(row)] - starts[uint64(row)] + 16
     # Each tile visits every column, so it must be worth that.
-    return max(TILE_BYTES, 256 * columns) * sampled // size + 1
+    return larger(TILE_BYTES, 256 * columns) * sampled // size + 1
 
 
 @inlined
 def prefetch_records(data: Bytes, starts: Ints, ends: Ints, row: int, stop: int) -> None:
     """Hopping from field to field hides the pattern from the CPU, which then waits on memory at each hop."""
-    stop = min(stop, len(starts))
+    stop = smaller(stop, len(starts))
     if row < stop:
         position = starts[row]
-        end = min(ends[stop - 1], position + 4096 * (stop - row))
+        end = smaller(ends[stop - 1], position + 4096 * (stop - row))
         while position < end:
             prefetch(data, position)
             position += 64
