@@ -19,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 from crc32c import crc32c
 
-from tfr_arrow._payloads.example.columns import STEPS_SUFFIX
+from tfr_arrow._payloads.example.leaves import STEPS_SUFFIX
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import TFRecordError
 
