@@ -13,7 +13,7 @@ from benchmarks.harness import ROOT, Figure
 from tfr_arrow._threads.cores import usable_cores
 
 FIRST_SUITES = ["reading", "decoding", "writing", "interfaces", "writers", "shapes", "limits", "startup"]
-CHARTED = re.compile(r"(read_table|convert to Parquet|write_tfrecord), ((?:rough_)?clicks|tiny|(?:rough_)?tokens|embeddings|images)")
+CHARTED = re.compile(r"(read_table|convert to Parquet|write_tfrecord), (\w*clicks|tiny|\w*tokens|embeddings|images)")
 INTRODUCTION = """# Benchmarks
 
 ![Speed over the fastest peer](speed.svg)
@@ -44,7 +44,7 @@ In the grids, a cell under 2x is in bold. Where we miss a goal by more than the 
 - **Tokens** cost about 1 ns each to decode and to write as int64s, which take three to six times the file's size.
 - **Images** are bound by memory traffic: a read, a CRC and one copy. Writing them is bound by one thread filling the
   page cache; see the figures against just reading and just writing the bytes.
-- **Clicks** cost 15 to 20 ns of one core for each value: nearly half to find its key, and the rest to check and place it.
+- **Clicks** cost 15 to 20 ns of one core for each value: half to find its key, and half to check and place it.
 
 [What holds some cells under 2x](#what-holds-some-cells-under-2x) measures those steps alone.
 
