@@ -12,7 +12,12 @@ from numba.core.registry import cpu_target
 from numba.misc.appdirs import user_cache_dir
 from numba.np.arrayobj import populate_array
 
-_UNUSED_PASSES = {"with_lifting", "inline_closure_likes", "inline_overloads", "nopython_rewrites"}
+_UNUSED_PASSES = {
+    # Kernels have no `with`, no closures and no arithmetic on whole arrays.
+    *("with_lifting", "inline_closure_likes", "inline_overloads", "nopython_rewrites"),
+    # The first marks where each reference is released, and kernels count none. The second is for debugging.
+    *("ir_legalization", "annotate_types"),
+}
 
 
 def target_cpu() -> tuple[str, str, str]:
@@ -31,7 +36,7 @@ def fix_signature(dispatcher: Any, signature_of: Callable[[], Any]) -> None:
 
 
 class KernelCompiler(Compiler):
-    """Numba's compiler, less the passes for what kernels never use: closures, `with` and arithmetic on whole arrays."""
+    """Numba's compiler, less the passes that do nothing for kernels."""
 
     def define_pipelines(self) -> list[Any]:
         (pipeline,) = super().define_pipelines()
