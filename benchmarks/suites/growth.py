@@ -54,7 +54,7 @@ def run(bench: Bench) -> Iterator[Figure]:
     dest = str(bench.scratch / "out.tfrecord")
     if bench.wants("ten times the columns"):
         seconds = {}
-        for columns in (1900, 19_000):
+        for columns in (1900, 1900, 19_000):  # The first may have to compile.
             source = _made(bench, f"{columns}_columns.parquet", partial(_wide, columns))
             for job, code in JOBS.items():
                 seconds[job, columns] = _cpu_seconds(f"import tfr_arrow as tfr; source, dest = {source, dest}; {code}")

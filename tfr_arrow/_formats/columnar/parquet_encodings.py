@@ -55,7 +55,7 @@ def settings_for(group: pa.Table, compression: str | None, level: int | None) ->
                 statistics.append(path)
             # A column "a.b" has the same path as field "b" of a struct "a", and so gets the same settings.
             encodings[path] = DICTIONARY if path in encodings else _encoding(values, count, compression or "zstd")
-            codecs[path] = "zstd" if encodings[path] != PLAIN or _shrinks(values) else "none"
+            codecs[path] = "zstd" if _shrinks(values, encodings[path]) else "none"
             if codecs[path] == "zstd":
                 # A higher level finds nothing more in packed integers.
                 levels[path] = level if level is not None else 3 if encodings[path] == PLAIN else 1
@@ -160,9 +160,13 @@ def _trial(values: pa.Array, encoding: str, codec: str) -> pq.ColumnChunkMetaDat
     return files[0].row_group(0).column(0)
 
 
-def _shrinks(values: pa.Array) -> bool:
+def _shrinks(values: pa.Array, encoding: str) -> bool:
+    """Whether zstd is worth its time."""
     data = values.buffers()[-1]
-    if data is None or not data.size or values.null_count:
+    if encoding == DICTIONARY or data is None or not data.size or values.null_count:
         return True
+    if encoding == DELTA:
+        chunk = _trial(values, DELTA, "zstd")
+        return chunk.total_compressed_size < 0.99 * chunk.total_uncompressed_size
     sample = data.slice(0, min(data.size, MOST_SAMPLED_BYTES))
     return pa.compress(sample, "zstd").size < 0.9 * sample.size
