@@ -118,16 +118,24 @@ def _encoding(values: pa.Array, count: int, codec: str) -> str:
         return DICTIONARY
     if count < FEWEST_VALUES_TO_TRY or not (repeats or is_integer):
         return DICTIONARY if repeats else PLAIN
-    sizes: dict[str, float] = {PLAIN: _trial(values, PLAIN, codec).total_compressed_size}
-    if is_integer:
-        sizes[DELTA] = _trial(values, DELTA, codec).total_compressed_size / DELTA_ALLOWANCE
-    if repeats:
-        chunk = _trial(values, DICTIONARY, codec)
-        entries = chunk.data_page_offset - (chunk.dictionary_page_offset or chunk.data_page_offset)
-        # The whole row group has a larger dictionary and wider indices than the sample, but more values share it.
-        indices = (chunk.total_compressed_size - entries) * math.log2(distinct + 1) / math.log2(seen + 1)
-        sizes[DICTIONARY] = indices + entries * distinct / seen * len(values) / count
-    return min(sizes, key=sizes.__getitem__)
+    plain = _trial(values, PLAIN, codec).total_compressed_size
+    low, high = _dictionary_size(values, codec, count, seen, distinct) if repeats else (math.inf, math.inf)
+    if is_integer and _trial(values, DELTA, codec).total_compressed_size <= DELTA_ALLOWANCE * min(plain, high):
+        return DELTA
+    return DICTIONARY if low < plain else PLAIN
+
+
+def _dictionary_size(values: pa.Array, codec: str, count: int, seen: int, distinct: float) -> tuple[float, float]:
+    """A low and a high estimate of what the sample would take as a part of a row group that has a dictionary."""
+    chunk = _trial(values, DICTIONARY, codec)
+    page = chunk.data_page_offset - (chunk.dictionary_page_offset or chunk.data_page_offset)
+    # The whole row group has a larger dictionary and wider indices than the sample, but more values share it.
+    entries = page * distinct / seen * len(values) / count
+    indices = (chunk.total_compressed_size - page) * math.log2(distinct + 1) / math.log2(seen + 1)
+    # Each new value takes the next index, and such a run compresses as later indices will not. The estimate of
+    # distinct values also tends to be low.
+    new_indices = seen * math.ceil(math.log2(1.5 * distinct)) / 8
+    return entries + indices, entries + new_indices + indices * (1 - seen / len(values))
 
 
 def _distinct(values: pa.Array, count: int) -> tuple[int, float]:
