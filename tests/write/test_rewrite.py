@@ -224,3 +224,19 @@ def test_the_command(logs, tmp_path):
     flags = ["--set", "label=label = 1", "--drop", "email,price,odd", "--where", "id < 2", "--json"]
     assert json.loads(run_command("rewrite", logs, tmp_path / "out", *flags).stdout)["rows"] == 2
     assert tfr.read_table(tmp_path / "out")["label"].to_pylist() == [False, True]
+
+
+def test_the_older_form_of_a_tfds_folder_keeps_its_form(tmp_path):
+    def described(name, **content):
+        return {"type": f"tensorflow_datasets.core.features.{name}", "content": content}
+
+    number = described("tensor_feature.Tensor", shape=[], dtype="int64", encoding="none")
+    write_records(tmp_path / "in/set-train.tfrecord-00000-of-00001", [{"a": [1], "b": [2]}, {"a": [3], "b": [4]}])
+    info = {"name": "set", "splits": [{"name": "train", "shardLengths": ["2"], "statistics": {"numExamples": "2"}}]}
+    (tmp_path / "in/dataset_info.json").write_text(json.dumps(info))
+    (tmp_path / "in/features.json").write_text(json.dumps(described("features_dict.FeaturesDict", a=number, b=number)))
+    tfr.rewrite(tmp_path / "in", tmp_path / "in", set={"c": "a + b"}, drop="b", filter="a > 1", overwrite=True)
+    assert json.loads((tmp_path / "in/features.json").read_text())["content"] == {"a": number, "c": number}
+    [split] = json.loads((tmp_path / "in/dataset_info.json").read_text())["splits"]
+    assert (split["shardLengths"], "statistics" in split) == (["1"], False)
+    assert tfr.read_table(tmp_path / "in", split="train").to_pylist() == [{"a": 3, "c": 7}]
