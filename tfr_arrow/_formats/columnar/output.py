@@ -13,9 +13,10 @@ from tfr_arrow._payloads.categories import with_one_dictionary
 
 # Several row groups are in memory at once, each beside its encoded form. But each also repeats the columns'
 # dictionaries and metadata, so small ones make a larger file.
-ROW_GROUP_BYTES = 32 << 20
-# Rows this long, such as images, have no dictionaries and are as large once encoded, so their groups are smaller.
-LONG_ROW_BYTES = 16 << 10
+ROW_GROUP_BYTES = 24 << 20
+# Short rows gain most from dictionaries, so their groups are larger. Long ones, such as images, are as large once
+# encoded, so theirs are smaller.
+SHORT_ROW_BYTES, LONG_ROW_BYTES = 1 << 10, 16 << 10
 # With more columns than this, their metadata would be much of the file, so the groups are larger.
 MANY_COLUMNS = 1000
 
@@ -82,5 +83,7 @@ def _row_groups(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterato
 
 def _row_group_bytes(row_bytes: int, columns: int) -> int:
     if columns > MANY_COLUMNS:
-        return 3 * ROW_GROUP_BYTES
+        return 4 * ROW_GROUP_BYTES
+    if row_bytes <= SHORT_ROW_BYTES:
+        return 4 * ROW_GROUP_BYTES // 3
     return ROW_GROUP_BYTES // 2 if row_bytes > LONG_ROW_BYTES else ROW_GROUP_BYTES
