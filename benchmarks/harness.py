@@ -156,13 +156,13 @@ class Bench:
     def median_speedups(self, contests: Iterable[Contest], rounds: int = 5) -> Iterator[Figure]:
         """In each round we and the peers run once, in turn. A figure is the median of the rounds' ratios.
 
-        A first round only warms up. A peer that takes twice as long as another in it runs no more.
+        A first round only warms up. A peer that takes half as long again as another in it runs no more.
         """
         with self._worker(ours("")) as home, self._worker(peer("")) as away:
             for name, job, peers, floor in contests:
                 self._time(home, job)
                 first = {label: self._time(away, other).seconds for label, other in peers.items()}
-                rivals = [label for label in peers if first[label] < 2 * min(first.values())]
+                rivals = [label for label in peers if first[label] < 1.5 * min(first.values())]
                 times: dict[str, list[float]] = {label: [] for label in ("ours", *rivals)}
                 for _ in range(rounds):
                     times["ours"].append(self._time(home, job).seconds)
