@@ -149,7 +149,7 @@ def test_a_null_item_needs_a_feature_list(read, payloads):
     assert_same(read(payloads(flat) + records), pa.concat_tables([flat, table]))
 
 
-@pytest.mark.parametrize("paths", itertools.permutations([OLD_ITEMS, NEW_ITEMS]), ids=["old first", "new first"])
+@pytest.mark.parametrize("paths", [(OLD_ITEMS, NEW_ITEMS), (NEW_ITEMS, OLD_ITEMS)], ids=["old first", "new first"])
 def test_both_versions_read_as_one_table(paths, read, tmp_path):
     records, both = [record for path in paths for record in unframe(path.read_bytes())], pa.concat_tables([ITEMS] * 2)
     assert_same(read(records), both)

@@ -105,7 +105,6 @@ def test_a_wider_type_keeps_every_value(column_of, values, kind):
         [1j],
         [object()],
     ],
-    ids=ascii,
 )
 def test_what_would_change_is_refused_by_name(column_of, values, tmp_path):
     with pytest.raises(tfr.SchemaError, match=r"column 'x'|the key 1"):
