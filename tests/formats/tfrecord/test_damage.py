@@ -308,6 +308,7 @@ def test_a_record_over_the_limit_is_never_skipped():
         (b"version https://git-lfs.github.com/spec/v1\n", "a Git LFS pointer"),
         (b"a,b\n1,2\n", "this is text"),
     ],
+    ids=["Avro", "gzip twice", "Git LFS", "text"],
 )
 def test_a_wrong_file_is_named_and_yields_nothing(data, named):
     with pytest.raises(tfr.CorruptRecordError, match=named):
