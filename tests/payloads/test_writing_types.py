@@ -187,8 +187,8 @@ def test_every_kind_of_table(path):
     for data in (table.to_batches()[0], table.to_reader(1), dataset, dataset.scanner(), frame, frame.lazy(), Foreign()):
         assert tfr.write_tfrecord(data, path, overwrite=True).rows == 3
         assert tfr.read_table(path) == table
-    with pytest.raises(TypeError, match="not dict"):
-        tfr.write_tfrecord({"a": [1]}, path, overwrite=True)
+    with pytest.raises(TypeError, match="not int"):
+        tfr.write_tfrecord(7, path, overwrite=True)
 
 
 def test_raw_payloads_are_framed_unchanged(path):

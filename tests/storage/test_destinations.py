@@ -1,6 +1,7 @@
 """Where an output may go, what it replaces, and what happens when two writes meet."""
 
 import os
+import random
 import subprocess
 import sys
 import threading
@@ -363,7 +364,7 @@ for dest, options in eval(sys.argv[1]):
 
 @posix_only
 def test_a_full_disk_names_the_destination_or_the_temporary_folder(tmp_path):
-    tfr.write_tfrecord(pa.table({"x": range(30_000)}), "large")
+    tfr.write_tfrecord(pa.table({"x": random.Random(0).sample(range(1 << 40), 30_000)}), "large")
     jobs = [("a.tfrecord", {}), ("b.tfrecord", {"shuffle": 1}), ("out/c.parquet", {}), ("d.arrow", {"shards": 2})]
     jobs += [
         ("e.mindrecord", {}),
