@@ -45,6 +45,10 @@ In the grids, a cell under 2x is in bold. Where we miss a goal by more than the 
 - **Images** are bound by memory traffic: a read, a CRC and one copy. Writing them is bound by one thread filling the
   page cache; see the figures against just reading and just writing the bytes.
 - **Clicks** cost 15 to 20 ns of one core for each value: half to find its key, and half to check and place it.
+- **Buckets** on loopback cost processor time, so on two cores fetching and decoding add up, where a network would
+  overlap them. Before the first range, up to four requests go in turn: look-up, commit markers, format and payload.
+- **DuckDB with a catalog** takes Arrow batches from us, and so cannot use its own Parquet reader.
+- **ArrayRecord images** are bound by Google's reader, which one thread runs for each file.
 
 [What holds some cells under 2x](#what-holds-some-cells-under-2x) measures those steps alone.
 

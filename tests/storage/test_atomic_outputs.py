@@ -1,6 +1,7 @@
 """However a write ends, what has a final name is whole, and old and new files never pass for one set."""
 
 import os
+import random
 import signal
 import stat
 import sys
@@ -167,7 +168,7 @@ def test_a_full_disk(tmp_path):
     for dest, options in jobs:
         tfr.convert(small, tmp_path / "out" / dest, **options)
     before = everything(tmp_path / "out")
-    tfr.write_tfrecord(table(1, 30_000), tmp_path / "large")
+    tfr.write_tfrecord({"noise": random.Random(0).sample(range(1 << 40), 30_000)}, tmp_path / "large")
     assert run_python("-c", FULL_DISK, "large", jobs, cwd=tmp_path).stdout.split() == ["refused"] * len(jobs)
     assert everything(tmp_path / "out") == before
 
