@@ -40,3 +40,10 @@ def tune(monkeypatch):
                 monkeypatch.setattr(module, name, value)
 
     return use
+
+
+@pytest.fixture(scope="module")
+def twins(tmp_path_factory):
+    from tests.querying import write_twins
+
+    return write_twins(tmp_path_factory.mktemp("twins"))

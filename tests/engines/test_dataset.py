@@ -11,7 +11,7 @@ from pyarrow import acero
 from pyarrow.compute import field
 
 import tfr_arrow as tfr
-from tests.querying import ROWS, assert_same, values_decoded, watch_decoding, write_twins
+from tests.querying import ROWS, assert_same, values_decoded, watch_decoding
 from tests.support import example, frame, write_records
 
 FILTERS = [
@@ -43,11 +43,6 @@ PROJECTIONS = [
     {"one": pc.scalar(1)},
     {},
 ]
-
-
-@pytest.fixture(scope="module")
-def twins(tmp_path_factory):
-    return write_twins(tmp_path_factory.mktemp("twins"))
 
 
 @pytest.fixture(scope="module")

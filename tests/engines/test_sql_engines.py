@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import tfr_arrow as tfr
-from tests.querying import ROWS, assert_same, values_decoded, watch_decoding, write_twins
+from tests.querying import ROWS, assert_same, values_decoded, watch_decoding
 from tests.support import run_command, write_records
 
 QUERIES = [
@@ -29,11 +29,6 @@ QUERIES = [
     "select a.id, b.site from data a join data b on a.id = b.id + 1 where a.label = 1 and b.day = 2",
     "select id from data where label = 1 union all select id from data where day = 3",
 ]
-
-
-@pytest.fixture(scope="module")
-def twins(tmp_path_factory):
-    return write_twins(tmp_path_factory.mktemp("twins"))
 
 
 @pytest.fixture(scope="module")

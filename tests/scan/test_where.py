@@ -6,7 +6,6 @@ import pyarrow as pa
 import pytest
 
 import tfr_arrow as tfr
-from tests.querying import write_twins
 from tests.support import run_python, write_records
 
 CONDITIONS = [
@@ -25,11 +24,6 @@ CONDITIONS = [
     "id * 4611686018427387904 = 0",
     "true",
 ]
-
-
-@pytest.fixture(scope="module")
-def twins(tmp_path_factory):
-    return write_twins(tmp_path_factory.mktemp("twins"))
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,6 @@ import io
 import json
 import os
 import pickle
-import random
 import re
 import time
 import traceback
@@ -18,8 +17,9 @@ from pyarrow import fs
 
 import tfr_arrow as tfr
 from tests.s3_server import RelayServer
+from tests.storage.shards import ids, shard
 from tests.store_servers import SERVERS, WebServer, as_json
-from tests.support import example, frame, parse, run_python, unframe
+from tests.support import parse, run_python, unframe
 from tfr_arrow._storage.locating import store_for
 
 BUCKETS = ["s3", "gcs", "azure"]
@@ -49,16 +49,7 @@ def store(request, new_store, tune):
     return new_store(request.param)
 
 
-def shard(ids, blob_bytes=0):
-    noise = random.Random(1)
-    return b"".join(frame(example({"id": n, "blob": b"\0" + noise.randbytes(blob_bytes)})) for n in ids)
-
-
 LARGE = shard(range(1300), 10_000)
-
-
-def ids(source, **options):
-    return tfr.read_table(source, **options)["id"].to_pylist()
 
 
 def stored_ids(store, keys):

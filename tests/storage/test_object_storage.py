@@ -3,7 +3,6 @@
 import gzip
 import io
 import pickle
-import random
 import threading
 import traceback
 from urllib.parse import quote
@@ -15,7 +14,8 @@ from pyarrow import fs
 
 import tfr_arrow as tfr
 from tests.s3_server import KEY, SECRET, serving_s3
-from tests.support import example, frame, parse, run_command, run_python, unframe, write_records
+from tests.storage.shards import ids, shard
+from tests.support import parse, run_command, run_python, unframe, write_records
 from tfr_arrow._storage.locating import store_for
 
 
@@ -31,16 +31,7 @@ def bucket(new_bucket, tune):
     return new_bucket()
 
 
-def shard(ids, blob_bytes=0):
-    noise = random.Random(1)
-    return b"".join(frame(example({"id": n, "blob": b"\0" + noise.randbytes(blob_bytes)})) for n in ids)
-
-
 LARGE = shard(range(200), 70_000)
-
-
-def ids(source, **options):
-    return tfr.read_table(source, **options)["id"].to_pylist()
 
 
 def gets_of(bucket, key):
