@@ -107,6 +107,7 @@ _TYPED: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     **dict.fromkeys(["schema", "schema_overrides", "tensors"], (list[str] | None, _types)),
     **dict.fromkeys(["partition_by", "feature_lists", "index_fields", "column_names"], (list[str] | None, names_in)),
     "payload": (str, str),
+    "messages": (list[str] | None, pairs_in),
     "catalog": (str, lambda text: text.lower() not in ("none", "false") and text),
     "infer_schema_bytes": (str, _sample_size),
     "progress": (bool, lambda wanted: wanted and sys.stderr.isatty()),

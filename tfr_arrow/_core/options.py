@@ -69,6 +69,8 @@ class TableKeywords(MachineKeywords, total=False):
     include_file_paths: Annotated[str | None, Option(None, "Name of an extra column with each row's file.")]
     row_index_name: Annotated[str | None, Option(None, "Name of an extra column with each row's number.")]
     tensors: Annotated[Mapping[str, Any] | None, Option(None, "Types for bytes that hold arrays.", "NAME=uint8[28,28]")]
+    messages: Annotated[Mapping[str, Any] | None, Option(None, "Types for bytes that hold protobufs.", "NAME=pkg.Type")]
+    partial: Annotated[bool, Option(False, "Read the shards that are there, though others are missing.", None, False)]
     catalog: Annotated[Any, Option("auto", "A shared catalog's folder, or none to use no catalog.", "FOLDER", False)]
     on_error: Annotated[str, Option("raise", "raise, or skip to pass over damaged and undecodable records.")]
     max_errors: Annotated[int | None, Option(None, "Stop after skipping this many problems.", changes_rows=False)]
