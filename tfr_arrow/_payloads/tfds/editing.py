@@ -82,8 +82,8 @@ class Description:
             raise unstorable(path, f"it is a group of TFDS features; set each by its path, as in '{path}/NAME'")
         known = tensors_in(read_features(self.root, lambda name: None))
         tensor = next((tensor for tensor in known if tensor.key == path), None)
-        if tensor is None or tensor.special_layout:
-            layout = tensor.special_layout if tensor else "it in a way of its own"
+        if tensor is None or tensor.special_layout or 0 in tensor.shape:
+            layout = (tensor and tensor.special_layout) or "it in a way of its own"
             raise unstorable(path, f"TFDS stores {layout}; name it in drop too, to replace it with a plain tensor")
         item = pa.float32() if tensor.dtype in FLOATS else pa.large_binary()
         item = pa.type_for_alias(tensor.dtype) if tensor.dtype in INTEGERS else item

@@ -18,7 +18,10 @@ ANY = -1
 
 
 class Tensor(NamedTuple):
-    """`key` names its Example feature, which lies inside `rank` sequences. A dimension may be ANY."""
+    """`key` names its Example feature, which lies inside `rank` sequences. A dimension may be ANY.
+
+    One that `needs_steps` has in `steps` the fixed length of its sequence, or another tensor of that sequence.
+    """
 
     key: str
     rank: int
@@ -26,6 +29,17 @@ class Tensor(NamedTuple):
     shape: tuple[int, ...] = ()
     encoding: str = "none"
     metadata: Mapping[str, str] | None = None
+    steps: "int | Tensor | None" = None
+
+    @property
+    def fits_fixed_type(self) -> bool:
+        """A tensor with no values does not, because Parquet has no list whose fixed size is 0."""
+        return all(size > 0 for size in self.shape)
+
+    @property
+    def needs_steps(self) -> bool:
+        """Whether it lies in a sequence whose length cannot be told from its own features."""
+        return self.rank == 1 and self.encoding == "none" and not self.fits_fixed_type
 
     @property
     def stores_shape(self) -> bool:
@@ -42,7 +56,8 @@ class Tensor(NamedTuple):
             return f"{self.key!r} with encoding={self.encoding!r}"
         if self.rank > 1:
             return f"{self.key!r} as ragged values and row lengths"
-        return f"{self.key!r} as values without their shape" if ANY in self.shape[1:] else None
+        is_flattened = ANY in (self.shape if self.rank else self.shape[1:]) or 0 in self.shape[1:]
+        return f"{self.key!r} as values without their shape" if is_flattened else None
 
     def ragged_keys(self, key: str) -> list[str]:
         """The features that hold the row lengths of each inner sequence, if there are any, and then the values."""
@@ -66,6 +81,23 @@ def tensors_in(node: Node) -> Iterator[Tensor]:
             yield from tensors_in(child)
 
 
+def _with_each_tensor(node: Node, change: Callable[[Tensor], Tensor]) -> Node:
+    if isinstance(node, Tensor):
+        return change(node)
+    if isinstance(node, Sequence):
+        return Sequence(_with_each_tensor(node.item, change))
+    return {name: _with_each_tensor(child, change) for name, child in node.items()}
+
+
+def _outermost_sequence(item: Node, length: int) -> Node:
+    """Tell the tensors that need it where to find the number of steps. `length` is ANY unless it is fixed."""
+    steps = next((tensor for tensor in tensors_in(item) if not tensor.needs_steps), length)
+    if isinstance(steps, int) and not 0 <= steps < 2**31:
+        # Nothing says where a step ends, so each tensor is one list of all its values. TFDS cannot read these at all.
+        return _with_each_tensor(item, lambda tensor: tensor._replace(rank=0, shape=(ANY,)))
+    return Sequence(_with_each_tensor(item, lambda each: each._replace(steps=steps) if each.needs_steps else each))
+
+
 def wire_types(node: Node) -> Iterator[tuple[str, pa.DataType | None]]:
     """Each Example feature that a node is made from, with the type of its values, if that is known."""
     for tensor in tensors_in(node):
@@ -73,6 +105,8 @@ def wire_types(node: Node) -> Iterator[tuple[str, pa.DataType | None]]:
         for key, kind in (stored | ({f"{tensor.key}/shape": pa.int64()} if tensor.stores_shape else {})).items():
             *lengths, values = tensor.ragged_keys(key)
             yield from [*((name, pa.int64()) for name in lengths), (values, kind)]
+        if isinstance(tensor.steps, Tensor):
+            yield from wire_types(tensor.steps)
 
 
 def metadata_of(node: Node) -> Mapping[str, str] | None:
@@ -135,7 +169,9 @@ class _Reader(NamedTuple):
                 return {name: child for name, child in children.items() if child is not None} or None
             case "Sequence" | "Dataset":
                 item = self.node(content["feature"], path, rank + 1)
-                return None if item is None else Sequence(item)
+                if item is None:
+                    return None
+                return Sequence(item) if rank else _outermost_sequence(item, int(content.get("length") or ANY))
             case "Tensor" | "Scalar":
                 return _tensor(key, rank, content["dtype"], _shape(content), content)
             case "BBoxFeature":
@@ -171,10 +207,11 @@ def _tensor(key: str, rank: int, dtype: str, shape: tuple[int, ...], content: An
     dtype = "string" if dtype in ("object", "str") else dtype
     encoding = (content.get("encoding") or "none").lower()
     if encoding == "none":  # Only the number of values is stored, which settles one unknown size at most.
-        can_restore = dtype in WIRE_TYPES and shape.count(ANY) + bool(rank) <= 1
+        can_restore = dtype in WIRE_TYPES and shape.count(ANY) <= 1
     else:
         can_restore = dtype in INTEGERS | FLOATS and encoding in ("bytes", "zlib")
-    is_sane = all(size == ANY or size > 0 for size in shape) and abs(math.prod(shape)) < 2**31
+    can_restore &= not (0 in shape and ANY in shape)  # With no values, an unknown size could be any.
+    is_sane = all(size >= ANY for size in shape) and abs(math.prod(filter(None, shape))) < 2**31
     return Tensor(key, rank, dtype, shape, encoding) if can_restore and is_sane else None
 
 

@@ -61,19 +61,19 @@ class Restorer(NamedTuple):
 
     def _tensor(self, tensor: Tensor) -> Restored:
         unit = abs(math.prod(tensor.shape))
-        is_plain = tensor.encoding == "none"
+        is_plain, any_size = tensor.encoding == "none", not tensor.fits_fixed_type
         if tensor.dtype in ("string", "text"):
             self._refuse_numbers(tensor.ragged_keys(tensor.key)[-1])
-        stored = self._stored(tensor, tensor.value_key, unit if is_plain else 1, is_plain and ANY in tensor.shape)
+        stored = self._stored(tensor, tensor.value_key, unit if is_plain else 1, is_plain and any_size)
         shapes = self._shapes(tensor, stored) if tensor.stores_shape else None
         if is_plain:
             values, offsets = _typed(stored.values, tensor.dtype), stored.offsets
         else:
             values, offsets = self._unpacked(tensor, stored.values, shapes)
-        if ANY not in tensor.shape:
+        if not any_size:
             items = _shaped(values, tensor.shape)
         elif is_plain:
-            return Restored(_of_any_size(values, offsets, tensor.shape, None, stored.valid), [])
+            return Restored(_of_any_size(values, offsets, tensor.shape, None, stored.valid), stored.levels)
         else:
             items = _of_any_size(values, offsets, tensor.shape, shapes, None)
         if stored.valid is not None:
@@ -104,14 +104,22 @@ class Restorer(NamedTuple):
                 raise Misfit(f"should have {unit} values in {key!r}, found {lengths[wrong][0]}")
             return FlatValues(values, offsets, [], valid)
         items = offsets
+        if not unit and len(values):
+            raise Misfit(f"should have no values in {key!r}, whose shape is {list(tensor.shape)}")
         if unit > 1:
             items, spare = np.divmod(offsets, unit)
             if spare.any():
                 found = np.diff(offsets)[spare[1:] != 0][0]
                 raise Misfit(f"should have a multiple of {unit} values in {key!r}, found {found}")
+        if any_size and tensor.rank:
+            return self._in_equal_steps(tensor, lists, unit)
         if any_size:
             was_scalar = not pa.types.is_list(self.columns[value_key].type)  # Then null stands for an empty list.
             return FlatValues(values, offsets, [], validity_of(lists) if lists.null_count and not was_scalar else None)
+        return FlatValues(values, offsets, self._levels(length_keys, items), None)
+
+    def _levels(self, length_keys: list[str], items: np.ndarray) -> list[np.ndarray]:
+        """The offsets of each sequence, outermost first. `items` says where each record's innermost items begin."""
         levels: list[np.ndarray] = []
         for length_key in reversed(length_keys):
             rows, lengths_array = list_parts(self._lists(length_key))
@@ -120,7 +128,31 @@ class Restorer(NamedTuple):
             if lengths.view(np.uint64).max(initial=0) >= 2**31 or not np.array_equal(levels[0][rows], items):
                 raise Misfit(f"has row lengths in {length_key!r} that do not add up to its values")
             items = rows
-        return FlatValues(values, offsets, [items, *levels], None)
+        return [items, *levels]
+
+    def _in_equal_steps(self, tensor: Tensor, lists: pa.Array, unit: int) -> FlatValues:
+        """TFDS stacks a record's tensors before it flattens them, so they all have the same size."""
+        length_keys = tensor.ragged_keys(tensor.key)[:-1]
+        if length_keys:
+            rows, lengths = list_parts(self._lists(length_keys[-1]))
+            items = bounds_of(numbers_of(lengths))[rows]
+        elif isinstance(tensor.steps, Tensor):
+            items = self._tensor(tensor.steps).levels[0]
+        else:
+            items = bounds_of(validity_of(lists) * np.int64(tensor.steps or 0))
+        levels, counts = self._levels(length_keys, items), np.diff(items)
+        # Empty tensors take no room in a record, but each takes an offset of 8 bytes here.
+        if 8 * int(counts.max(initial=0)) > max(self.most_bytes, 8 * len(lists.values)) or items[-1] >= 2**31:
+            raise Misfit(f"has more steps in {tensor.key!r} than max_record_bytes={self.most_bytes} has room for")
+        offsets, values = list_parts(lists)
+        totals = np.diff(offsets)
+        sizes = totals // np.maximum(counts, 1)
+        if (wrong := (sizes * counts != totals) | (sizes % max(unit, 1) != 0)).any():
+            raise Misfit(
+                f"has {totals[wrong][0]} values in {tensor.key!r}, which do not make {counts[wrong][0]} equal tensors "
+                f"of the shape {list(tensor.shape)}"
+            )
+        return FlatValues(values, bounds_of(np.repeat(sizes, counts)), levels, None)
 
     def _shapes(self, tensor: Tensor, values: FlatValues) -> np.ndarray:
         stored = self._stored(tensor, f"{tensor.key}/shape", len(tensor.shape))
@@ -188,11 +220,11 @@ def _shaped(values: pa.Array, shape: tuple[int, ...]) -> pa.Array:
 def _of_any_size(
     values: pa.Array, offsets: np.ndarray, shape: tuple[int, ...], shapes: np.ndarray | None, valid: np.ndarray | None
 ) -> pa.Array:
-    """A list if only the first dimension is unknown, and otherwise each tensor's values beside its shape."""
+    """A list if only the first dimension is unknown or 0, and otherwise each tensor's values beside its shape."""
     if len(values) >= 2**31:
         raise Misfit("has more values than a batch can hold")
-    steps = offsets // abs(math.prod(shape))
-    if ANY not in shape[1:]:
+    steps = offsets // (abs(math.prod(shape)) or 1)
+    if all(size > 0 for size in shape[1:]):
         return lists_of(steps, _shaped(values, shape[1:]), valid)
     if shapes is None:
         shapes = np.where(np.array(shape) == ANY, np.diff(steps)[:, None], shape)
