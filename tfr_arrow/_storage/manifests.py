@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.locating import Stores
+from tfr_arrow._storage.patterns import READ_THE_REST
 from tfr_arrow._storage.stores import URI, Entry, Store, join
 from tfr_arrow.errors import TFRecordError, printable
 
@@ -77,7 +78,7 @@ def _file_of(line: Line) -> DataFile | FileNotFoundError:
     store, path = line.places[-1]
     if not found:
         tried = ", from the working directory or beside the manifest" if len(line.places) > 1 else ""
-        return FileNotFoundError(printable(f"{line.where}: no file {store.shown(path)!r}{tried}"))
+        return FileNotFoundError(printable(f"{line.where}: no file {store.shown(path)!r}{tried}; {READ_THE_REST}"))
     if len(found) == 2 and found[0][1].version != found[1][1].version:
         reason = f"{path!r} is ambiguous: it exists in the working directory and beside the manifest"
         raise TFRecordError(reason, line.where)

@@ -16,6 +16,7 @@ from tfr_arrow.errors import TFRecordError
 SHARD = re.compile(r"(?P<stem>.*)-(?P<index>[0-9]{3,})-of-(?P<count>[0-9]{3,})(?P<suffix>[^/0-9][^/]*|)", re.DOTALL)
 SHARD_SET = re.compile(r"(?P<stem>.+)@(?P<count>[0-9]{1,18})(?P<suffix>[^/*?[]*)", re.DOTALL)
 WILDCARD = re.compile(r"[*?[]")
+READ_THE_REST = "to read those that are there, pass partial=True (--partial)"
 # Says of a name, and whether it is a folder's, if a wildcard may match it.
 Visible = Callable[[str, bool], bool]
 
@@ -44,7 +45,7 @@ def find_gaps(paths: Iterable[str]) -> list[TFRecordError]:
         if missing > 0:
             index = next(index for index in range(first, first + int(count)) if index not in present)
             pattern = f"{escape(stem)}-*-of-{count}{escape(suffix)}"
-            reason = f"this shard is missing ({missing} of {int(count)} are); to read those that exist, use {pattern!r}"
+            reason = f"this shard is missing ({missing} of {int(count)} are); {READ_THE_REST}, or use {pattern!r}"
             gaps.append(TFRecordError(reason, f"{stem}-{index:0{len(count)}d}-of-{count}{suffix}"))
     return gaps
 

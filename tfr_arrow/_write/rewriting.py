@@ -163,6 +163,8 @@ def _tfds_files(listing: Listing, mirror: Mirror) -> dict[str, str]:
     """Where the files that describe a TFDS folder go."""
     if not isinstance(listing, TfdsListing):
         return {}
+    if listing.lacks_shards:
+        raise ValueError(f"rewrite needs all of a TFDS split's shards to keep {INFO} true; use convert for a part")
     if mirror.renamed:
         raise ValueError("a TFDS folder's shards must keep their names; name a folder as the destination")
     names = {file.path: name for name, file in mirror.beside.items()}

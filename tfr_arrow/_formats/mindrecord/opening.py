@@ -30,9 +30,10 @@ def open_shards(format: Format, listing: Listing, options: ReadOptions) -> Sourc
         reason = "this is a MindRecord file, whose rows are fields and not serialized records; leave payload out"
         raise TFRecordError(reason, listing.files[0].path)
     shards: list[Shard] = look_at_each(Shard.opened, listing.files, options)
-    refuse_gaps(shard for shard, found in zip(shards, listing.found, strict=True) if found.by == "folder")
+    if not options.partial:
+        refuse_gaps(shard for shard, found in zip(shards, listing.found, strict=True) if found.by == "folder")
     if [found.by for found in listing.found] == ["path"]:
-        shards = whole_set(shards[0])
+        shards = whole_set(shards[0], partial=options.partial)
     files = [shard.file for shard in shards]
     for number, file in enumerate(files):
         file.number = number

@@ -9,6 +9,7 @@ from tfr_arrow._formats.mindrecord.header import Shard
 from tfr_arrow._formats.mindrecord.identify import HEAD_BYTES, starts_with_header
 from tfr_arrow._storage.files import Borrowed, DataFile
 from tfr_arrow._storage.locating import optional_entry
+from tfr_arrow._storage.patterns import READ_THE_REST
 from tfr_arrow._storage.stores import join
 from tfr_arrow.errors import TFRecordError
 
@@ -38,8 +39,8 @@ def index_of(file: DataFile) -> DataFile | None:
     return beside(file, f"{name_of(file)}.db")
 
 
-def whole_set(shard: Shard) -> list[Shard]:
-    """All the shards of the set that one belongs to, in order. A file object has no others."""
+def whole_set(shard: Shard, *, partial: bool = False) -> list[Shard]:
+    """The shards of the set that one belongs to, in order: all, unless `partial`. A file object has no others."""
     addresses = shard.header.addresses
     if len(addresses) == 1 or isinstance(shard.file.origin, Borrowed):
         return [shard]
@@ -47,13 +48,13 @@ def whole_set(shard: Shard) -> list[Shard]:
     if len(found) < len(addresses) and name_of(shard.file) != addresses[shard.header.shard]:
         found = _found_by_headers(shard)
     for number, address in enumerate(addresses):
-        if number not in found:
+        if number not in found and not partial:
             reason = (
                 f"this is one of {len(addresses)} shards, and shard {number} (written as {address!r}) cannot be found"
-                " beside it; to read just some shards, name them in a list or by a glob"
+                f" beside it; {READ_THE_REST}"
             )
             raise TFRecordError(reason, shard.file.path)
-    return [found[number] for number in range(len(addresses))]
+    return [found[number] for number in sorted(found)]
 
 
 def refuse_gaps(shards: Iterable[Shard]) -> None:
@@ -61,11 +62,11 @@ def refuse_gaps(shards: Iterable[Shard]) -> None:
     sets = defaultdict(list)
     for shard in shards:
         sets[posixpath.dirname(shard.file.path), shard.header.addresses].append(shard)
-    for (folder, addresses), members in sets.items():
+    for (_, addresses), members in sets.items():
         if missing := set(range(len(addresses))) - {member.header.shard for member in members}:
             reason = (
                 f"the folder lacks {addresses[min(missing)]!r}, one of this set's {len(addresses)} shards;"
-                f" to read those that are there, use the glob {join(folder, '*')!r}"
+                f" {READ_THE_REST}"
             )
             raise TFRecordError(reason, members[0].file.path)
 

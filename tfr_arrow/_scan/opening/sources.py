@@ -21,6 +21,7 @@ from tfr_arrow._scan.opening import event_logs
 from tfr_arrow._scan.opening.tfds import FEATURES, TfdsListing, restoring_decoder, tfds_listing, with_splits
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.listing import Found, Listing, list_source
+from tfr_arrow.errors import TFRecordError
 
 RECORDS_ASKED, FILES_ASKED = 16, 8
 # Short messages of a type with many fields grow greatly when decoded, so fewer are read at a time.
@@ -44,6 +45,14 @@ def list_files(source: Any, options: ReadOptions) -> Listing:
         listing = tfds
     elif options.payload == "event" or (options.payload == "auto" and event_logs.holds_named_log(listing, look)):
         listing = event_logs.log_listing(listing, look, was_asked_for=options.payload == "event")
+    if options.partial and listing.gaps:
+        if not listing.found:
+            first = listing.gaps[0]
+            example = first.path if isinstance(first, TFRecordError) else source
+            raise FileNotFoundError(
+                f"partial=True needs one shard at least, and none of the shards is there: {example}"
+            )
+        listing.gaps = []
     return _numbered(listing)
 
 

@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -20,6 +20,7 @@ from tfr_arrow._payloads.declared import Declared
 from tfr_arrow._payloads.detect import choose_decoder, with_declared
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.listing import CountClaim, Found, Listing
+from tfr_arrow._storage.patterns import READ_THE_REST
 from tfr_arrow.errors import TFRecordError
 
 INFO, FEATURES = "dataset_info.json", "features.json"
@@ -33,6 +34,7 @@ class TfdsListing(Listing):
     sidecars: dict[str, DataFile] = field(default_factory=dict)
     splits: dict[str, str] = field(default_factory=dict)
     lengths: dict[str, int] = field(default_factory=dict)
+    lacks_shards: bool = False
 
 
 @contextmanager
@@ -101,8 +103,7 @@ def _add_split(chosen: TfdsListing, present: dict[str, Found], info_path: str, i
     lengths = [int(length) for length in split.get("shardLengths", ())]
     count = len(lengths) or int(split.get("numShards", 0))
     files, missing = [], []
-    # A false count may be huge, so stop once it exceeds the files present.
-    for index in range(min(count, len(lengths) or len(present) + 1)):
+    for index in range(count) if lengths else _likely_shards(present, count):
         name = _shard_name(split.get("filepathTemplate") or DEFAULT_TEMPLATE, info, split["name"], index, count)
         if name not in present:
             missing.append(name)
@@ -114,13 +115,20 @@ def _add_split(chosen: TfdsListing, present: dict[str, Found], info_path: str, i
         if lengths:
             chosen.claims.append(CountClaim(f"{info_path}, on {name}", [file], lengths[index]))
     if missing:
-        reason = f"this shard of split {split['name']!r} is missing; name another split, or read what exists by a glob"
+        reason = f"this shard of split {split['name']!r} is missing; {READ_THE_REST}, or name a whole split"
+        chosen.lacks_shards = True
         chosen.gaps.append(TFRecordError(reason, info_path.removesuffix(INFO) + missing[0]))
         return
     # The lengths are trusted only if the size is as recorded. Only old versions of TFDS count the framing.
     size = sum(file.size for file in files)
     if lengths and min(lengths) >= 0 and int(split.get("numBytes", 0)) in (0, size, size - OVERHEAD * sum(lengths)):
         chosen.lengths.update(zip((file.path for file in files), lengths, strict=True))
+
+
+def _likely_shards(names: Collection[str], count: int) -> list[int]:
+    """A false count may be huge, so these are only the numbers in the files' names, and enough others to show a gap."""
+    numbers = {int(digits) for name in names for digits in re.findall(r"[0-9]+", name)}
+    return sorted(index for index in {*numbers, *range(len(names) + 1)} if index < count)
 
 
 def _shard_name(template: str, info: Any, split: str, index: int, count: int) -> str:
