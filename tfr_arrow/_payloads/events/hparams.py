@@ -1,0 +1,84 @@
+"""Hyperparameters, as TensorBoard's hparams plugin stores them. The numbers are those of its plugin_data.proto."""
+
+import json
+import posixpath
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import pyarrow as pa
+from google.protobuf.struct_pb2 import Value
+
+from tfr_arrow._payloads.events.decoder import RUN
+from tfr_arrow._payloads.message.descriptors import Field, make_class
+
+SESSION_START_TAG = "_hparams_/session_start_info"
+# PyTorch's add_hparams writes to a new subfolder of its run, which it names by the time.
+PYTORCH_SUBFOLDER = re.compile(r"[0-9]{10}\.[0-9]+")
+Hparams = dict[str, Any]
+
+_PluginData = make_class(
+    "PluginData",
+    {
+        "PluginData": [Field(3, "session_start", "message", "SessionStart")],
+        "SessionStart": [Field(1, "hparams", "message", "Entry", repeated=True)],
+        "Entry": [Field(1, "name", "string"), Field(2, "value", "bytes")],
+    },
+    "proto3",
+)
+
+
+def hparams_in(plugin_content: bytes) -> Hparams:
+    """Raises protobuf's DecodeError for bytes that are not the plugin's message."""
+    entries = _PluginData.FromString(plugin_content).session_start.hparams
+    return {entry.name: _plain(Value.FromString(entry.value)) for entry in entries}
+
+
+def _plain(value: Value) -> Any:
+    match value.WhichOneof("kind"):
+        case None | "null_value":
+            return None
+        case "list_value":
+            return [_plain(item) for item in value.list_value.values]
+        case "struct_value":
+            return {name: _plain(item) for name, item in sorted(value.struct_value.fields.items())}
+        case kind:
+            return getattr(value, kind)
+
+
+def hparams_table(logged: Mapping[str, Hparams], runs: Collection[str]) -> pa.Table:
+    """A row for each of `runs` that `logged` hyperparameters, or that belongs to one that did."""
+    subfolders: dict[str, list[str]] = {}
+    for run in logged:
+        if PYTORCH_SUBFOLDER.fullmatch(posixpath.basename(run)):
+            subfolders.setdefault(_parent(run), []).append(run)
+
+    def own_or_inherited(run: str) -> Hparams | None:
+        if run not in logged and len(subfolders.get(run, ())) == 1:
+            return logged[subfolders[run][0]]
+        # Keras logs a trial's scalars in `train` and `validation`, below the folder that has its hyperparameters.
+        while run not in logged and run != ".":
+            run = _parent(run)
+        return logged.get(run)
+
+    rows = {run: hparams for run in runs if (hparams := own_or_inherited(run)) is not None}
+    names = {name for hparams in rows.values() for name in hparams}
+    name_for_run = RUN
+    while name_for_run in names:
+        name_for_run = f"hparam_{name_for_run}"
+    columns = {RUN: pa.array(list(rows), pa.string())}
+    for name in sorted(names):
+        columns[name_for_run if name == RUN else name] = _column([hparams.get(name) for hparams in rows.values()])
+    return pa.table(columns)
+
+
+def _parent(run: str) -> str:
+    return posixpath.dirname(run) or "."
+
+
+def _column(values: list[Any]) -> pa.Array:
+    """Values of several kinds become text, as they do in TensorBoard."""
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds in ({float}, {bool}):
+        return pa.array(values)
+    return pa.array([item if item is None or isinstance(item, str) else json.dumps(item) for item in values], "string")
