@@ -111,7 +111,7 @@ def test_a_wrong_tensor_names_its_record(tmp_path, value, found):
 
 
 def test_a_shape_alone_makes_no_vector(tmp_path):
-    with pytest.raises(tfr.SchemaError, match=r"should be int8\[any\], found a TensorProto of int8\[1099511627776\]"):
+    with pytest.raises(tfr.SchemaError, match=r"should be int8\[-1\], found a TensorProto of int8\[1099511627776\]"):
         decoded(tmp_path, [tensor_proto(6, [2**40], number_field(7, 1))], pa.list_(pa.int8()))
 
 
@@ -121,8 +121,8 @@ def test_options_that_cannot_apply_are_errors(tmp_path):
         tfr.count(path, tensors={"imgae": GRID})
     with pytest.raises(tfr.SchemaError, match="'id', which holds int64, not bytes"):
         tfr.read_batches(path, tensors={"id": GRID})
-    with pytest.raises(ValueError, match="must be the type of one tensor"):
-        tfr.read_table(path, tensors={"image": pa.list_(GRID)})
+    with pytest.raises(ValueError, match="must be the type of a tensor"):
+        tfr.read_table(path, tensors={"image": pa.list_(pa.date32())})
     with pytest.raises(tfr.SchemaError, match="should hold bools, found the byte 5"):
         tfr.read_table(path, tensors={"image": pa.list_(pa.bool_())})
 

@@ -43,23 +43,11 @@ def names_in(lists: list[str] | None) -> list[str] | None:
 
 
 def _type(text: str) -> Any:
-    """An Arrow type as it is typed in a shell: `int32`, `list<string>`, `timestamp[ms]`, `uint8[28,28]`."""
-    import pyarrow as pa
+    """A name with a -1 stays text, since it says more than its Arrow type does."""
+    from tfr_arrow._core.type_names import type_named
 
-    text = text.strip()
-    if match := re.fullmatch(r"list<(?:item: )?(.+)>", text):
-        return pa.list_(_type(match[1]))
-    if match := re.fullmatch(r"(.+)\[([0-9]+(?:, *[0-9]+)*)\]", text):
-        return pa.fixed_shape_tensor(_type(match[1]), [int(size) for size in match[2].split(",")])
-    if match := re.fullmatch(r"timestamp\[(\w+), *(.+)\]", text):
-        return pa.timestamp(match[1], match[2])
-    if match := re.fullmatch(r"dictionary<(.+)>", text):
-        return pa.dictionary(pa.int32(), _type(match[1]))
-    try:
-        return pa.type_for_alias(text)
-    except ValueError:
-        examples = "int32, string, list<float32>, timestamp[ms] or uint8[28,28]"
-        raise ValueError(f"unknown type {text!r}; try {examples}") from None
+    kind = type_named(text)
+    return text if re.search(r"[\[, ]-1\b", text) else kind
 
 
 def _types(pairs: list[str] | None) -> dict[str, Any] | None:

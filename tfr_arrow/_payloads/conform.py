@@ -9,6 +9,15 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from tfr_arrow._core.arrays import array_of_numbers, bounds_of, numbers_of, validity_of
+from tfr_arrow._core.tensors import (
+    ANY,
+    Shape,
+    fixed_lengths,
+    lists_as_tensors,
+    nested_type,
+    variable_shape,
+    variable_tensors,
+)
 from tfr_arrow._core.types import innermost, is_bytes, is_list, is_text, is_time, ticks_type, type_name, unwrapped
 from tfr_arrow._payloads.categories import categories_of
 from tfr_arrow._payloads.layouts import decoded, plain_layout
@@ -57,7 +66,8 @@ def with_categories(array: pa.Array, target: pa.DataType, categories: pa.Array) 
 
 def conform(array: pa.Array, target: pa.DataType) -> pa.Array:
     source = array.type
-    if source == target:
+    shape = variable_shape(target)
+    if source == target and not shape:  # Types are equal even if their declared shapes differ.
         return array
     if types.is_dictionary(source) and types.is_dictionary(target):
         with suppress(Misfit):  # A category that is not in use need not fit the new type.
@@ -68,8 +78,13 @@ def conform(array: pa.Array, target: pa.DataType) -> pa.Array:
         return conform(array.storage, target)
     if types.is_dictionary(source):
         return conform(decoded(array), target)
+    if isinstance(target, pa.FixedShapeTensorType) and _has_axes_of(source, target):
+        lists = conform(array, nested_type(target.value_type, target.shape))
+        return pa.ExtensionArray.from_storage(target, lists_as_tensors(lists).storage)
     if isinstance(target, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(target, conform(array, target.storage_type))
+    if shape:
+        return _to_variable_shape(array, target, shape)
     if types.is_map(source) or types.is_map(target):
         return _cast(array, target, str(source))
     if is_list(target):
@@ -79,9 +94,38 @@ def conform(array: pa.Array, target: pa.DataType) -> pa.Array:
     if types.is_dictionary(target):
         return _cast(conform(array, target.value_type).dictionary_encode(), target, "too many different values")
     if types.is_struct(source) and types.is_struct(target) and source.names == target.names:
-        children = [_conform_child(child, field) for child, field in zip(array.flatten(), target, strict=True)]
-        return pa.StructArray.from_arrays(children, fields=list(target), mask=array.is_null())
+        return _to_struct(array, target)
     return _to_scalar(array, target)
+
+
+def _to_struct(array: pa.Array, target: pa.DataType) -> pa.Array:
+    children = [_conform_child(child, field) for child, field in zip(array.flatten(), target, strict=True)]
+    return pa.StructArray.from_arrays(children, fields=list(target), mask=array.is_null())
+
+
+def _has_axes_of(kind: pa.DataType, tensor: pa.FixedShapeTensorType) -> bool:
+    """Whether a type has a level of lists for each axis of a tensor, all but the first of a fixed size."""
+    is_permuted = bool(tensor.permutation) and tensor.permutation != sorted(tensor.permutation)
+    return is_list(kind) and not is_permuted and 0 < len(fixed_lengths(kind.value_type)[1]) == len(tensor.shape) - 1
+
+
+def _to_variable_shape(array: pa.Array, target: pa.DataType, shape: Shape) -> pa.Array:
+    """Structs keep their shapes, which must agree with the declared one. Flat values tell one length that varies."""
+    declared = np.array(shape)
+    if types.is_struct(array.type) and array.type.names == target.names:
+        array = _to_struct(array, target)
+        if (declared != ANY).any():
+            shapes = array.flatten()[1].flatten().to_numpy(zero_copy_only=False).reshape(-1, len(shape))
+            if len(wrong := shapes[((shapes != declared) & (declared != ANY)).any(axis=1)]):
+                raise Misfit(f"should have the shape {list(shape)}, found {wrong[0].tolist()}")
+        return array
+    if shape.count(ANY) > 1 or innermost(array.type)[1] > 1:
+        raise Misfit(f"is {type_name(array.type)}, which does not tell the lengths that vary in {list(shape)}")
+    data, unit = conform(array, target.field("data").type), abs(math.prod(shape))
+    counts, left_over = np.divmod(_lengths(data), unit)
+    if left_over.any():
+        raise Misfit(f"should have a multiple of {unit} values, found {_lengths(data)[-1]}")
+    return variable_tensors(target, data, np.where(declared == ANY, counts[:, None], declared), validity_of(array))
 
 
 def _lists(lengths: np.ndarray, values: pa.Array, nulls: pa.Array) -> pa.Array:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from tfr_arrow._core.options import ReadOptions
+from tfr_arrow._core.type_names import type_named
 
 
 class Declared(NamedTuple):
@@ -31,7 +32,7 @@ def _field(name: str, kind: Any) -> pa.Field:
     if isinstance(kind, pa.DataType):
         return pa.field(name, kind)
     if isinstance(kind, str):
-        return pa.field(name, pa.type_for_alias(kind))
+        return pa.field(name, type_named(kind))
     import polars as pl
 
     return pl.DataFrame(schema={"_": kind}).to_arrow().schema.field(0).with_name(name)

@@ -121,11 +121,20 @@ class TensorProtos:
         """Each tensor's size along an axis, or -1 if it has no such axis."""
         return np.append(self._dims, -1)[np.where(self.ranks > axis, self._dim_offsets[:-1] + axis, -1)]
 
+    def last_lengths(self, rank: int) -> np.ndarray:
+        """A row for each tensor, with the lengths of its last `rank` axes. An axis that it lacks has length 1."""
+        places = self._dim_offsets[1:, None] - np.arange(rank, 0, -1)
+        return np.append(self._dims, 1)[np.where(places >= self._dim_offsets[:-1, None], places, -1)]
+
+    def shape(self, row: int) -> tuple[int, ...]:
+        return tuple(self._dims[self._dim_offsets[row] : self._dim_offsets[row + 1]].tolist())
+
     def describe(self, row: int) -> str:
-        code, shape = int(self.dtypes[row]), self._dims[self._dim_offsets[row] : self._dim_offsets[row + 1]]
+        code = int(self.dtypes[row])
         name = DTYPES[code].name if code in DTYPES else f"dtype {code}"
-        held = f" that holds {self.stored[row]:g} values" if code in DTYPES and not self.is_valid[row] else ""
-        return f"a TensorProto of {name}{shape[:32].tolist()}{held}"
+        is_whole = code not in DTYPES or self.stored[row] == self.sizes[row]
+        held = "" if is_whole else f" that holds {self.stored[row]:g} values"
+        return f"a TensorProto of {name}{list(self.shape(row)[:32])}{held}"
 
     def numbers(self, rows: np.ndarray, dtype: Any) -> np.ndarray:
         """All the values of some valid tensors of numbers, in order."""

@@ -1,172 +1,228 @@
 """The `tensors` option: arrays that are held in bytes, either raw or as a serialised TensorProto."""
 
 import math
-import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from tfr_arrow._core.arrays import array_of_numbers, bounds_of, validity_of
-from tfr_arrow._core.decoder import Columns
-from tfr_arrow._core.types import is_bytes, is_list
+from tfr_arrow._core.options import ReadOptions
+from tfr_arrow._core.tensors import (
+    ANY,
+    Shape,
+    fixed_lengths,
+    in_fixed_lists,
+    nested_type,
+    tensor_type,
+    variable_shape,
+    variable_tensors,
+)
+from tfr_arrow._core.type_names import MOST_VALUES, tensor_named, type_named
+from tfr_arrow._core.types import is_bytes, is_list, type_name
 from tfr_arrow._payloads.conform import conform
+from tfr_arrow._payloads.declared import Declared
+from tfr_arrow._payloads.embedded import Embedded, each_value, within_lists
+from tfr_arrow._payloads.example.leaves import FEATURE_LIST_NAME
 from tfr_arrow._payloads.misfit import Misfit
-from tfr_arrow._payloads.nested import bytes_parts, list_parts, lists_of, picked, spread, tensors_of
-from tfr_arrow._payloads.retyped import Conversion, Converted, Converting
+from tfr_arrow._payloads.nested import bytes_parts, lists_of, picked, spread, tensors_of
 from tfr_arrow._payloads.tensor_protos import DTYPES, STRING, TensorProtos, raw_values
-from tfr_arrow.errors import SchemaError, unknown_column
+from tfr_arrow.errors import SchemaError
 
 CODES = {pa.type_for_alias(dtype.name): code for code, dtype in DTYPES.items() if dtype.name != "bfloat16"}
-CODES[pa.binary()] = STRING
+CODES |= dict.fromkeys([pa.binary(), pa.large_binary(), pa.large_string()], STRING)
 # A serialised TensorProto begins with its dtype and its shape.
 DTYPE_TAG, SHAPE_TAG = 0x08, 0x12
-Path = tuple[str, ...]
 
 
-class TensorType(NamedTuple):
-    """What a bytes value becomes. A `shape` of None is one dimension of any length."""
+def tensor_targets(given: Mapping[str, Any]) -> dict[str, Embedded]:
+    """What the `tensors` option says of each name."""
+    targets: dict[str, Embedded] = {}
+    for name, field in Declared.of(ReadOptions(schema=given)).fields.items():
+        text = given[name] if isinstance(given, Mapping) else None
+        targets[name] = target = TensorType.named(text) if isinstance(text, str) else TensorType.of(field.type)
+        if target.value_type not in CODES:
+            raise ValueError(
+                f"tensors[{name!r}] must be the type of a tensor of numbers, bools or strings, such as "
+                f"uint8[28,28] or float32[-1,80], not {type_name(field.type)}"
+            )
+    return targets
+
+
+@dataclass(frozen=True)
+class TensorType(Embedded):
+    """Each bytes value is a tensor of this `shape`, and becomes a `type`.
+
+    `lists` is how many lists the user wrote round that type. They stand for the feature's steps, or for its values.
+    With `may_be_one_item`, a TensorProto may lack the first axis, whose length is then 1.
+    """
 
     type: pa.DataType
     value_type: pa.DataType
-    shape: tuple[int, ...] | None
+    shape: Shape
+    lists: int = 0
+    may_be_one_item: bool = False
 
     @classmethod
-    def of(cls, name: str, kind: pa.DataType) -> Self:
+    def named(cls, text: str) -> Self:
+        """A name says which lengths are a tensor's own and which are lists of tensors. An Arrow type cannot."""
+        if tensor := tensor_named(text):
+            return cls(tensor_type(*tensor), *tensor)
+        if text.strip().startswith("list<") and (item := cls.named(text.strip()[5:-1].removeprefix("item: "))).shape:
+            return replace(item, lists=item.lists + 1)
+        return cls.of(type_named(text))
+
+    @classmethod
+    def of(cls, kind: pa.DataType) -> Self:
         if isinstance(kind, pa.FixedShapeTensorType):
-            target = cls(kind, kind.value_type, tuple(kind.shape))
-        elif pa.types.is_fixed_size_list(kind):
-            target = cls(kind, kind.value_type, (kind.list_size,))
-        elif is_list(kind):
-            target = cls(pa.list_(kind.value_type), kind.value_type, None)
-        else:
-            target = cls(kind, kind, ())
-        if target.value_type not in CODES:
-            raise ValueError(
-                f"tensors[{name!r}] must be the type of one tensor, such as "
-                f"pa.fixed_shape_tensor(pa.uint8(), (28, 28)) or pa.list_(pa.float32()), not {kind}"
-            )
-        return target
+            return cls(kind, kind.value_type, tuple(kind.shape))
+        if shape := variable_shape(kind):
+            value_type = kind.field("data").type.value_type
+            return cls(tensor_type(value_type, shape), value_type, shape)
+        if not is_list(kind) or pa.types.is_fixed_size_list(kind):
+            return cls(kind, *fixed_lengths(kind))
+        item = cls.of(kind.value_type)
+        return replace(item, lists=item.lists + 1) if item.shape else item._in_a_list()
 
     @property
     def dtype(self) -> str:
         return DTYPES[CODES[self.value_type]].name
 
     def __str__(self) -> str:
-        return self.dtype + ("[any]" if self.shape is None else str(list(self.shape)))
+        return f"{self.dtype}{list(self.shape)}"
 
-    def holding(self, values: pa.Array, sizes: np.ndarray) -> pa.Array:
-        if self.shape is None:
-            return lists_of(bounds_of(sizes), values)
-        return values if self.type == self.value_type else tensors_of(values, len(sizes), self.type)
+    def decoded_column(self, name: str, field: pa.Field, array: pa.Array) -> pa.Array:
+        if not is_bytes(stored := within_lists(array.type)) and not pa.types.is_null(stored):
+            if self._is_decoded(array.type):
+                return array
+            raise SchemaError(
+                f"`tensors` names {name!r}, which holds {stored}, not bytes; schema_overrides shapes numbers"
+            )
+        depth, target = _depth(array.type), self
+        is_feature_list = depth > 1 or (depth > 0 and FEATURE_LIST_NAME in (field.metadata or {}))
+        if is_feature_list and self._starts_with_steps:
+            target = self._of_one_step()
+        elif self.lists == depth + 1 and ANY not in self.shape:  # Each value holds a whole list of them.
+            target = replace(self._in_a_list(), lists=depth, may_be_one_item=True)
+        if not target.lists and not self.lists:
+            return each_value(array, partial(target.decoded, name))
+        try:
+            array = conform(array, nested_type(stored, [ANY] * target.lists))
+        except Misfit:
+            fix = f"give the type list<list<{target}>> to keep them all"
+            raise Misfit(f"should have one {target} in each step, found several values; {fix}") from None
+        return each_value(array, partial(target.decoded, name))
+
+    def stored_type(self, declared: pa.DataType) -> pa.DataType:
+        return declared if self.lists or self._starts_with_steps else super().stored_type(declared)
+
+    def decoded(self, name: str, array: pa.Array) -> pa.Array:
+        """A value is a TensorProto if its size rules out raw bytes, or if it is a valid one with values or axes."""
+        if array.null_count == len(array):
+            return pa.nulls(len(array), self.type)
+        array = array if pa.types.is_string(array.type) else conform(array, pa.binary())
+        offsets, content = bytes_parts(array)
+        valid, lengths = validity_of(array), np.diff(offsets).astype(np.int64)
+        is_raw = valid & self._may_be_raw(lengths)
+        maybe_proto = valid & ~is_raw
+        long = np.flatnonzero(lengths > 4)
+        maybe_proto[long] |= (content[offsets[long]] == DTYPE_TAG) & (content[offsets[long] + 2] == SHAPE_TAG)
+        parts = []
+        if len(rows := np.flatnonzero(maybe_proto & valid)):
+            protos = TensorProtos(picked(array, rows))
+            is_raw[rows] &= ~(protos.is_valid & ((protos.stored > 0) | (protos.ranks > 0)))
+            chosen = np.flatnonzero(~is_raw[rows])
+            parts.append((rows[chosen], self._from_protos(protos, chosen, lengths[rows])))
+        if len(rows := np.flatnonzero(is_raw)):
+            content = content if lengths[rows].sum() == len(content) else bytes_parts(picked(array, rows))[1]
+            shapes = np.tile(np.array(self.shape, np.int64), (len(rows), 1))
+            if ANY in self.shape:
+                shapes[:, self.shape.index(ANY)] = lengths[rows] // self._unit_bytes
+            parts.append((rows, self._holding(array_of_numbers(raw_values(content, self.dtype)), shapes)))
+        return spread(len(array), self.type, *parts)
+
+    @property
+    def _starts_with_steps(self) -> bool:
+        """Whether, in a feature list, the first axis is the steps."""
+        return not self.lists and len(self.shape) > 1 and self.shape[0] == ANY
+
+    def _of_one_step(self) -> Self:
+        shape = self.shape[1:]
+        kind = tensor_type(self.value_type, shape) if ANY in shape else nested_type(self.value_type, shape)
+        return replace(self, type=kind, shape=shape, lists=1)
+
+    def _in_a_list(self) -> Self:
+        return replace(self, type=pa.list_(self.type), shape=(ANY, *self.shape))
+
+    def _is_decoded(self, kind: pa.DataType) -> bool:
+        """A file that was converted with this option reads with it too."""
+        if kind == self.type or (self._starts_with_steps and kind == self._of_one_step().type):
+            return True
+        return is_list(kind) and self._is_decoded(kind.value_type)
+
+    @property
+    def _unit_bytes(self) -> int:
+        """The raw size of a tensor, when each length that varies is 1."""
+        return np.dtype(self.dtype).itemsize * abs(math.prod(self.shape))
+
+    def _may_be_raw(self, lengths: np.ndarray) -> np.ndarray:
+        if CODES[self.value_type] == STRING or self.shape.count(ANY) > 1:
+            return np.zeros(len(lengths), bool)
+        return lengths % self._unit_bytes == 0 if ANY in self.shape else lengths == self._unit_bytes
+
+    def _from_protos(self, protos: TensorProtos, rows: np.ndarray, lengths: np.ndarray) -> pa.Array:
+        rank, declared = len(self.shape), np.array(self.shape, np.int64)
+        shapes = protos.last_lengths(rank)
+        fits = protos.is_valid & (protos.dtypes == CODES[self.value_type])
+        fits &= (protos.ranks == rank) | (self.may_be_one_item & (protos.ranks == rank - 1))
+        fits &= np.where(declared == ANY, shapes <= MOST_VALUES, shapes == declared).all(axis=1)
+        if ANY in self.shape:  # Without a declared size, a few bytes could ask for any amount of padding.
+            fits &= protos.stored == protos.sizes
+        if len(wrong := rows[~fits[rows]]):
+            raise self._misfit(protos, wrong[0], int(lengths[wrong[0]]))
+        if CODES[self.value_type] == STRING:
+            values = conform(protos.strings(rows), self.value_type)
+        else:
+            values = array_of_numbers(protos.numbers(rows, self.dtype))
+        return self._holding(values, shapes[rows])
+
+    def _misfit(self, protos: TensorProtos, row: int, size: int) -> Misfit:
+        is_proto = protos.dtypes[row] in DTYPES or (protos.dtypes[row] and protos.ranks[row])
+        found = protos.describe(row) if is_proto else f"{size:,} bytes"
+        if self.shape.count(ANY) > 1 and not is_proto:
+            fix = "; raw bytes do not say their shape, so only one length can be -1"
+        elif self.lists and ANY not in self.shape:
+            fix = f"; if each value or step holds a list of those, give the type list<{self._in_a_list()}>"
+        elif len(self.shape) > 1 and ANY not in self.shape and self._is_one_item(protos, row, size):
+            fix = f"; for one tensor a step, give the type list<{self._of_one_step()}>"
+        else:
+            fix = ""
+        return Misfit(f"should be {self}, found {found}{fix}")
+
+    def _is_one_item(self, protos: TensorProtos, row: int, size: int) -> bool:
+        """Whether a value has this shape without its first axis."""
+        if protos.is_valid[row]:
+            return protos.shape(row) == self.shape[1:]
+        return bool(self._of_one_step()._may_be_raw(np.array([size]))[0])
+
+    def _holding(self, values: pa.Array, shapes: np.ndarray) -> pa.Array:
+        """An array of `type`, from all its values and each tensor's shape."""
+        if ANY not in self.shape:
+            return _of_fixed_type(values, len(shapes), self.type)
+        if ANY in self.shape[1:]:
+            return variable_tensors(self.type, lists_of(bounds_of(shapes.prod(axis=1)), values), shapes)
+        offsets = bounds_of(shapes[:, 0])
+        return lists_of(offsets, _of_fixed_type(values, int(offsets[-1]), self.type.value_type))
 
 
-def decode_tensors(array: pa.Array, target: TensorType) -> pa.Array:
-    """A value is a TensorProto if its size rules out raw bytes, or if it is a valid one with values or dimensions."""
-    if array.null_count == len(array):
-        return pa.nulls(len(array), target.type)
-    offsets, content = bytes_parts(array)
-    valid, lengths = validity_of(array), np.diff(offsets)
-    width = 0 if CODES[target.value_type] == STRING else np.dtype(target.dtype).itemsize
-    is_raw = valid & (width > 0)
-    is_raw &= lengths % max(width, 1) == 0 if target.shape is None else lengths == width * math.prod(target.shape)
-    maybe_proto = valid & ~is_raw
-    long = np.flatnonzero(lengths > 4)
-    maybe_proto[long] |= (content[offsets[long]] == DTYPE_TAG) & (content[offsets[long] + 2] == SHAPE_TAG)
-    parts = []
-    if len(rows := np.flatnonzero(maybe_proto)):
-        protos = TensorProtos(picked(array, rows))
-        is_raw[rows] &= ~(protos.is_valid & ((protos.stored > 0) | (protos.ranks > 0)))
-        chosen = np.flatnonzero(~is_raw[rows])
-        parts.append((rows[chosen], _from_protos(protos, chosen, lengths[rows], target)))
-    if len(rows := np.flatnonzero(is_raw)):
-        content = bytes_parts(picked(array, rows))[1] if parts else content
-        values = array_of_numbers(raw_values(content, target.dtype))
-        parts.append((rows, target.holding(values, lengths[rows] // width)))
-    return spread(len(array), target.type, *parts)
+def _of_fixed_type(values: pa.Array, count: int, kind: pa.DataType) -> pa.Array:
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return tensors_of(values, count, kind)
+    return in_fixed_lists(values, count, fixed_lengths(kind)[1])
 
 
-def _from_protos(protos: TensorProtos, rows: np.ndarray, lengths: np.ndarray, target: TensorType) -> pa.Array:
-    fits = protos.is_valid & (protos.dtypes == CODES[target.value_type])
-    if target.shape is None:  # Without a declared shape, padding could be of any size.
-        fits &= (protos.ranks == 1) & (protos.stored == protos.sizes)
-    else:
-        fits &= protos.ranks == len(target.shape)
-        for axis, size in enumerate(target.shape):
-            fits &= protos.dim(axis) == size
-    if len(wrong := rows[~fits[rows]]):
-        row = wrong[0]
-        found = protos.describe(row) if protos.dtypes[row] else f"{lengths[row]:,} bytes"
-        raise Misfit(f"should be {target}, found {found}")
-    if CODES[target.value_type] == STRING:
-        values = conform(protos.strings(rows), target.value_type)
-    else:
-        values = array_of_numbers(protos.numbers(rows, target.dtype))
-    return target.holding(values, protos.sizes[rows].astype(np.int64))
-
-
-def _within(array: pa.Array, path: Path, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    """Convert the values that lie inside any lists, and inside structs along the path."""
-    valid = validity_of(array) if array.null_count else None
-    if pa.types.is_list(array.type):
-        offsets, items = list_parts(array)
-        return lists_of(offsets, _within(items, path, convert), valid)
-    if not path:
-        return convert(array)
-    fields, children, index = list(array.type), array.flatten(), array.type.get_field_index(path[0])
-    children[index] = _within(children[index], path[1:], convert)
-    fields[index] = fields[index].with_type(children[index].type)
-    return pa.StructArray.from_arrays(children, fields=fields, mask=None if valid is None else array_of_numbers(~valid))
-
-
-def within_lists(kind: pa.DataType) -> pa.DataType:
-    return within_lists(kind.value_type) if pa.types.is_list(kind) else kind
-
-
-def path_in(name: str, schema: pa.Schema) -> Path | None:
-    """A column's name, or the names of a column and of struct fields in it, which `/` or `.` join."""
-    if name in schema.names:
-        return (name,)
-    path, kind = tuple(re.split(r"[./]", name)), pa.struct(schema)
-    for depth, part in enumerate(path):
-        names = kind.names if pa.types.is_struct(kind) else []
-        if part not in names and not depth:
-            return None
-        if part not in names:
-            prefix = name[: len("/".join(path[:depth])) + 1]
-            raise unknown_column(name, [prefix + other for other in names] or schema.names)
-        kind = within_lists(kind.field(part).type)
-    return path
-
-
-@dataclass(frozen=True, eq=False)
-class WithTensors(Converting):
-    targets: Mapping[Path, TensorType]
-
-    def output(self, inner_schema: pa.Schema, columns: Columns) -> Converted:
-        schema, conversions = inner_schema, {}
-        for name in {path[0] for path in self.targets} & set(schema.names):
-            convert = partial(self._converted, name)
-            conversions[name] = Conversion((name,), convert)
-            field = schema.field(name)
-            schema = schema.set(schema.get_field_index(name), field.with_type(convert(pa.nulls(0, field.type)).type))
-        return schema, conversions
-
-    def _converted(self, name: str, array: pa.Array) -> pa.Array:
-        for path, target in self.targets.items():
-            if path[0] == name:
-                array = _within(array, path[1:], partial(_decoded, "/".join(path), target))
-        return array
-
-
-def _decoded(name: str, target: TensorType, array: pa.Array) -> pa.Array:
-    if array.type == target.type:
-        return array
-    if not is_bytes(array.type) and not pa.types.is_null(array.type):
-        raise SchemaError(
-            f"`tensors` names {name!r}, which holds {array.type}, not bytes; schema_overrides shapes numbers"
-        )
-    return decode_tensors(array if pa.types.is_string(array.type) else conform(array, pa.binary()), target)
+def _depth(kind: pa.DataType) -> int:
+    return 1 + _depth(kind.value_type) if is_list(kind) else 0

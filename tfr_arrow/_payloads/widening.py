@@ -6,7 +6,6 @@ value would change.
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +13,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from tfr_arrow._core.arrays import array_of_numbers, bounds_of, numbers_of
+from tfr_arrow._core.tensors import fixed_items, nested_type, tensors_as_lists
 from tfr_arrow._core.types import is_list, type_name
 from tfr_arrow._payloads.conform import conform
 from tfr_arrow._payloads.example.common_types import common_field
@@ -86,18 +86,12 @@ def widened(array: pa.Array, target: pa.DataType) -> pa.Array:
         wider = [widened(children.get(field.name, pa.nulls(len(array))), field.type) for field in target]
         return pa.StructArray.from_arrays(wider, fields=list(target), mask=array.is_null())
     if types.is_fixed_size_list(target):
-        items = widened(_fixed_items(array), target.value_type)
+        items = widened(fixed_items(array), target.value_type)
         return pa.FixedSizeListArray.from_arrays(items, type=target, mask=array.is_null())
     if is_list(target):
         lengths = numbers_of(pc.list_value_length(array).fill_null(0))
         return lists_of(widened(array.flatten(), target.value_type), lengths, array.is_null()).cast(target)
     return conform(array, target)
-
-
-def tensors_as_lists(array: pa.Array) -> pa.Array:
-    """A level of lists for each dimension, in the order that they are stored in."""
-    lists = in_lists(_fixed_items(array.storage), len(array), array.type.shape)
-    return pa.FixedSizeListArray.from_arrays(lists.values, type=lists.type, mask=array.is_null())
 
 
 def lists_of(items: pa.Array, lengths: np.ndarray, nulls: pa.Array | None = None) -> pa.Array:
@@ -114,14 +108,9 @@ def in_lists(items: pa.Array, rows: int, shape: Sequence[int]) -> pa.Array:
     return items
 
 
-def _fixed_items(lists: pa.Array) -> pa.Array:
-    """Unlike `flatten`, this keeps the room that null lists take."""
-    return lists.values.slice(lists.offset * lists.type.list_size, len(lists) * lists.type.list_size)
-
-
 def _is_tensor(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.FixedShapeTensorType) and not kind.permutation
 
 
 def _as_list_type(kind: pa.DataType) -> pa.DataType:
-    return reduce(pa.list_, reversed(kind.shape), kind.value_type) if _is_tensor(kind) else kind
+    return nested_type(kind.value_type, kind.shape) if _is_tensor(kind) else kind

@@ -6,9 +6,10 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from tfr_arrow._core.arrays import numbers_of
+from tfr_arrow._core.tensors import tensors_as_lists
 from tfr_arrow._core.types import LISTS, is_binary, is_text, is_time, item_type, type_name, unwrapped
 from tfr_arrow._payloads.layouts import decoded
-from tfr_arrow._payloads.widening import lists_of, tensors_as_lists
+from tfr_arrow._payloads.widening import lists_of
 from tfr_arrow.errors import SchemaError
 
 SPELLED = types.is_null, types.is_boolean, types.is_integer, types.is_floating, types.is_decimal, is_text, is_time

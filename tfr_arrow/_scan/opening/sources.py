@@ -60,9 +60,10 @@ def open_listed(listing: Listing, options: ReadOptions) -> Source:
     """Open what `list_files` found, whatever shards are missing."""
     options = with_described_payload(options)
     if options.tensors:
-        from tfr_arrow._scan.opening.tensors import open_with_tensors
+        from tfr_arrow._payloads.tensors import tensor_targets
+        from tfr_arrow._scan.opening.embedded import open_embedded
 
-        return open_with_tensors(partial(_open, listing), options)
+        return open_embedded(partial(_open, listing), options, tensor_targets(options.tensors))
     return _open(listing, options)
 
 

@@ -1,7 +1,6 @@
-"""Apply the `tensors` option to a source of any kind."""
+"""Open a source of any kind whose bytes columns hold tensors or messages."""
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import pyarrow as pa
@@ -12,19 +11,19 @@ from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._core.types import is_bytes
 from tfr_arrow._payloads.declared import Declared
 from tfr_arrow._payloads.detect import with_declared
-from tfr_arrow._payloads.tensors import Path, TensorType, WithTensors, path_in, within_lists
+from tfr_arrow._payloads.embedded import Embedded, Path, WithEmbedded, path_in, possible_columns, within_lists
 from tfr_arrow._scan.inference import infer
 from tfr_arrow.errors import unknown_column
 
 
-def open_with_tensors(open_with: Callable[[ReadOptions], Source], options: ReadOptions) -> Source:
-    """Open a source whose named bytes columns hold tensors. Other types declared for them apply after decoding."""
-    given = Declared.of(ReadOptions(schema=options.tensors)).fields
-    targets = {name: TensorType.of(name, field.type) for name, field in given.items()}
-    touched = {*targets, *(re.split(r"[./]", name)[0] for name in targets)}
+def open_embedded(
+    open_with: Callable[[ReadOptions], Source], options: ReadOptions, targets: Mapping[str, Embedded]
+) -> Source:
+    """Decode the bytes that `targets` names. Other types that are declared for those columns apply after decoding."""
+    touched = {column for name in targets for column in possible_columns(name)}
     declared = Declared.of(options)
     stored = {
-        name: field.with_type(_as_stored(field.type, targets[name].type)) if name in targets else field
+        name: field.with_type(targets[name].stored_type(field.type)) if name in targets else field
         for name, field in declared.fields.items()
     }
     before = [field for name, field in stored.items() if name not in touched or is_bytes(within_lists(field.type))]
@@ -32,18 +31,12 @@ def open_with_tensors(open_with: Callable[[ReadOptions], Source], options: ReadO
         name: to for name, to in declared.fields.items() if name in touched and not is_bytes(within_lists(to.type))
     }
     source, paths = _with_paths(open_with(options.changed(schema=None, schema_overrides=before)), list(targets))
-    decoder = WithTensors(source.decoder, dict(zip(paths, targets.values(), strict=True)))
+    decoder = WithEmbedded(source.decoder, dict(zip(paths, targets.values(), strict=True)))
     # Naming a column that holds no bytes is an error now, not at the first batch.
     schema = decoder.schema(tuple({*touched, *declared.fields}))
     if declared.complete:
         after = {name: after.get(name) or schema.field(name) for name in declared.fields}
     return replace(source, decoder=with_declared(decoder, Declared(after, declared.complete)), options=options)
-
-
-def _as_stored(kind: pa.DataType, tensor: pa.DataType) -> pa.DataType:
-    if kind == tensor:
-        return pa.binary()
-    return pa.list_(_as_stored(kind.value_type, tensor)) if pa.types.is_list(kind) else kind
 
 
 def _with_paths(source: Source, names: list[str]) -> tuple[Source, list[Path]]:
