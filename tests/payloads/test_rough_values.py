@@ -134,7 +134,10 @@ def test_other_cpus_give_the_same_values(cpu):
         pytest.skip("this CPU cannot run AVX2")
     # Without the empty features, Numba would keep this machine's own.
     settings = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": ""}
-    files = [__file__, ROOT / "tests" / "payloads" / "test_example_properties.py"]
+    files = [
+        __file__,
+        *(ROOT / "tests/payloads" / f"test_{name}.py" for name in ("example_properties", "settled_scalars")),
+    ]
     done = run_python(
         "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "not other_cpus", *files, env=settings, check=False
     )

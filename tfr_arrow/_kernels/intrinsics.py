@@ -183,16 +183,6 @@ bytes_between, first_bytes_between = _range_test(64), _range_test(16)
 
 
 @operation(types.int64)
-def first_difference(context: Any, builder: Any, data: Any, position: Any, other: Any, other_position: Any) -> Any:
-    """The index of the first of 32 bytes that differs between two places, or 32."""
-    vector = ir.VectorType(I8, 32)
-    left = builder.load(address_in(context, builder, data, position, I64(32), vector), align=1)
-    right = builder.load(address_in(context, builder, other, other_position, I64(32), vector), align=1)
-    differing = builder.bitcast(builder.icmp_unsigned("!=", left, right), I32)
-    return builder.zext(builder.cttz(differing, cgutils.false_bit), I64)
-
-
-@operation(types.int64)
 def smaller(context: Any, builder: Any, left: Any, right: Any) -> Any:
     """Numba compiles its own `min` and `max` as functions, anew for each mix of integer types."""
     return call_external(builder, "llvm.smin.i64", I64, left, right)

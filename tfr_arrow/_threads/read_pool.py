@@ -169,7 +169,9 @@ class _Pool(Generic[Item, Result]):
     def _head_has_room(self) -> bool:
         cells = self.open[0].cells
         is_light = not cells or sum(cell.weight for cell in cells) < self.budget / 4
-        return is_light and len(cells) < min(self.lead, self.thread_limit + 2)
+        # The consumer may wait some milliseconds for a core. If it keeps every result, the threads need not wait too.
+        most = 4 * self.thread_limit if self.budget == math.inf else self.thread_limit + 2
+        return is_light and len(cells) < min(self.lead, most)
 
     def _next_job(self) -> _Stream | None:
         has_room = self.waiting < self.lead and self.weight < self.budget

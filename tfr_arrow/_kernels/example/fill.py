@@ -5,6 +5,7 @@ from typing import Annotated
 import numpy as np
 from numba import float64, int64, uint64
 
+from tfr_arrow._kernels.example.stage import copy_staged
 from tfr_arrow._kernels.example.tape import (
     BYTES,
     FLOAT,
@@ -19,6 +20,7 @@ from tfr_arrow._kernels.example.tape import (
     Entries,
     Slots,
     rows_in_a_tile,
+    value_width,
 )
 from tfr_arrow._kernels.intrinsics import (
     first_top_bits,
@@ -55,11 +57,6 @@ TARGET = np.dtype(
     align=True,
 )
 Targets = Annotated[np.ndarray, array_of(TARGET)]
-
-
-@inlined
-def _width(kind: int) -> int:
-    return 4 if kind == BYTES or kind == FLOAT else 8
 
 
 @helper
@@ -110,7 +107,7 @@ def lay_out(
             node_count += 1
             _reserve(buffers, count, 0)
             count += 1
-        target.values = _reserve(buffers, count, _width(target.kind) * (length + (target.kind == BYTES)))
+        target.values = _reserve(buffers, count, value_width(target.kind) * (length + (target.kind == BYTES)))
         count += 1
         if target.kind == BYTES:
             target.bytes = _reserve(buffers, count, slot.size)
@@ -137,7 +134,7 @@ def _put_numbers(out: MutableBytes, at: int, kind: int, data: Bytes, position: i
                 return -1
             store8(out, at, int64(number) if kind == INT else float64_bits(number))
             position += 4
-        at += _width(kind)
+        at += value_width(kind)
     return at
 
 
@@ -195,7 +192,7 @@ def _fill_scalars(
             store4(out, values + 4 * row, load4(data, start))
         elif entry.form == kind == INT:
             store8(out, values + 8 * row, varint_at(data, start))
-        elif _put_numbers(out, values + _width(kind) * row, kind, data, start, end, entry.form) < 0:
+        elif _put_numbers(out, values + value_width(kind) * row, kind, data, start, end, entry.form) < 0:
             return entry.row
     return -1
 
@@ -208,7 +205,7 @@ def _fill_lists(
     target = targets[which]
     kind, lists, values, first_byte = target.kind, target.lists, target.values, target.bytes
     row, count, entries_ahead = target.row, target.count, stop - target.taken
-    at = first_byte + target.size if kind == BYTES else values + _width(kind) * count
+    at = first_byte + target.size if kind == BYTES else values + value_width(kind) * count
     for index in range(target.taken, stop):
         entry = entries[uint64(index)]
         row = _repeat_offset(out, lists, row, index if steps else entry.row, count)
@@ -262,8 +259,9 @@ def _entries_before(entries: Entries, at: int, row: int) -> int:
 
 @kernel
 def fill_targets(
-    out: MutableBytes, targets: Targets, data: Bytes, starts: Ints, ends: Ints, slots: Slots, entries: Entries
-) -> tuple[int, int]:
+    out: MutableBytes, targets: Targets, data: Bytes, starts: Ints, ends: Ints, slots: Slots, entries: Entries,
+    staging: Bytes,
+) -> tuple[int, int]:  # fmt: skip
     """Write what `lay_out` placed. Returns the target and row of a float that is no int64, or -1 and -1."""
     marks = out[len(out) - _marks_size(targets) :]
     zero(marks, 0, len(marks))
@@ -276,13 +274,16 @@ def fill_targets(
         tile_end += tile_rows
         for which in range(len(targets)):
             target = targets[which]
-            if target.shape == NULLS:
+            slot = slots[target.slot]
+            if is_first and slot.staged:
+                validity = target.validity if target.nulls else -1
+                copy_staged(out, validity, target.values, target.bytes, len(starts), slots, target.slot, staging)
+            if target.shape == NULLS or slot.staged:
                 continue
             if is_first and target.nulls:
                 zero(out, target.validity, (target.length + 63) // 64 * 8)
                 if target.shape == SCALAR and target.kind != BYTES:
-                    zero(out, target.values, _width(target.kind) * target.length)
-            slot = slots[target.slot]
+                    zero(out, target.values, value_width(target.kind) * target.length)
             own = entries[slot.first : slot.next]
             steps = slot.label & 7 == STEPS
             taken = target.taken

@@ -7,7 +7,7 @@ is another kind of message, unless the caller said that the records are Examples
 
 from numba import int64, uint64
 
-from tfr_arrow._kernels.example.keys import SHORT, add_slot, digest_key, find_slot, same_bytes
+from tfr_arrow._kernels.example.keys import SHORT, add_slot, find_slot, has_head, home_cell
 from tfr_arrow._kernels.example.tape import (
     ANNEX_EXTRAS_FIELD,
     ANNEX_SCHEMA_FIELD,
@@ -26,6 +26,7 @@ from tfr_arrow._kernels.intrinsics import (
     copy,
     larger,
     load1,
+    load2,
     load4,
     load8,
     prefetch,
@@ -38,7 +39,7 @@ from tfr_arrow._kernels.intrinsics import (
 from tfr_arrow._kernels.jit import Bytes, Ints, MutableBytes, MutableInt32s, MutableInts, helper, inlined
 from tfr_arrow._kernels.wire import DELIMITED, FIELD_1, FIELD_2, FIELD_3, read_delimited, read_field
 
-DONE, IRREGULAR, OUT_OF_SLOTS, OUT_OF_ENTRIES = range(4)
+DONE, IRREGULAR, OUT_OF_SLOTS, OUT_OF_ENTRIES, UNFAMILIAR = range(5)
 # The cells of `used`.
 SLOTS_USED, ENTRIES_USED = 0, 1
 # The flag of a key that is known but not wanted. It has a slot only so that it can be told from a new key.
@@ -154,42 +155,59 @@ def _note_steps(
 
 
 @inlined
+def _home_slot(data: Bytes, position: int, table: MutableInt32s, keys: Bytes) -> int:
+    """The slot in the home cell of a map entry's key, if that is short. It is safe to ask where no entry is."""
+    return int64(table[uint64(home_cell(data, position + 4, load1(data, position + 3) & SHORT - 1, table, keys))])
+
+
+@inlined
 def _locate_plain_entries(
     data: Bytes, position: int, limit: int, row: int, learn_keys: bool,
     table: MutableInt32s, slots: Slots, keys: MutableBytes, entries: Entries,
 ) -> int:  # fmt: skip
-    """The hot loop: context entries under 128 bytes with one run of values, whose keys are in their home cells.
+    """The hot loop: context entries under 128 bytes with one run of values.
 
     Returns where anything else begins.
     """
+    # An empty home cell shows that a key is not wanted, if it is shorter than this.
+    unwanted_below = 0 if learn_keys else SHORT
+    upcoming = _home_slot(data, position, table, keys)
     while position < limit:
         word = load4(data, position)
-        key_length = word >> 24
-        end = position + 2 + (word >> 8 & 255)
-        start = position + 10 + key_length
-        if word & 0x80FF80FF != FIELD_1 << 16 | FIELD_1 or not start <= end <= limit:
+        key, key_length = position + 4, word >> 24
+        start, end = key + key_length + 6, position + 2 + load1(data, position + 1)
+        if word & 0x80FF80FF != FIELD_1 << 16 | FIELD_1 or rarely(start > end) or rarely(end > limit):
             break
-        kind = _plain_kind(data, start, end, FIELD_2)
-        if uint64(kind - 1) >= uint64(3):
-            break
-        cell, first, second, third = digest_key(data, position + 4, key_length, table, keys)
-        index = table[uint64(cell)]
+        # A lookup is a long chain of steps, so the next entry's begins before this entry's is needed.
+        index, upcoming = upcoming, _home_slot(data, end, table, keys)
+        is_found = False
         if index:
-            slot = slots[uint64(index)]
-            differences = slot.first_word ^ first | slot.second_word ^ second | slot.third_word ^ third
-            if differences | slot.label ^ 8 * key_length + CONTEXT:
+            if not rarely(slots[uint64(index)].short_length != key_length):
+                is_found = has_head(slots, index, data, key, key_length, keys)
+        elif not rarely(key_length >= unwanted_below):
+            # Only the value may follow the key, since a second key would replace the first.
+            if rarely(load2(data, start - 6) != (end - start << 8) + (4 << 8 | FIELD_2)):
                 break
-            if rarely(key_length > SHORT) and not same_bytes(data, position + 4, keys, slot.key_start, key_length):
+            position = end
+            continue
+        kind = _plain_kind(data, start, end, FIELD_2)
+        if rarely(uint64(kind - 1) >= uint64(3)):
+            break
+        if rarely(not is_found):
+            index = find_slot(data, key, key_length, CONTEXT, table, slots, keys)
+            if index < 0 and learn_keys:
                 break
-            at = slot.next
-            if slot.last_row != row and at != slot.limit:
-                slot.next, slot.last_row = at + 1, row
-                prefetch(entries, at + 8)  # A CPU follows only a few runs of writes by itself.
-                entry = entries[uint64(at)]
-                entry.row, entry.start, entry.end, entry.form = row, start, end, kind
-            elif not slot.flags & IGNORED:
-                break
-        elif learn_keys:
+            if index < 0:
+                position = end
+                continue
+        slot = slots[uint64(index)]
+        at = slot.next
+        if not rarely(slot.last_row == row) and not rarely(at == slot.limit):
+            slot.next, slot.last_row = at + 1, row
+            prefetch(entries, at + 8)  # A CPU follows only a few runs of writes by itself.
+            entry = entries[uint64(at)]
+            entry.row, entry.start, entry.end, entry.form = row, start, end, kind
+        elif not slot.flags & IGNORED:
             break
         position = end
     return position
@@ -211,7 +229,7 @@ def _locate_entry(
         cell, index = ~index, used[SLOTS_USED]
         table[cell] = index
         for taken in range(2 if section == FEATURE_LIST else 1):
-            if not add_slot(data, key, key_length, STEPS if taken else section, index + taken, table, slots, keys):
+            if not add_slot(data, key, key_length, STEPS if taken else section, index + taken, slots, keys):
                 return OUT_OF_SLOTS, limit
             used[SLOTS_USED] += 1
     if slots[index].flags & IGNORED:

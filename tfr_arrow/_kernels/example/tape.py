@@ -45,20 +45,30 @@ TILE_BYTES = 128 << 10
 ENTRY = np.dtype([("row", "i4"), ("start", "i4"), ("end", "i4"), ("form", "i4")], align=True)
 SLOT = np.dtype(
     [
-        # The key: 8 * its length + its section, its last three words, and its place in the key bytes.
-        *[("label", "i8"), ("first_word", "i8"), ("second_word", "i8"), ("third_word", "i8"), ("key_start", "i4")],
+        # The key's first bytes, padded with zeros, and its length if they are all of it and it is in the context.
+        *[("head", "i8", 4), ("short_length", "i4")],
         # Its entries are first to next, with room up to limit.
         *[("first", "i4"), ("next", "i4"), ("limit", "i4"), ("last_row", "i4")],
         # The flags of the entries that are measured, and how many those are.
         *[("flags", "i4"), ("measured", "i4")],
         # Their totals: of those with a kind, of values and of their bytes.
-        *[("present", "i4"), ("values", "i4"), ("size", "i8")],
+        *[("present", "i4"), ("values", "i8"), ("size", "i8")],
+        # 8 * the key's length + its section, and its place in the key bytes.
+        *[("label", "i8"), ("key_start", "i8")],
+        # For a staged slot: its kind, and where its values, marks and last piece are in the staging buffer.
+        *[("staged", "i8"), ("column", "i8"), ("marks", "i8"), ("last_piece", "i8")],
     ],
     align=True,
 )
 
 Entries = Annotated[np.ndarray, array_of(ENTRY)]
 Slots = Annotated[np.ndarray, array_of(SLOT)]
+
+
+@inlined
+def value_width(kind: int) -> int:
+    """The bytes that one value takes in an Arrow column. For bytes, that is its offset."""
+    return 4 if kind == BYTES or kind == FLOAT else 8
 
 
 @inlined

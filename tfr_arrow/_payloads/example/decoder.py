@@ -1,9 +1,9 @@
 """Examples and SequenceExamples to columns, in two passes: locate each wanted feature, then fill each column."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
@@ -84,7 +84,7 @@ class ExampleDecoder(Decoder):
 
     def locate(self, rows: Rows, columns: Columns) -> Located:
         assert isinstance(rows, Records)
-        tape = self._locator(columns).tape(rows)
+        tape = self._locator(columns).tape(rows, partial(self._scalars, columns))
         if tape.has_new_keys:
             return self.locate(rows, None)
         if self.scalars:
@@ -203,6 +203,11 @@ class ExampleDecoder(Decoder):
             planned = plan_columns(self.survey, self._naming, self.declared, self.scalars, columns)
             self._layouts[columns] = BatchPlan(planned, self.survey.hints.metadata)
         return self._layouts[columns]
+
+    def _scalars(self, columns: Columns) -> Mapping[Key, int]:
+        with suppress(SchemaError):  # Building will raise it, if these rows are wanted.
+            return self._layout(columns).scalars
+        return {}
 
     def _locator(self, columns: Columns) -> Locator:
         if columns not in self._locators:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tfr_arrow._core.arrays import BatchBlock, array_of_numbers, batch_of
 from tfr_arrow._core.types import innermost
-from tfr_arrow._kernels.example.fill import STEP_LIST, TARGET, fill_targets, lay_out
+from tfr_arrow._kernels.example.fill import SCALAR, STEP_LIST, TARGET, fill_targets, lay_out
 from tfr_arrow._kernels.example.tape import BYTES, FEATURE_LIST, INT, KIND, NO_KIND, STEPS
 from tfr_arrow._payloads.example.assemble import HintMisfit
 from tfr_arrow._payloads.example.columns import ColumnPlan, filled_type, inferred_column
@@ -42,6 +42,9 @@ class BatchPlan:
         self.targets = np.zeros(len(targets), TARGET)
         self.targets["shape"] = [shape for _, shape, _ in targets]
         self.targets["kind"] = [kind for _, _, kind in targets]
+        # The features that are filled as scalars, with their kinds. Only these can be copied from staged columns.
+        self.scalars = {key: kind for key, shape, kind in targets if shape == SCALAR}
+        self._scalar_kinds = np.where(self.targets["shape"] == SCALAR, self.targets["kind"], NO_KIND)
 
     def build(self, tape: Tape, rejected: dict[str, SchemaError] | None = None) -> pa.RecordBatch | None:
         """If values contradict a hint and `rejected` is given, put the error there and return None."""
@@ -76,11 +79,17 @@ class BatchPlan:
         slots["label"][-1] = STEPS
         targets = self.targets.copy()
         targets["slot"] = [slot_of.get(key, len(tape.slots) + (key[0] == STEPS)) for key in self.keys]
+        if len(tape.staging):
+            staged = slots["staged"][targets["slot"]]
+            if ((staged != NO_KIND) & (staged != self._scalar_kinds)).any():
+                return self._fill(tape.unstaged())
         nodes, buffers = np.empty((2 * len(targets), 2), np.int64), np.empty((5 * len(targets) + 1, 2), np.int64)
         node_count, buffer_count, size = lay_out(targets, rows, slots, nodes, buffers)
         block = BatchBlock(rows, nodes[:node_count], buffers[:buffer_count], size)
         records = tape.records
-        target, row = fill_targets(block.body, targets, records.data, records.starts, records.ends, slots, tape.entries)
+        target, row = fill_targets(
+            block.body, targets, records.data, records.starts, records.ends, slots, tape.entries, tape.staging
+        )
         if target >= 0:
             reason = f"feature {self.keys[target][1]!r} should be an integer, found a float that is not whole"
             raise SchemaError(reason, *records.place(row))

@@ -1,5 +1,6 @@
 """The first pass over a chunk of Examples: make the tape, which says where each feature's values lie."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,22 +9,49 @@ import numpy as np
 from tfr_arrow._core.arrays import allocate
 from tfr_arrow._core.records import Records
 from tfr_arrow._kernels.example.keys import MASKS
-from tfr_arrow._kernels.example.locate import DONE, IGNORED, OUT_OF_SLOTS, SLOTS_USED
+from tfr_arrow._kernels.example.locate import DONE, IGNORED, OUT_OF_SLOTS, SLOTS_USED, UNFAMILIAR
 from tfr_arrow._kernels.example.measure import SCRATCH_BYTES
+from tfr_arrow._kernels.example.stage import staging_bytes
 from tfr_arrow._kernels.example.survey import survey_features
-from tfr_arrow._kernels.example.tape import ANNEX_SLOTS, ENTRY, FLAG_COUNT, MISSING, SLOT
+from tfr_arrow._kernels.example.tape import (
+    ANNEX_SLOTS,
+    BYTES,
+    CONTEXT,
+    ENTRY,
+    FLAG_COUNT,
+    FLOAT,
+    HAS_BYTES,
+    HAS_FLOAT,
+    HAS_INT,
+    INT,
+    MANY,
+    MISSING,
+    NO_KIND,
+    SLOT,
+    VALUES,
+)
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._payloads.example.survey import Key, Keys, Survey
 from tfr_arrow.errors import DecodeError, SchemaError, TFRecordError
 
+# Staging pays where records are many and hold short values, and it takes a cell for each row of each staged column.
+FEWEST_STAGED_ROWS, MOST_STAGED_BYTES = 32, 256 << 20
+LONGEST_STAGED_RECORD, LONGEST_STAGED_VALUE, CELL_BYTES = 8 << 10, 64, 8
+NOTHING_STAGED = np.zeros(0, np.int64)
+
 
 @dataclass(slots=True)
 class Tape:
-    """`records` are the valid ones; each other has an error in `problems`. Protobuf re-encoded `rewritten` of them."""
+    """`records` are the valid ones; each other has an error in `problems`. Protobuf re-encoded `rewritten` of them.
+
+    The slots that `locator` staged have a column in `staging`, and no entries.
+    """
 
     records: Records
     slots: np.ndarray
     entries: np.ndarray
+    staging: np.ndarray
+    locator: "Locator"
     survey: Survey
     problems: list[TFRecordError]
     rewritten: int
@@ -31,7 +59,11 @@ class Tape:
 
     def entries_of(self, key: Key) -> np.ndarray:
         slot = self.slots[self.survey.keys.slots[key]]
-        return self.entries[slot["first"] : slot["next"]]
+        return self.unstaged().entries_of(key) if slot["staged"] else self.entries[slot["first"] : slot["next"]]
+
+    def unstaged(self) -> "Tape":
+        """The tape with every slot's entries, for a reader that wants a staged feature in another form."""
+        return self.locator.tape(self.records)
 
     @property
     def batch_bytes(self) -> int:
@@ -53,19 +85,39 @@ class Locator:
     max_columns: int
     other_keys: Keys | None = None
 
-    def tape(self, records: Records) -> Tape:
-        tape, irregular = self._attempt(records)
+    def tape(self, records: Records, scalars: Callable[[], Mapping[Key, int]] | None = None) -> Tape:
+        """`scalars` gives the features that will be built as scalars, with their kinds, so that they can be staged."""
+        tape, irregular = self._attempt(records, self._kinds_to_stage(records, scalars) if scalars else NOTHING_STAGED)
         if irregular.any():
             rows = np.flatnonzero(irregular)
             records, problems = self._regularised(records, rows.tolist())
-            tape, irregular = self._attempt(records)
+            tape, irregular = self._attempt(records, NOTHING_STAGED)
             if irregular.any():
                 raise RuntimeError("the kernel refused a record that protobuf wrote")
             tape.problems, tape.rewritten = problems, len(rows) - len(problems)
         return tape
 
-    def _attempt(self, records: Records) -> tuple[Tape, np.ndarray]:
-        slots, key_bytes, entries, first_rows, irregular = self._surveyed(records)
+    def _kinds_to_stage(self, records: Records, scalars: Callable[[], Mapping[Key, int]]) -> np.ndarray:
+        if len(records) < FEWEST_STAGED_ROWS or not (settled := self._settled_kinds):
+            return NOTHING_STAGED
+        longest = min(LONGEST_STAGED_RECORD + LONGEST_STAGED_VALUE * len(settled), MOST_STAGED_BYTES / len(records))
+        if not CELL_BYTES * len(settled) <= _record_bytes(records) / len(records) <= longest:
+            return NOTHING_STAGED
+        wanted = scalars()
+        return np.array(
+            [kind if (kind := wanted.get(key)) and kind == settled.get(key) else NO_KIND for key in self.keys.slots]
+        )
+
+    @cached_property
+    def _settled_kinds(self) -> dict[Key, int]:
+        """The features that have so far held single values of one kind."""
+        kinds = {VALUES | 1 << kind: kind for kind in (BYTES, FLOAT, INT)}
+        shown = self.known_flags & (VALUES | MANY | HAS_BYTES | HAS_FLOAT | HAS_INT)
+        pairs = zip(self.keys.slots, shown.tolist(), strict=True)
+        return {key: kinds[flags] for key, flags in pairs if key[0] == CONTEXT and flags in kinds}
+
+    def _attempt(self, records: Records, staged_kinds: np.ndarray) -> tuple[Tape, np.ndarray]:
+        slots, key_bytes, entries, staging, first_rows, irregular = self._surveyed(records, staged_kinds)
         keys, has_new_keys = self.keys, False
         if self.other_keys is not None:
             has_new_keys = len(slots) > len(self._searched[0])
@@ -81,7 +133,7 @@ class Locator:
         lacks_others = np.array([place[0] for place in places]) if self.learn_keys and len(records) else None
         paths = {number: file.path for number, file in records.files.items()}
         survey = Survey(keys, flags, first_seen, paths, lacks_others)
-        return Tape(records, slots, entries, survey, [], 0, has_new_keys), irregular
+        return Tape(records, slots, entries, staging, self, survey, [], 0, has_new_keys), irregular
 
     @cached_property
     def _searched(self) -> tuple[Keys, np.ndarray]:
@@ -91,7 +143,7 @@ class Locator:
         keys = Keys([*self.keys.slots, *self.other_keys.slots])
         return keys, np.append(self.known_flags, np.full(len(keys) - len(self.keys), IGNORED | MISSING))
 
-    def _surveyed(self, records: Records) -> tuple[np.ndarray, ...]:
+    def _surveyed(self, records: Records, staged_kinds: np.ndarray) -> tuple[np.ndarray, ...]:
         keys, flags = self._searched
         known, labels = keys.packed
         learn_keys = self.learn_keys or self.other_keys is not None
@@ -100,6 +152,8 @@ class Locator:
         entry_room = min(len(records.data), 10 << 20) // 6 + 32 * slot_room
         key_room = len(MASKS) + len(known) + 64 * slot_room
         used = np.zeros(2, np.int64)
+        staged = int(np.count_nonzero(staged_kinds))
+        staging = allocate(staging_bytes(staged, len(records), _record_bytes(records)) if staged else 0)
         while True:
             # The hash table is large even for a few keys, because each collision leaves the kernel's fast path.
             table = np.zeros(max(16 << slot_room.bit_length(), 8192), np.int32)
@@ -107,15 +161,18 @@ class Locator:
             key_bytes[: len(MASKS)] = MASKS
             first_rows, irregular = np.zeros((slot_room, FLAG_COUNT), np.int32), np.zeros(len(records), np.uint8)
             status = survey_features(
-                records.data, records.starts, records.ends, known, labels, flags,
+                records.data, records.starts, records.ends, known, labels, flags, staged_kinds,
                 learn_keys, self.feature_lists, table, slots, key_bytes, entries, used, first_rows, irregular,
-                np.empty(SCRATCH_BYTES, np.uint8),
+                np.empty(SCRATCH_BYTES, np.uint8), staging,
             )  # fmt: skip
             if learn_keys and used[SLOTS_USED] > 2 * self.max_columns + ANNEX_SLOTS:
                 raise too_many_columns(self.max_columns, records.place(0).path)
             if status == DONE:
-                return slots[: used[SLOTS_USED]], key_bytes, entries, first_rows[: used[SLOTS_USED]], irregular
-            if status == OUT_OF_SLOTS:
+                count = used[SLOTS_USED]
+                return slots[:count], key_bytes, entries, staging, first_rows[:count], irregular
+            if status == UNFAMILIAR:
+                staged_kinds = NOTHING_STAGED
+            elif status == OUT_OF_SLOTS:
                 key_room *= 8
                 slot_room *= 8 if used[SLOTS_USED] == slot_room else 1
             else:
@@ -139,6 +196,10 @@ class Locator:
         starts[list(rewritten)], ends[list(rewritten)] = bounds[:-1], bounds[1:]
         good = np.delete(np.arange(len(starts)), bad)
         return replace(records, data=data, starts=starts, ends=ends).take(good), problems
+
+
+def _record_bytes(records: Records) -> int:
+    return int(records.ends.sum() - records.starts.sum())
 
 
 def too_many_columns(limit: int, path: str | None) -> SchemaError:
