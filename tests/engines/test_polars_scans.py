@@ -134,3 +134,13 @@ for engine in ("in-memory", "streaming"):
 def test_scan_mindrecord_refuses_tfrecord(twins):
     with pytest.raises(tfr.TFRecordError, match="not a MindRecord file"):
         tfr.scan_mindrecord(twins[0])
+
+
+def test_counting_rows_decodes_no_column(tmp_path):
+    """The column does not fit its declared type, so decoding it would be an error."""
+    path = write_records(tmp_path / "data", [{"tfr_arrow.row": 1000 + row} for row in range(50)])
+    scan = tfr.scan_tfrecord(path, schema_overrides={"tfr_arrow.row": pl.Int8})
+    assert scan.collect_schema().names() == ["tfr_arrow.row"]
+    assert [query.select(pl.len()).collect().item() for query in (scan, scan.head(7))] == [50, 7]
+    with pytest.raises(tfr.SchemaError):
+        scan.collect()

@@ -6,6 +6,7 @@ import polars as pl
 import pyarrow as pa
 from polars.io.plugins import register_io_source
 
+from tfr_arrow._core.decoder import Columns
 from tfr_arrow._core.polars_frames import to_frame
 from tfr_arrow._engines.handover import coalesced, guarded
 from tfr_arrow._engines.tables import scan_label
@@ -29,12 +30,16 @@ READ_ALIKE = (
 
 
 def lazy_frame(plan: ScanPlan) -> pl.LazyFrame:
-    schema = to_frame(pa.Table.from_batches([], plan.schema)).schema
+    """A query that only counts rows still asks for a column, the one that Polars thinks cheapest.
 
-    def frames(
-        with_columns: list[str] | None, predicate: pl.Expr | None, n_rows: int | None, batch_size: int | None
-    ) -> Iterator[pl.DataFrame]:
-        columns = None if with_columns is None else tuple(with_columns)
+    So the source has one more column, of nulls, which the LazyFrame drops. A request for it alone needs no decoding.
+    """
+    schema = to_frame(pa.Table.from_batches([], plan.schema)).schema
+    blank = "tfr_arrow.row"
+    while blank in schema:
+        blank += "_"
+
+    def decoded(columns: Columns, predicate: pl.Expr | None, n_rows: int | None) -> Iterator[pl.DataFrame]:
         wanted = plan.schema_of(columns)
         if predicate is not None and not predicate.meta.is_row_separable(schema=schema):
             yield to_frame(pa.Table.from_batches(plan.batches(columns, n_rows=n_rows), wanted)).filter(predicate)
@@ -47,9 +52,28 @@ def lazy_frame(plan: ScanPlan) -> pl.LazyFrame:
         for frame in map(to_frame, coalesced(plan.batches(columns, early, n_rows), wanted)):
             yield frame if predicate is None or early else frame.filter(predicate)
 
+    def frames(
+        with_columns: list[str] | None, predicate: pl.Expr | None, n_rows: int | None, batch_size: int | None
+    ) -> Iterator[pl.DataFrame]:
+        names = [*schema, blank] if with_columns is None else with_columns
+        columns = tuple(name for name in names if name != blank)
+        if not columns:
+            count = plan.count() if n_rows is None else sum(map(len, plan.batches((), n_rows=n_rows)))
+            frame = pl.repeat(None, count, eager=True).to_frame(blank)
+            yield frame if predicate is None else frame.filter(predicate)
+            return
+        # A query of every column also wants any feature that the sample missed, and so must fail if there is one.
+        for frame in decoded(None if columns == tuple(schema) else columns, predicate, n_rows):
+            if blank in names:
+                frame.insert_column(names.index(blank), pl.repeat(None, len(frame), eager=True).alias(blank))
+            yield frame
+
     return register_io_source(
-        lambda *request: guarded(frames(*request)), schema=schema, is_pure=True, explain_name=scan_label(plan)
-    )
+        lambda *request: guarded(frames(*request)),
+        schema={**schema, blank: pl.Null},
+        is_pure=True,
+        explain_name=scan_label(plan),
+    ).drop(blank)
 
 
 def _catalogued(plan: ScanPlan, wanted: pa.Schema) -> list[pl.LazyFrame] | None:
