@@ -11,7 +11,7 @@ import pyarrow.dataset as ds
 import pytest
 
 import tfr_arrow as tfr
-from tests.support import example, frame, run_command, write_records
+from tests.support import Empty, example, frame, run_command, write_records
 
 USUAL = {"a": 1, "b": 2, "c": 3, "d": 4, "e": 5, "secret": "x" * 200}
 SMALL_SAMPLE = {"infer_schema_bytes": 5000}
@@ -146,3 +146,18 @@ def test_records_inside_a_payload_add_nothing_to_a_sample(tmp_path):
     path = write_records(tmp_path / "nested", [*usual, {"id": 2, "blob": inner}, *usual])
     frame_ = tfr.scan_tfrecord(path, infer_schema_bytes=1 << 20).collect()
     assert (frame_.columns, frame_["id"].sum()) == (["blob", "id"], 2002)
+
+
+def test_records_whose_start_would_take_too_long_to_prove_add_nothing(tmp_path, tune):
+    tune(MOST_PROOF_BYTES=0)
+    usual = [{"id": 1, "blob": b"\xff" * 100}] * 4000
+    host = {"id": 2, "blob": frame(example({"phantom": 1})) * 200_000}
+    path = write_records(tmp_path / "nested", [*usual, host, *usual, {"id": 3, "last": 1}])
+    assert tfr.scan_tfrecord(path, infer_schema_bytes=1 << 20).collect().columns == ["blob", "id", "last"]
+
+
+def test_an_empty_list_and_a_missing_feature_in_two_parts_of_a_sample_make_a_list(tmp_path):
+    usual = {"id": 1, "n": 1, "text": "x" * 100}
+    odd = [usual, usual | {"n": Empty(int)}, {"id": 1, "text": "x" * 100}, usual]
+    path = write_records(tmp_path / "gaps", [example(record) for record in odd for _ in range(5000)])
+    assert tfr.dataset(path, infer_schema_bytes=1 << 20).to_table().schema.field("n").type == pa.list_(pa.int64())

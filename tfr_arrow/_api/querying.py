@@ -26,7 +26,7 @@ def scan_tfrecord(
     """
     from tfr_arrow._engines.polars import lazy_frame
 
-    return lazy_frame(ScanPlan.for_engine(open_source(source, ReadOptions(**options)), as_columns(columns)))
+    return lazy_frame(ScanPlan.for_engine(open_source(source, ReadOptions(**options)), as_columns(columns), keeps=True))
 
 
 @public
@@ -38,7 +38,7 @@ def scan_mindrecord(
     from tfr_arrow._formats.mindrecord.format import require_mindrecord
 
     opened = require_mindrecord(open_source(source, ReadOptions(**options)))
-    return lazy_frame(ScanPlan.for_engine(opened, as_columns(columns)))
+    return lazy_frame(ScanPlan.for_engine(opened, as_columns(columns), keeps=True))
 
 
 @public
@@ -58,5 +58,5 @@ def dataset(
     from tfr_arrow._engines.dataset.datasets import RecordDataset
 
     require_at_least(1, "fragment_bytes", fragment_bytes)
-    plan = ScanPlan.for_engine(open_source(source, ReadOptions(**options)), as_columns(columns))
+    plan = ScanPlan.for_engine(open_source(source, ReadOptions(**options)), as_columns(columns), keeps=True)
     return RecordDataset(Parts(plan, fragment_bytes))

@@ -85,7 +85,8 @@ def read_batches(
     require_at_least(1, "batch_size", batch_size)
     check_filter(filter)
     wanted, part = as_columns(columns), Rank.of(shard)
-    plan = ScanPlan.sampled(open_source(source, ReadOptions(**options)), wanted if filter is None else None)
+    opened = open_source(source, ReadOptions(**options))
+    plan = ScanPlan.sampled(opened, wanted if filter is None else None, keeps=part.total == 1 and n_rows is None)
     row_filter = plan.bound(filter)
     if part.total > 1:
         # Files that the filter rules out would make some parts short, so they are dropped unless rows are numbered.

@@ -73,7 +73,7 @@ Consume = Callable[[Iterable[Any], Any, bool], None]
 def _answer(query: str, source: Any, consume: Consume) -> None:
     from tfr_arrow._scan.plan import ScanPlan
 
-    plan = ScanPlan.for_engine(source, None)
+    plan = ScanPlan.for_engine(source, None, keeps=True)
     if not plan.exact and source.options.schema is None:
         with suppress(_NeedsExactSchema), warnings.catch_warnings():
             warnings.filterwarnings("error", f".*{SAMPLE_MISLED}")

@@ -81,6 +81,10 @@ class Decoder(ABC):
         """The wanted columns whose values no one type holds. They are in the schema, and reading one is its error."""
         return {}
 
+    def outline(self, columns: Columns = None) -> Any:
+        """What users see of all that has been learnt, to be compared with another decoder's."""
+        return self.schema(columns), set(self.conflicts(columns))
+
     def misfit(self, wider: "Decoder", name: str) -> SchemaError:
         """The error, at the record to blame, for a column that `wider` has added or changed."""
         return SchemaError(f"column {name!r} has changed")

@@ -2,6 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,7 +16,7 @@ from tfr_arrow._core.offsets import Offsets
 from tfr_arrow._core.options import ReadOptions, RowKeywords
 from tfr_arrow._core.outputs import Output
 from tfr_arrow._core.partitions import Partitions
-from tfr_arrow._core.records import Read, Records, Rows, Split
+from tfr_arrow._core.records import Chunk, Read, Records, Rows, Split
 from tfr_arrow._core.run import Run
 from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._storage.files import DataFile
@@ -57,6 +58,10 @@ class Container(ABC):
         for file in files:
             reads = (read for stream in self.streams([Split.whole(file)], chunk_bytes, None) for read in stream)
             yield (read for _, read in zip(range(-(-size // chunk_bytes)), reads, strict=False))
+
+    def reads_around(self, file: DataFile, kept: deque[Chunk], chunk_bytes: int) -> Iterator[Read]:
+        """The reads of a whole file, of which these byte ranges, in order, are already in memory."""
+        raise NotImplementedError
 
     def can_split(self, file: DataFile) -> bool:
         """Whether a `Split` may cover only a part of this file."""

@@ -10,10 +10,12 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from tfr_arrow._core.decoder import Columns
 from tfr_arrow._core.formats import Source
+from tfr_arrow._core.kept import KeptChunks
 from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.records import Chunk, Read, Rows, Split
 from tfr_arrow._core.run import Run
@@ -44,7 +46,7 @@ class Outcome:
     error: TFRecordError | None = None
     first_record: int | None = None
     stream_bytes: int = 0
-    guessed: Callable[[], bool | None] | None = None
+    chunk: Chunk | None = None
 
 
 Work = Callable[[Rows], Outcome]
@@ -57,6 +59,8 @@ class Pass:
     `limit` stops it after that many good records. Only `columns` will be decoded. A chunk of more than `most_rows`
     records is worked on in slices. The pass reads only a bounded way ahead, unless the consumer `keeps_all` outcomes
     anyway. Afterwards `counts` has the records that it passed, by file number.
+
+    `kept` chunks take the place of reads. Their rows are `DecodedRows`, which the work must expect.
     """
 
     source: Source
@@ -68,6 +72,7 @@ class Pass:
     keeps_all: bool = False
     most_rows: float = math.inf
     claim_check: "ClaimCheck | None" = None
+    kept: KeptChunks | None = None
     counts: Counter[int] = field(default_factory=Counter, init=False)
 
     def __post_init__(self) -> None:
@@ -81,7 +86,8 @@ class Pass:
         if not wanted:
             return
         chunk_bytes = min(self.chunk_bytes, self.source.most_chunk_bytes)
-        results = self._results(work, self.source.container.streams(splits, chunk_bytes, self.columns), splits)
+        streams = partial(self.kept.streams, self.source.container) if self.kept else self.source.container.streams
+        results = self._results(work, streams(splits, chunk_bytes, self.columns), splits)
         with closing(results), self._run.showing_progress(sum(split.stop - split.start for split in splits)):
             for chunk, outcome in results:
                 if chunk.opens_split:
@@ -113,8 +119,8 @@ class Pass:
             for chunk, outcome in results:
                 first_record = 0 if chunk.start == 0 else first_record if chunk.start == end else None
                 # Records from a guessed start that run into damage were probably nested in a payload.
-                if outcome and not (chunk.guessed and chunk.error):
-                    outcome.problems, outcome.guessed = (), chunk.guessed
+                if outcome and not (chunk.guess and chunk.error):
+                    outcome.problems = ()
                     yield from self._delivered(outcome, chunk, first_record)
                 end, first_record = chunk.end, None if first_record is None else first_record + chunk.counts[0][1]
 
@@ -160,7 +166,7 @@ class Pass:
             start, wanted = stop, wanted - part.rows
 
     def _delivered(self, outcome: Outcome, chunk: Chunk, first_record: int | None) -> Iterator[Outcome]:
-        outcome.first_record, outcome.stream_bytes = first_record, chunk.end - chunk.start
+        outcome.first_record, outcome.stream_bytes, outcome.chunk = first_record, chunk.end - chunk.start, chunk
         self._report(outcome.problems, first_record)
         if outcome.value is not None or not outcome.error:
             yield outcome

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from tfr_arrow._kernels.frame_layout import OVERHEAD
 from tfr_arrow._storage.files import DataFile
@@ -74,6 +75,24 @@ class Records(Rows):
 
 
 @dataclass(slots=True)
+class DecodedRows(Rows):
+    """Records that were decoded when they were sampled. `batch` has a row for each, and the settled schema."""
+
+    batch: pa.RecordBatch
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        """Only a slice can be taken."""
+        return replace(Rows.take(self, rows), batch=self.batch[rows])
+
+
+class Guess(NamedTuple):
+    """The way to tell whether a chunk starts at a true record, and how many bytes that would now have to read."""
+
+    is_right: Callable[[], bool]
+    cost: Callable[[], int]
+
+
+@dataclass(slots=True)
 class Chunk:
     """What one read gave: intact records, and perhaps the error that ended it."""
 
@@ -91,8 +110,10 @@ class Chunk:
     reread: Callable[[int], "Chunk"] | None = None
     to_salvage: bool = False
     on_end: Callable[[int], object] | None = None
-    # In a sample, this says whether the guessed start was right, or gives None if that takes too much reading.
-    guessed: Callable[[], bool | None] | None = None
+    # Whether `start` and `end` are offsets in the file itself, from which a reader can go on.
+    is_byte_range: bool = False
+    # A chunk of a sample has no neighbour to confirm its guessed start.
+    guess: Guess | None = None
 
     def confirmed(self, end: int) -> "Chunk":
         """This chunk, or the one that really follows a chunk that ended at `end`.

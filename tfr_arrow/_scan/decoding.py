@@ -13,7 +13,7 @@ import pyarrow as pa
 from tfr_arrow._core.decoder import Columns, Decoder, Located, RowFilter
 from tfr_arrow._core.formats import Source
 from tfr_arrow._core.passes import Outcome, Pass
-from tfr_arrow._core.records import Rows, Split
+from tfr_arrow._core.records import DecodedRows, Rows, Split
 from tfr_arrow._payloads.layouts import take_rows
 from tfr_arrow._scan.extras import Extras, renumbered
 from tfr_arrow._storage.files import DataFile
@@ -179,12 +179,28 @@ class Decoding:
     def _decode(self, rows: Rows) -> Outcome:
         outcome = Outcome(0, Decoded(), problems=[])
         try:
-            batch = self._batch(rows, outcome)
+            batch = self._selected(rows, outcome) if isinstance(rows, DecodedRows) else self._batch(rows, outcome)
         except SchemaError as error:  # `_learn` may yet raise an error that names the record to blame.
             outcome.error = error.counted_from(0)
         else:
             outcome.value.batch, outcome.size = batch, 0 if batch is None else batch.get_total_buffer_size()
         return outcome
+
+    def _selected(self, rows: DecodedRows, outcome: Outcome) -> pa.RecordBatch:
+        """The query's columns and rows, out of a batch that has them all."""
+        decoder = self.source.decoder
+
+        def select(columns: Columns) -> pa.RecordBatch:
+            extras = self._extras(decoder, columns)
+            return extras.added_to(rows.batch.select(extras.decoded.names), rows)
+
+        outcome.rows, outcome.value.basis = len(rows), decoder.schema(self.in_use)
+        batch = select(self.columns)
+        if self.filter:
+            batch = take_rows(batch, self.filter.passing(select(self.filter.columns)))
+        # A batch's columns share one allocation, which a few of them must not keep alive.
+        is_narrower = 0 < len(decoder.schema(self.columns)) < rows.batch.num_columns
+        return pa.concat_batches([batch]) if is_narrower else batch
 
     def _batch(self, rows: Rows, outcome: Outcome) -> pa.RecordBatch | None:
         decoder = self.decoder

@@ -5,13 +5,17 @@ from collections import Counter
 from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import chain
+from typing import Any
 
 from tfr_arrow._core.decoder import Columns, Decoder
 from tfr_arrow._core.formats import Source
+from tfr_arrow._core.kept import KeptChunks
 from tfr_arrow._core.passes import Outcome, Pass
-from tfr_arrow._core.records import Rows, Split
+from tfr_arrow._core.records import Guess, Rows, Split
 from tfr_arrow._core.sizes import BATCH_BYTES, CHUNK_BYTES, widened
+from tfr_arrow._scan.keeping import Keeper, is_worth_keeping
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import CorruptRecordError, DecodeError
 
@@ -21,7 +25,8 @@ MOST_LOCAL_FILES, MOST_REMOTE_FILES = 5000, 1024
 START_BYTES = 32 << 10
 # Some of the files are sampled throughout.
 MOST_FILES_SAMPLED_THROUGHOUT = 64
-MOST_GUESSES_CHECKED = 8
+# Records from a guessed start change the schema only once the guess is proved. This much is read for such proofs.
+MOST_PROOF_BYTES = 2 << 30
 
 
 def infer(
@@ -32,10 +37,12 @@ def infer(
     sample: int | None = None,
     splits: Sequence[Split] | None = None,
     quiet: bool = True,
+    keeps: bool = False,
 ) -> "Inference":
     """Widen a source's decoder to fit its records: all of them, the `first` bytes, or a `sample` of so many bytes.
 
     With `splits`, just those are read, and their records are counted even if the schema is known without them.
+    With `keeps`, the chunks of a sample are kept for a query to use.
     """
     inference = Inference(source, columns, exact=not source.decoder.infers and splits is None)
     if inference.exact:
@@ -47,7 +54,7 @@ def infer(
     if first is not None:
         inference.read_first(first)
     elif sample is not None:
-        inference.read_sample(sample)
+        inference.read_sample(sample, keeps and is_worth_keeping(source, sample))
     else:
         inference.read(Pass(source.quietly() if quiet else source, splits, chunk_bytes=source.largest_chunk))
     return inference
@@ -64,7 +71,8 @@ class Inference:
     stream_bytes: int = 0
     batch_bytes: int = 0
     counts: Counter[int] = field(default_factory=Counter)
-    _checks_left: int = MOST_GUESSES_CHECKED
+    kept: KeptChunks | None = None
+    _keeper: Keeper | None = None
 
     @property
     def growth(self) -> float:
@@ -89,14 +97,22 @@ class Inference:
         with suppress(CorruptRecordError, DecodeError):  # The read itself will raise it, if it gets that far.
             self.read(Pass(self.source.quietly(), chunk_bytes=min(CHUNK_BYTES, size // 2 + 1)), size)
 
-    def read_sample(self, size: int) -> None:
+    def read_sample(self, size: int, keeps: bool) -> None:
         """Read everything if that is at most `size` bytes of records, and otherwise about that much, spread out."""
+        self._read_sample(size, keeps)
+        if self._keeper:
+            self.kept = self._keeper.kept(self.source.decoder.schema(self.columns), has_all=self.exact)
+        self._keeper = None
+
+    def _read_sample(self, size: int, keeps: bool) -> None:
         files = self.source.files
         most_files = MOST_LOCAL_FILES if all(file.is_local for file in files) else MOST_REMOTE_FILES
         if len(files) <= most_files and sum(file.size for file in files) <= size:
+            self._keeper = Keeper(self.source, self.columns) if keeps else None
             self.read_first(size)
             if self.exact or (len(files) == 1 and self.stream_bytes > size):
                 return
+        self._keeper = Keeper(self.source, self.columns) if keeps else None
         throughout = _spread(files, MOST_FILES_SAMPLED_THROUGHOUT)
         if self.source.decoder.describes_itself:  # Each file's first record has its schema.
             size = min(size, len(throughout) << 16)
@@ -107,35 +123,64 @@ class Inference:
         self._learn(Pass(self.source.quietly(), keeps_all=True).sample(self._locate, streams))
 
     def _locate(self, rows: Rows) -> Outcome:
-        located = self.source.decoder.locate(rows, self.columns)
-        return Outcome(len(located.rows), located.findings, located.batch_bytes, problems=located.problems)
+        decoder = self.source.decoder
+        located = decoder.locate(rows, self.columns)
+        decoded = self._keeper.decoded(decoder, located) if self._keeper else None
+        return Outcome(len(located.rows), (located.findings, decoded), located.batch_bytes, problems=located.problems)
 
     def _learn(self, outcomes: Generator[Outcome, None, None], most_bytes: float = math.inf) -> bool:
         """Returns whether the outcomes ended within `most_bytes`."""
+        guessed: list[tuple[Guess, Any]] = []
         with closing(outcomes):
             for outcome in outcomes:
-                decoder = self.source.decoder.learn(outcome.value, outcome.first_record)
-                if decoder is not self.source.decoder and self._can_trust(outcome, decoder):
-                    self.source = replace(self.source, decoder=decoder)
+                (findings, decoded), chunk = outcome.value, outcome.chunk
+                assert chunk
+                if chunk.guess:
+                    guessed.append((chunk.guess, findings))
+                else:
+                    self._take(self.source.decoder.learn(findings, outcome.first_record))
+                if self._keeper:
+                    self._keeper.add(chunk, decoded)
                 self.records += outcome.rows
                 self.stream_bytes += outcome.stream_bytes
                 self.batch_bytes += outcome.size
                 if self.stream_bytes > most_bytes:
                     return False
+        self._learn_guessed(guessed)
         return True
 
-    def _can_trust(self, outcome: Outcome, wider: Decoder) -> bool:
-        """Records from a guessed start may lie inside a payload, and then their features are not the source's."""
+    def _learn_guessed(self, guessed: list[tuple[Guess, Any]]) -> None:
+        """Records from a guessed start may lie inside a payload, and then their features are not the source's.
+
+        A proof can take much reading, so these come last, when certain records have shown most of what they hold.
+        """
+        budget = MOST_PROOF_BYTES
+        # Those that change the schema alone are checked first. The rest may change it together, as an empty list in
+        # one and a missing feature in another do, and only then are they checked too.
+        for must_change_alone in (True, False):
+            together = reduce(lambda decoder, pair: decoder.learn(pair[1]), guessed, self.source.decoder)
+            if not self._is_changed_by(together):
+                return self._take(together)
+            unchecked = []
+            for guess, findings in guessed:
+                wider = self.source.decoder.learn(findings)
+                if wider is self.source.decoder or (must_change_alone and not self._is_changed_by(wider)):
+                    unchecked.append((guess, findings))
+                elif (cost := guess.cost()) <= budget:
+                    budget -= cost
+                    if guess.is_right():
+                        self._take(wider)
+                else:
+                    self._keeper = None  # A query must look at these records itself, to notice that they do not fit.
+            guessed = unchecked
+
+    def _is_changed_by(self, wider: Decoder) -> bool:
         decoder = self.source.decoder
-        if not outcome.guessed:
-            return True
-        has_new_conflict = len(wider.conflicts(self.columns)) > len(decoder.conflicts(self.columns))
-        if not has_new_conflict and wider.schema(self.columns) == decoder.schema(self.columns):
-            return True
-        self._checks_left -= 1
-        is_right = outcome.guessed() if self._checks_left >= 0 else None
-        # An unchecked guess may add a column of nulls or widen a type, but must not make a column unreadable.
-        return not has_new_conflict if is_right is None else is_right
+        return wider is not decoder and wider.outline(self.columns) != decoder.outline(self.columns)
+
+    def _take(self, decoder: Decoder) -> None:
+        if decoder is not self.source.decoder:
+            self.source = replace(self.source, decoder=decoder)
 
 
 def _spread(files: Sequence[DataFile], most: int) -> list[DataFile]:

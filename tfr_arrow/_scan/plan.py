@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from tfr_arrow._core.decoder import Columns, RowFilter
 from tfr_arrow._core.formats import Source
+from tfr_arrow._core.kept import KeptChunks
 from tfr_arrow._core.partitions import parsed
 from tfr_arrow._core.passes import ClaimCheck, Outcome, Pass
 from tfr_arrow._core.records import Rows, Split
@@ -36,6 +37,7 @@ class ScanPlan:
 
     A plan may read `only` some splits, and number their rows from `first_row`. If it has `columns`, no others exist.
     One that `watches` reports features that its sample missed, whatever columns a query asks for.
+    `kept` has chunks of the sample, for the first call of `batches` that reads their files through.
     """
 
     source: Source
@@ -46,24 +48,28 @@ class ScanPlan:
     columns: Columns = None
     watches: bool = False
     claim_check: ClaimCheck | None = None
+    kept: KeptChunks | None = None
 
     @classmethod
-    def for_engine(cls, source: Source, columns: Columns) -> "ScanPlan":
+    def for_engine(cls, source: Source, columns: Columns, *, keeps: bool = False) -> "ScanPlan":
         """The plan for an engine, whose queries name columns from the schema that they were shown."""
-        plan = replace(cls.sampled(source, columns), columns=columns)
+        plan = replace(cls.sampled(source, columns, keeps=keeps), columns=columns)
         plan.schema_of(columns)
         return replace(plan, watches=not plan.exact and columns is None and source.options.schema is None)
 
     @classmethod
-    def sampled(cls, source: Source, columns: Columns = None) -> "ScanPlan":
-        """The plan of a lazy reader. With `columns`, it knows of those only."""
+    def sampled(cls, source: Source, columns: Columns = None, *, keeps: bool = False) -> "ScanPlan":
+        """The plan of a lazy reader. With `columns`, it knows of those only.
+
+        `keeps` saves the first query from reading the sample again, but changes where that query's batches end.
+        """
         if source.options.schema is not None:
             return cls.of(infer(source, columns, first=DECLARED_SAMPLE_BYTES))
-        return cls.of(infer(source, columns, sample=source.options.infer_schema_bytes))
+        return cls.of(infer(source, columns, sample=source.options.infer_schema_bytes, keeps=keeps))
 
     @classmethod
     def of(cls, inference: Inference) -> "ScanPlan":
-        plan = cls(inference.source, inference.exact, inference.chunk_bytes)
+        plan = cls(inference.source, inference.exact, inference.chunk_bytes, kept=inference.kept)
         if plan.exact:
             plan.check_overrides(inference.columns)
         return plan
@@ -166,7 +172,8 @@ class ScanPlan:
             return first_rows(self._filtered_late(columns, row_filter, splits), n_rows)
         plan = self.for_query(columns, row_filter)
         decoding = plan.decoding(columns, row_filter)
-        scan_pass = replace(plan.scan_pass(columns, row_filter, n_rows, splits), keeps_all=keeps_all)
+        kept = self.kept if plan is self and n_rows is None else None
+        scan_pass = replace(plan.scan_pass(columns, row_filter, n_rows, splits), keeps_all=keeps_all, kept=kept)
         return first_rows(self._decoded(decoding, scan_pass), n_rows)
 
     def for_query(self, columns: Columns, row_filter: RowFilter | None) -> "ScanPlan":

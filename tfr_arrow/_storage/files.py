@@ -136,6 +136,10 @@ class DataFile:
         store, entry = self.origin
         return store.read(entry, offset, size, may_grow=self.may_grow)
 
+    def confirm(self) -> None:
+        """Raise the error that a read would, if the file has changed or gone since it was listed."""
+        self.read(0, 0)
+
     def tail(self, head: bytes) -> bytes:
         """The file's last few bytes. `head` is its start, which may already hold them."""
         return head[-32:] if len(head) == self.size else self.read(self.size - 32, 32)

@@ -35,13 +35,20 @@ class Boundaries:
         if offset in (0, self.file.size):
             return offset
         if offset not in self.known:
-            start = max((found for asked, found in list(self.known.items()) if asked < offset), default=0)
-            is_far = offset - start > min(self.file.size - offset, self.options.max_record_bytes)
+            start = self._known_before(offset)
+            is_far = offset - start > self.cost_of(offset)
             found = (is_far and self._proven_by_what_follows(offset)) or follow(self.file, start, offset)
             if found < offset and not is_far:
                 found = self._proven_by_what_follows(offset) or found
             self.known[offset] = found
         return self.known[offset]
+
+    def cost_of(self, offset: int) -> int:
+        """How many bytes the shorter proof for `first_from` reads."""
+        return min(offset - self._known_before(offset), self.file.size - offset, self.options.max_record_bytes)
+
+    def _known_before(self, offset: int) -> int:
+        return max((found for asked, found in list(self.known.items()) if asked < offset), default=0)
 
     def _proven_by_what_follows(self, offset: int) -> int | None:
         first = position = first_header(self.file, offset)

@@ -1,5 +1,6 @@
 """Cut TFRecord files into chunks of records. A large file makes many chunks, and small files share one."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,7 +16,7 @@ from tfr_arrow._core.framing import header_length
 from tfr_arrow._core.offsets import Offsets
 from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.passes import REMOTE_THREADS
-from tfr_arrow._core.records import SMALL_SHARE, Chunk, Read, Records, Rows, Split, as_read, group_small
+from tfr_arrow._core.records import SMALL_SHARE, Chunk, Guess, Read, Records, Rows, Split, as_read, group_small
 from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._formats.tfrecord.boundaries import Boundaries, first_header, follow
 from tfr_arrow._formats.tfrecord.chosen import read_chosen, read_one
@@ -35,7 +36,6 @@ SLOW_READ_SECONDS = 0.015
 MOST_REMOTE_FILES_IN_A_GROUP = 8
 _turn = Lock()
 Reader = Callable[[Split], Iterator[Read]]
-MOST_BYTES_READ_TO_CHECK_A_SAMPLE = 512 << 20
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,9 @@ class TFRecordContainer(Container):
         # Only files within `size` are small enough to be read together.
         chunk_bytes = min(CHUNK_BYTES, SMALL_SHARE * size)
         return self._grouped(map(Split.whole, files), chunk_bytes, lambda split: read(split.file, size))
+
+    def reads_around(self, file: DataFile, kept: deque[Chunk], chunk_bytes: int) -> Iterator[Read]:
+        return self._reads(Split.whole(file), chunk_bytes, kept=kept)
 
     def trace(self, split: Split) -> tuple[int, int]:
         """Follow the headers across the split from the first that is found, which is only a guess."""
@@ -118,32 +121,39 @@ class TFRecordContainer(Container):
         return islice(self._reads(Split.whole(file), chunk_bytes, overlap=False), -(-size // chunk_bytes))
 
     def _guessed(self, sample: Range) -> Chunk:
-        chunk, file = sample.read(), sample.file
-        start, is_cheap = chunk.start, file.is_local and file.size <= MOST_BYTES_READ_TO_CHECK_A_SAMPLE
-        chunk.guessed = lambda: self.boundaries(file).first_from(sample.start) == start if is_cheap else None
+        chunk, boundaries = sample.read(), self.boundaries(sample.file)
+        start = chunk.start
+        # Records inside a payload cannot run to the very end of the file, since their host's CRC follows them.
+        if chunk.error or chunk.end < sample.file.size:
+            cost = partial(boundaries.cost_of, sample.start)
+            chunk.guess = Guess(lambda: boundaries.first_from(sample.start) == start, cost)
         return chunk
 
-    def _reads(self, split: Split, chunk_bytes: int, *, overlap: bool = True) -> Iterator[Read]:
+    def _reads(
+        self, split: Split, chunk_bytes: int, *, overlap: bool = True, kept: deque[Chunk] | None = None
+    ) -> Iterator[Read]:
         if split.start == split.stop and not split.is_whole:
             return
         split = split._replace(file=split.file.fetched(max(chunk_bytes, 1 << 20)))
         head = split.file.read(0, HEAD_BYTES) if split.start == 0 else b""
         compression = compression_of(head, self.options.compression)
         if compression == "none":
-            reads = self._plain_reads(split, header_length(head), chunk_bytes)
+            reads = self._plain_reads(split, header_length(head), chunk_bytes, kept)
         else:
             reads = stream_reads(split.file, compression, self.options, chunk_bytes, overlap=overlap)
         for index, read in enumerate(reads):
             yield read if index else partial(_opening, read)
 
-    def _plain_reads(self, split: Split, first_length: int | None, chunk_bytes: int) -> Iterator[Read]:
+    def _plain_reads(
+        self, split: Split, first_length: int | None, chunk_bytes: int, kept: deque[Chunk] | None
+    ) -> Iterator[Read]:
         if split.is_whole:
             start, on_end = 0, None
         else:
             boundaries = self.boundaries(split.file)
             start, on_end = boundaries.first_from(split.start), partial(boundaries.known.setdefault, split.stop)
         reader = SplitReader(split.file, split.stop, self.options, on_end)
-        return reader.reads(start, first_length, chunk_bytes) if start < split.stop else iter(())
+        return reader.reads(start, first_length, chunk_bytes, kept) if start < split.stop else iter(())
 
     def _read_together(self, files: list[DataFile], chunk_bytes: int, alone: Reader) -> Iterator[Read]:
         files = [file.fetched(chunk_bytes) for file in files]

@@ -42,7 +42,9 @@ class Range:
             if frames.position < self.stop - self.start and (length := frames.next_length()):
                 on_long_record(self.start + frames.position, self.start + frames.position + length + OVERHEAD)
             frames, error = self._completed(frames, read_into)
-        return frames.chunk(self.file, self.stop - self.start, error)
+        chunk = frames.chunk(self.file, self.stop - self.start, error)
+        chunk.is_byte_range = True
+        return chunk
 
     def salvage(self, end_of_loss: Callable[[int], int]) -> Chunk:
         """Read an exact range, passing over damage."""

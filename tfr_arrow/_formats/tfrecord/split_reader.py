@@ -1,5 +1,6 @@
 """Cut a split of a plain file into ranges that threads read side by side. A range that guessed wrong is read again."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -25,16 +26,24 @@ class SplitReader:
     on_end: Callable[[int], object] | None = None
     _long_record = 0, 0
 
-    def reads(self, start: int, length: int | None, chunk_bytes: int) -> Iterator[Read]:
-        """`length` is that of the first record, if it is known."""
-        exact = True
+    def reads(
+        self, start: int, length: int | None, chunk_bytes: int, kept: deque[Chunk] | None = None
+    ) -> Iterator[Read]:
+        """`length` is that of the first record, if it is known. `kept` has chunks that need no reading, in order."""
+        exact, kept = True, kept or deque()
         while True:
-            end, is_large = start + chunk_bytes, length is not None and length >= chunk_bytes // 16
-            length = None
+            while kept and kept[0].start < start:
+                kept.popleft()
+            is_kept = bool(kept) and kept[0].start == start
+            end = kept[0].end if is_kept else min(start + chunk_bytes, kept[0].start if kept else self.stop)
+            is_large, length = length is not None and length >= chunk_bytes // 16, None
             # Searching a large record for headers costs more than hopping over it.
             if is_large and self.file.is_local and (found := follow(self.file, start, end)) >= end:
                 end, length = found, header_length(self.file.read(found, HEAD_BYTES))
-            yield partial(self._read, start, min(end, self.stop), exact)
+            if is_kept and end == kept[0].end:
+                yield partial(self._reused, kept.popleft())
+            else:
+                yield partial(self._read, start, min(end, self.stop), exact)
             if end >= self.stop:
                 return
             start, exact = end, length is not None
@@ -50,6 +59,13 @@ class SplitReader:
         chunk.reread = partial(self._reread, stop, chunk.stored_bytes)
         chunk.to_salvage = chunk.error is not None and self.options.on_error == "skip"
         return self._checked(chunk, stop)
+
+    def _reused(self, chunk: Chunk) -> Chunk:
+        """Its start was a guess too, and is confirmed like any other."""
+        self.file.confirm()
+        chunk.stored_bytes = chunk.end - chunk.start
+        chunk.reread = partial(self._reread, chunk.end, chunk.stored_bytes)
+        return self._checked(chunk, chunk.end)
 
     def _reread(self, stop: int, stored_bytes: int, start: int) -> Chunk:
         rest = Range(self.file, start, stop, True, self.options)

@@ -52,12 +52,27 @@ def local_stamp(path: str) -> str | None:
 def settled_stamp(file: DataFile) -> str | None:
     """The stamp, once the tick of the file's last change is over, so that any later write gives another."""
     stamp = stamp_of(file)
+    if stamp and (last := _last_change(file, stamp)):
+        changed, tick = last
+        time.sleep(min(max(changed + tick - time.time(), 0), tick))
+    return stamp
+
+
+def stamp_since(file: DataFile, moment: float) -> str | None:
+    """The stamp, if it is certain that the file has not changed since `moment`, and that a change will show."""
+    stamp = stamp_of(file)
     if stamp is None or not isinstance(file.origin, tuple):
         return None
-    version = file.origin[1].version
+    if last := _last_change(file, stamp):
+        return stamp if sum(last) < moment else None
+    return stamp if hasattr(file.origin[1].version, "tag") else None
+
+
+def _last_change(file: DataFile, stamp: str) -> tuple[float, float] | None:
+    """When the file last changed and how long its clock's tick is, in seconds, if the stamp is made of a time."""
+    assert isinstance(file.origin, tuple)
     # A remote store that has no ETag or generation gives a time in nanoseconds.
-    changed = int(stamp.rpartition(" ")[2]) if file.is_local else version
-    if isinstance(changed, int):
-        tick = TICK_SECONDS if changed % 10**9 else COARSE_TICK_SECONDS
-        time.sleep(min(max(changed / 1e9 + tick - time.time(), 0), tick))
-    return stamp
+    changed = int(stamp.rpartition(" ")[2]) if file.is_local else file.origin[1].version
+    if not isinstance(changed, int):
+        return None
+    return changed / 1e9, TICK_SECONDS if changed % 10**9 else COARSE_TICK_SECONDS
