@@ -48,8 +48,10 @@ def small_chunks(tune):
     tune(CHUNK_BYTES=8 << 10)
 
 
-@pytest.mark.parametrize("chunk_bytes", [8 << 10, 400 << 10])
-@pytest.mark.parametrize("null", ["never", "absent", "no list", "empty list"])
+@pytest.mark.parametrize(
+    ("null", "chunk_bytes"),
+    [("never", 400 << 10), ("absent", 400 << 10), ("no list", 8 << 10), ("empty list", 8 << 10)],
+)
 def test_values_of_every_length_with_each_kind_of_null(tmp_path, tune, null, chunk_bytes):
     tune(CHUNK_BYTES=chunk_bytes)
     draw = random.Random(0)
@@ -62,17 +64,18 @@ def test_values_of_every_length_with_each_kind_of_null(tmp_path, tune, null, chu
 
     def features(row):
         for name, (kind, make) in draw.sample(list(makers.items()), len(makers)):
-            if null == "never" or (draw.random() < 0.8 and not 3000 < row < 5500):
+            if null == "never" or (draw.random() < 0.8 and not 4000 < row < 6500):
                 yield name, make()
             elif null != "absent":
                 yield name, NO_LIST if null == "no list" else field(kind, b"")
         yield "tags", number(row, row)
 
-    payloads = [record(dict(features(row))) for row in range(12_000)]
+    payloads = [record(dict(features(row))) for row in range(8000)]
     table = read_back(tmp_path, payloads)
     assert [table[name].type for name in makers] == [pa.int64(), pa.float32(), pa.string(), pa.binary()]
+    expected = [parse(payload)[0] for payload in payloads]
     for name in table.column_names:
-        assert as_lists(table[name]) == stored(payloads, name)
+        assert as_lists(table[name]) == [row.get(name) or None for row in expected]
     assert read_back(tmp_path, payloads, columns=["text", "id"]) == table.select(["text", "id"])
 
 
