@@ -141,6 +141,9 @@ class Container(ABC):
     def confirm(self, split: Split, traced: Any) -> None:  # noqa: B027
         """Keep the boundaries that `trace` found, if they are right. A file's splits are confirmed in order."""
 
+    def note_boundary(self, file: DataFile, start: int) -> None:  # noqa: B027
+        """Take it as proven that a chunk begins here, because an earlier read of this file had one that did."""
+
     def narrowed(self, files: Sequence[DataFile]) -> "Container":
         """A container that holds nothing about other files, and so is smaller to pickle."""
         return self

@@ -39,6 +39,8 @@ class Decoded:
     """One chunk's result. `batch` is None if the chunk did not fit the schema or was deferred.
 
     `basis` is the schema that it was decoded with. `rows` has each row's place, counting from `first_record`.
+    Those include the rows that a filter dropped, and `passing` then says which of them the batch has. The first of
+    them is row number `first_row`. `origin` is the number of the file that the chunk began in, and its start there.
     """
 
     findings: list[Any] = field(default_factory=list)
@@ -46,6 +48,9 @@ class Decoded:
     basis: pa.Schema | None = None
     rows: Rows | None = None
     first_record: int | None = None
+    passing: np.ndarray | None = None
+    first_row: int = 0
+    origin: tuple[int, int] = (0, 0)
 
 
 class Decoding:
@@ -101,7 +106,9 @@ class Decoding:
                 if decoded.batch is not None:
                     decoded.batch = renumbered(decoded.batch, self.source.options.row_index_name, first_row)
                 if decoded.batch is not None or (self.defers and not outcome.error):
-                    decoded.first_record = outcome.first_record
+                    assert outcome.chunk
+                    decoded.first_record, decoded.first_row = outcome.first_record, first_row
+                    decoded.origin = outcome.chunk.counts[0][0].number, outcome.chunk.start
                     yield decoded
                 first_row += outcome.rows
 
@@ -114,6 +121,14 @@ class Decoding:
         if outcome.error:
             raise outcome.error.counted_from(first_record)
         return outcome.value.batch
+
+    def outcome_of(self, rows: Rows) -> Outcome:
+        """Decode some records on this thread, and leave it to the caller to report those that are skipped."""
+        outcome = self._decode(rows)
+        self._learn(outcome.value, 0)
+        if outcome.error:
+            raise outcome.error.counted_from(0)
+        return outcome
 
     def checked(self, scan_pass: Pass) -> Generator[Outcome, None, None]:
         """Check records against the schema without decoding them. Each outcome's value has the record of each row."""
@@ -197,7 +212,8 @@ class Decoding:
         outcome.rows, outcome.value.basis = len(rows), decoder.schema(self.in_use)
         batch = select(self.columns)
         if self.filter:
-            batch = take_rows(batch, self.filter.passing(select(self.filter.columns)))
+            outcome.value.passing = self.filter.passing(select(self.filter.columns))
+            batch = take_rows(batch, outcome.value.passing)
         # A batch's columns share one allocation, which a few of them must not keep alive.
         is_narrower = 0 < len(decoder.schema(self.columns)) < rows.batch.num_columns
         return pa.concat_batches([batch]) if is_narrower else batch
@@ -219,7 +235,7 @@ class Decoding:
         if self.filter is None:
             return self._built(fitted, located, self.columns)
         tested = self._built(fitted, located, self.filter.columns)
-        passing = self.filter.passing(tested)
+        passing = outcome.value.passing = self.filter.passing(tested)
         if self.columns is not None and set(self.columns) <= set(self.filter.columns):
             return take_rows(tested.select(self.columns), passing)
         if not filter_first:
@@ -229,7 +245,7 @@ class Decoding:
             located, fitted = self._located(fitted, survivors, self.columns, outcome)
             self._choose_how_to_filter(located, len(passing) / max(len(rows), 1))
             if located.problems:
-                passing = passing[np.isin(survivors.offsets, located.rows.offsets)]
+                passing = outcome.value.passing = passing[np.isin(survivors.offsets, located.rows.offsets)]
         if fitted is not None and self.most_passing is not None and len(passing) > self.most_passing:
             first = slice(self.most_passing)
             passing = passing[first]

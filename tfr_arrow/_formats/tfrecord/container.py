@@ -91,6 +91,9 @@ class TFRecordContainer(Container):
             boundaries.known[split.stop] = end
         boundaries.first_from(split.stop)
 
+    def note_boundary(self, file: DataFile, start: int) -> None:
+        self.boundaries(file).known[start] = start
+
     def explained(self, problem: TFRecordError, files: Sequence[DataFile]) -> TFRecordError:
         return with_lost_types(problem, files, self.options.compression) if self.options.on_error == "skip" else problem
 
