@@ -11,6 +11,7 @@ from google.protobuf import descriptor_pb2
 
 import tfr_arrow as tfr
 from tests import tfds_sample
+from tests.payloads.test_embedded_messages import PACKINGS, Variant, descriptor_set, variant
 from tests.payloads.test_messages import ORDER, Order
 from tests.payloads.test_tensorboard import EVERY_KIND, NAME
 from tests.payloads.test_tensors import GRID, PROTO, RAW
@@ -18,7 +19,7 @@ from tests.protos_support import event, file_proto, simple_value, write_log
 from tests.support import run_command, write_records
 
 
-@pytest.fixture(params=["messages", "events", "tensors", "tfds"])
+@pytest.fixture(params=["messages", "embedded", "events", "tensors", "tfds"])
 def case(request, tmp_path):
     """A source, its options in Python and in a shell, and a column of integers."""
     source = tmp_path / "source"
@@ -30,6 +31,10 @@ def case(request, tmp_path):
         described = descriptor_pb2.FileDescriptorSet(file=[file_proto("proto3", **ORDER)])
         (tmp_path / "set.pb").write_bytes(described.SerializeToString())
         return source, {"payload": Order}, ["--descriptor", tmp_path / "set.pb", "--message", "test.Order"], "id"
+    if request.param == "embedded":
+        write_records(source, [{"id": n, "variant/encoded": PACKINGS[n % 2](variant(n))} for n in range(7)])
+        flags = ["--descriptor", descriptor_set(tmp_path), "--messages", "variant/encoded=test.Variant"]
+        return source, {"messages": {"variant/encoded": Variant}}, flags, "id"
     if request.param == "events":
         write_log(source / "a" / NAME, [event(1, *EVERY_KIND), event(4, *EVERY_KIND)])
         write_log(source / "b" / NAME, [event(n, simple_value("x", n)) for n in range(7)])

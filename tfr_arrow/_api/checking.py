@@ -40,7 +40,8 @@ class CheckReport:
 def verify(source: Any, **options: Unpack[ReadKeywords]) -> CheckReport:
     """Check every CRC and compressed stream, that no shard is missing, and any count that a manifest claims.
 
-    With `payload` named, records must also parse as that. In MindRecord, each row's lengths and values are checked.
+    With `payload` named, records must also parse as that, and so must any `messages` in them. In MindRecord, each
+    row's lengths and values are checked.
     """
     listing, run = _listed(source, options)
     records = 0
@@ -99,7 +100,7 @@ def _listed(source: Any, options: ReadKeywords) -> tuple[Listing, Run]:
 
 def _openable(listing: Listing, run: Run) -> list[Source]:
     """The source or, if its files cannot be opened together, each that can be opened alone."""
-    if run.options.payload != "auto":
+    if run.options.payload != "auto" or run.options.messages:
         return [open_listed(listing, run.options).within(run)]
     try:
         return [raw_source(listing, run.options).within(run)]

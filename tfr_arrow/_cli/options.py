@@ -62,12 +62,17 @@ def _sample_size(text: str) -> int | None:
     return None if text.lower() in ("none", "all") else int(text)
 
 
-def _described_message(descriptor: Path | None, message: str | None, payload: str) -> Any:
+def _described(descriptor: Path | None, message: str | None, given: dict[str, Any]) -> dict[str, Any]:
+    """The options `payload` and `messages`, with the descriptor set's types in place of their names."""
     from tfr_arrow._payloads.message.descriptors import DescribedMessage
 
-    if not descriptor or not message or payload != "auto":
-        raise ValueError("--descriptor and --message go together, in place of --payload")
-    return DescribedMessage(message, descriptor.read_bytes())
+    if not descriptor and not message:
+        raise ValueError("--messages needs --descriptor, from protoc --include_imports --descriptor_set_out")
+    if not descriptor or not (message or given["messages"]) or (message and given["payload"] != "auto"):
+        raise ValueError("--descriptor and --message go together, in place of --payload; for bytes, use --messages")
+    content = descriptor.read_bytes()
+    inner = {name: DescribedMessage(kind, content) for name, kind in (given["messages"] or {}).items()}
+    return {"payload": DescribedMessage(message, content) if message else given["payload"], "messages": inner or None}
 
 
 def pairs_in(pairs: list[str] | None, form: str = "NAME=VALUE") -> dict[str, str] | None:
@@ -95,7 +100,7 @@ _TYPED: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     **dict.fromkeys(["schema", "schema_overrides", "tensors"], (list[str] | None, _types)),
     **dict.fromkeys(["partition_by", "feature_lists", "index_fields", "column_names"], (list[str] | None, names_in)),
     "payload": (str, str),
-    "messages": (list[str] | None, pairs_in),
+    "messages": (list[str] | None, lambda pairs: pairs_in(pairs, "NAME=pkg.Type")),
     "catalog": (str, lambda text: text.lower() not in ("none", "false") and text),
     "infer_schema_bytes": (str, _sample_size),
     "progress": (bool, lambda wanted: wanted and sys.stderr.isatty()),
@@ -133,8 +138,8 @@ def _with_flags(flags: list[inspect.Parameter]) -> Decorator:
         @wraps(command)
         def run(descriptor: Path | None = None, message: str | None = None, **given: Any) -> None:
             given = {name: _TYPED[name][1](value) if name in _TYPED else value for name, value in given.items()}
-            if descriptor or message:
-                given["payload"] = _described_message(descriptor, message, given["payload"])
+            if descriptor or message or given.get("messages"):
+                given |= _described(descriptor, message, given)
             command(**given)
 
         *own, _ = inspect.signature(command).parameters.values()

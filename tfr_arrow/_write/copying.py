@@ -31,7 +31,7 @@ EXAMPLES = ("example", "sequence_example")
 
 def changes_columns(source: Source, projection: Projection, options: WriteOptions) -> bool:
     read = source.options
-    changes = [read.schema, read.schema_overrides, read.tensors]
+    changes = [read.schema, read.schema_overrides, read.tensors, read.messages]
     changes += [read.include_file_paths, read.row_index_name, read.offset_name]
     return any(change is not None for change in changes) or bool(options.feature_lists) or not projection.keeps_all
 

@@ -13,6 +13,7 @@ from tfr_arrow._core.arrays import batch_of
 from tfr_arrow._core.passes import Outcome
 from tfr_arrow._core.records import Records, Rows
 from tfr_arrow._kernels.example.tape import CONTEXT
+from tfr_arrow._payloads.embedded import path_in
 from tfr_arrow._payloads.example.editing import ExampleEditor, feature_names, fitted, stored_as
 from tfr_arrow._payloads.example.hints import Hint
 from tfr_arrow._payloads.example.leaves import Key, leaves_of
@@ -123,10 +124,12 @@ class Edit:
                 raise ValueError("set and drop need Examples or SequenceExamples; other records take only a filter")
             return None
         survey, described = source.decoder.findings, list(description.features) if description else []
+        embedded = [*(source.options.tensors or ()), *(source.options.messages or ())]
+        decoded = {path[0] for name in embedded if (path := path_in(name, source.decoder.schema()))}
         for name in (*changes.values, *changes.dropped):
             if name in source.partitions.types:
                 raise ValueError(f"the column {name!r} comes from the names of folders or files, which rewrite keeps")
-            if name in changes.values and name in (source.options.tensors or ()) and name not in changes.dropped:
+            if name in changes.values and name in decoded and name not in changes.dropped:
                 raise ValueError(f"the new {name!r} would not be bytes, as the old is; to accept that, drop it too")
         keys: list[Key] = []
         for name in changes.dropped:

@@ -51,7 +51,7 @@ def rewrite_source(
     sent = options.changed(progress=False, on_problem=warn_of_problem) if runner else options
     source = open_listed(listing, sent).within(Run(options))
     if runner and any(isinstance(file.origin, Borrowed) for file in source.files):
-        raise ValueError("Ray and resume need files that can be opened again by name")
+        raise ValueError("clusters and resume need files that can be opened again by name")
     _refuse_other_sources(source)
     mirror = Mirror.of(listing, source, place)
     paths = [store.shown(join(mirror.folder, name)) for name in mirror.names]

@@ -16,6 +16,7 @@ from tfr_arrow._payloads.message.tables import TooManyColumns, Unfolding
 from tfr_arrow.errors import SchemaError
 
 MOST_RECURSIONS = 2
+MOST_DECODED_BYTES = 32 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,17 +38,17 @@ class MessageDecoder(Decoder):
     def payload(self) -> str:  # type: ignore[override]
         return self.unfolding.types.root
 
-    @property
-    def row_bytes(self) -> int:
-        """About how much memory a row takes, however little its record holds."""
-        return int(self._parser(None).tables.widths[0])
+    def most_chunk_bytes(self, record_bytes: int) -> int:
+        """Short messages of a type with many fields grow greatly when decoded, so fewer are read at a time."""
+        row_bytes = int(self.parser(None).tables.widths[0])
+        return max(MOST_DECODED_BYTES * record_bytes // row_bytes, 4096)
 
     def schema(self, columns: Columns = None) -> pa.Schema:
-        return self._parser(columns).schema
+        return self.parser(columns).schema
 
     def locate(self, rows: Rows, columns: Columns) -> Located:
         assert isinstance(rows, Records)
-        batch, good, problems = self._parser(columns).records(rows)
+        batch, good, problems = self.parser(columns).records(rows)
         return Located(good, problems, work=batch)
 
     def build(self, located: Located, columns: Columns) -> pa.RecordBatch:
@@ -60,7 +61,7 @@ class MessageDecoder(Decoder):
     def _parsers(self) -> dict[Columns, MessageParser]:
         return {}
 
-    def _parser(self, columns: Columns) -> MessageParser:
+    def parser(self, columns: Columns) -> MessageParser:
         if columns not in self._parsers:
             types = self.unfolding.types
             omitted = set() if columns is None else {field.name for field in types.messages[types.root]} - set(columns)

@@ -43,18 +43,18 @@ class Types(NamedTuple):
 
 @dataclass(frozen=True)
 class DescribedMessage:
-    """Stands for a message class as `payload`. It can be pickled, which a class made from descriptors cannot."""
+    """Stands for a message class in the options. It can be pickled, which a class made from descriptors cannot."""
 
     name: str
     descriptor_set: bytes = field(repr=False)
 
     @classmethod
-    def of(cls, message_class: Any) -> "DescribedMessage":
+    def of(cls, message_class: Any, option: str = "payload") -> "DescribedMessage":
         if isinstance(message_class, cls):
             return message_class
-        descriptor = message_class.DESCRIPTOR
+        descriptor: Any = getattr(message_class, "DESCRIPTOR", None)
         if not hasattr(descriptor, "fields"):
-            raise ValueError(f"payload must be a protobuf message class, not {message_class!r}")
+            raise ValueError(f"{option} must be a protobuf message class, not {message_class!r}")
         files: dict[str, Any] = {}
         pending = [descriptor.file, *(item.file for _, fields in _reachable(descriptor) for item in fields)]
         while pending:

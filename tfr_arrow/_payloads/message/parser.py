@@ -16,6 +16,7 @@ from tfr_arrow._kernels.message.maps import mark_replaced_entries
 from tfr_arrow._kernels.message.parse import parse_messages
 from tfr_arrow._kernels.message.tables import ENUM, FRAME, GROUP, NOT_UTF8, PLACEMENT, TOO_DEEP
 from tfr_arrow._payloads.message.tables import Tables, Unfolding
+from tfr_arrow._payloads.misfit import Misfit
 from tfr_arrow._payloads.nested import bytes_parts
 from tfr_arrow.errors import DecodeError, SchemaError, TFRecordError
 
@@ -49,9 +50,19 @@ class MessageParser:
         except SchemaError as error:
             raise SchemaError(error.reason, *records.place(0)) from None
         problems: list[TFRecordError] = [
-            DecodeError(reason, *records.place(row), records.size(row)) for row, reason in faults.items()
+            DecodeError(self._reason(fault), *records.place(row), records.size(row)) for row, fault in faults.items()
         ]
         return batch, records.take(np.delete(np.arange(len(records)), list(faults))) if faults else records, problems
+
+    def all_of(self, data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> pa.RecordBatch:
+        """A row for each message, or a `Misfit` if any is bad. `data` ends with PAD spare bytes."""
+        try:
+            batch, faults = self._parse(data, starts, ends)
+        except SchemaError:
+            raise Misfit("unfolds to far more cells than it has bytes; leave it out of `messages`") from None
+        for fault in faults.values():
+            raise Misfit(f"cannot be decoded: {self._reason(fault, 'a value')}")
+        return batch
 
     def values(self, serialised: pa.Array) -> pa.RecordBatch:
         """A row for each value of a binary array. One that is null or malformed reads as an empty message."""
@@ -65,11 +76,11 @@ class MessageParser:
         ends[list(faults)] = starts[list(faults)]
         return self._parse(data, starts, ends)[0]
 
-    def _parse(self, data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> tuple[pa.RecordBatch, dict[int, str]]:
-        """Return the good messages, and why each other is bad. `data` ends with PAD spare bytes."""
+    def _parse(self, data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> tuple[pa.RecordBatch, dict[int, int]]:
+        """Return the good messages, and the fault of each other. `data` ends with PAD spare bytes."""
         scratch = self._walk(data, starts, ends, NOTHING)
         bad = np.flatnonzero(scratch.faults)
-        faults = dict(zip(bad.tolist(), map(self._reason, scratch.faults[bad].tolist()), strict=True))
+        faults = dict(zip(bad.tolist(), scratch.faults[bad].tolist(), strict=True))
         if len(replaced := self._replaced_entries(data, scratch)):
             scratch = self._walk(data, np.delete(starts, bad), np.delete(ends, bad), replaced)
         return self._batch(data, scratch, len(starts) - len(bad)), faults
@@ -130,11 +141,11 @@ class MessageParser:
         )  # fmt: skip
         return block.finish(self.schema)
 
-    def _reason(self, fault: int) -> str:
+    def _reason(self, fault: int, subject: str = "the record") -> str:
         cause, name = fault & 255, self.tables.action_names[fault >> 8]
         if cause == TOO_DEEP:
             return f"the message is nested deeper than the limit, max_depth={self.max_depth}"
         if cause == NOT_UTF8:
             return f"field {name!r} of {self.type_name} is not UTF-8; scalars=False reads strings as bytes"
         where = f"field {name!r}" if name else "a field"
-        return f"the record is not a valid {self.type_name}: {where} is cut short or malformed"
+        return f"{subject} is not a valid {self.type_name}: {where} is cut short or malformed"

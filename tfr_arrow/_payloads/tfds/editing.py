@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from tfr_arrow._core.tensors import ANY
 from tfr_arrow._core.types import innermost, is_bytes, is_list, is_text, storage_of
 from tfr_arrow._payloads.example.leaves import unstorable
 from tfr_arrow._payloads.misfit import Misfit
 from tfr_arrow._payloads.tfds.features import (
-    ANY,
     FLOATS,
     INTEGERS,
     class_and_content,

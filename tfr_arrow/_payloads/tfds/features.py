@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from tfr_arrow._core.decoder import TFDS_LAYOUT_MARK
+from tfr_arrow._core.tensors import ANY
 
 INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)} | {"bool"}
 FLOATS = {"float16", "bfloat16", "float32", "float64"}
 # A "string" may be any bytes, and so may a "text", so their types are inferred. "text" and "binary" are our own names.
 WIRE_TYPES = dict.fromkeys(INTEGERS, pa.int64()) | dict.fromkeys(FLOATS, pa.float32())
 WIRE_TYPES |= {"text": None, "binary": pa.binary(), "string": None}
-ANY = -1
 
 
 class Tensor(NamedTuple):

@@ -10,15 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from isal import isal_zlib
 
 from tfr_arrow._core.arrays import array_of_numbers, bounds_of, numbers_of, validity_of
+from tfr_arrow._core.tensors import ANY, tensor_type, variable_tensors
 from tfr_arrow._core.types import innermost, is_bytes
 from tfr_arrow._payloads.conform import conform
+from tfr_arrow._payloads.inflating import inflated
 from tfr_arrow._payloads.misfit import Misfit
 from tfr_arrow._payloads.nested import bytes_parts, list_parts, lists_of, spread, tensors_of, type_of_shape
 from tfr_arrow._payloads.tensor_protos import narrowed_values, raw_values, width_of
-from tfr_arrow._payloads.tfds.features import ANY, FLOATS, INTEGERS, Node, Sequence, Tensor, metadata_of
+from tfr_arrow._payloads.tfds.features import FLOATS, INTEGERS, Node, Sequence, Tensor, metadata_of
 
 
 class Restored(NamedTuple):
@@ -188,16 +189,11 @@ class Restorer(NamedTuple):
         return array_of_numbers(raw_values(content, tensor.dtype)), offsets // width
 
     def _inflated(self, tensor: Tensor, packed: np.ndarray, most: int) -> bytes:
-        inflater = isal_zlib.decompressobj()
-        try:
-            content = inflater.decompress(packed.data, most + 1)
-        except isal_zlib.error:  # type: ignore[misc]
-            raise Misfit(f"has damaged zlib data in {tensor.key!r}") from None
+        if (content := inflated(packed.data, most)) is None:
+            raise Misfit(f"has damaged zlib data in {tensor.key!r}")
         if len(content) > most:
             limit = f"max_record_bytes={most}" if most == self.most_bytes else f"the {most:,} bytes of its shape"
             raise Misfit(f"has zlib data in {tensor.key!r} that inflates to more than {limit}")
-        if not inflater.eof or inflater.unused_data:
-            raise Misfit(f"has damaged zlib data in {tensor.key!r}")
         return content
 
 
@@ -228,6 +224,5 @@ def _of_any_size(
         return lists_of(steps, _shaped(values, shape[1:]), valid)
     if shapes is None:
         shapes = np.where(np.array(shape) == ANY, np.diff(steps)[:, None], shape)
-    sizes = _shaped(array_of_numbers(shapes.astype(np.int32).ravel()), (len(shape),))
-    mask = None if valid is None else array_of_numbers(~valid)
-    return pa.StructArray.from_arrays([lists_of(offsets, values), sizes], ["data", "shape"], mask=mask)
+    kind = tensor_type(values.type, tuple(size or ANY for size in shape))
+    return variable_tensors(kind, lists_of(offsets, values), shapes, valid)

@@ -145,7 +145,7 @@ class Catalogued(TFRecordContainer):
     def for_reading_whole(self, source: Source, columns: Columns, *, may_stop_early: bool) -> tuple[Source, bool]:
         if self.survey is None or self.first_survey is None:
             return source, not source.decoder.infers
-        if may_stop_early and not source.options.tensors:
+        if may_stop_early and not (source.options.tensors or source.options.messages):
             first = with_survey(source.decoder, self.first_survey, exact=False)
             if source.decoder.infers or first.schema(columns) != source.decoder.schema(columns):
                 return replace(source, decoder=first), False

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from tfr_arrow._core.decoder import Decoder
 from tfr_arrow._core.formats import Source
 from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.sizes import CHUNK_BYTES
@@ -17,8 +18,9 @@ from tfr_arrow.errors import unknown_column
 
 
 def open_embedded(
-    open_with: Callable[[ReadOptions], Source], options: ReadOptions, targets: Mapping[str, Embedded]
-) -> Source:
+    open_with: Callable[[ReadOptions], Source], options: ReadOptions, targets: Mapping[str, Embedded],
+    wrapper: Callable[[Decoder, Mapping[Path, Embedded]], Decoder] = WithEmbedded,
+) -> Source:  # fmt: skip
     """Decode the bytes that `targets` names. Other types that are declared for those columns apply after decoding."""
     touched = {column for name in targets for column in possible_columns(name)}
     declared = Declared.of(options)
@@ -31,7 +33,7 @@ def open_embedded(
         name: to for name, to in declared.fields.items() if name in touched and not is_bytes(within_lists(to.type))
     }
     source, paths = _with_paths(open_with(options.changed(schema=None, schema_overrides=before)), list(targets))
-    decoder = WithEmbedded(source.decoder, dict(zip(paths, targets.values(), strict=True)))
+    decoder = wrapper(source.decoder, dict(zip(paths, targets.values(), strict=True)))
     # Naming a column that holds no bytes is an error now, not at the first batch.
     schema = decoder.schema(tuple({*touched, *declared.fields}))
     if declared.complete:

@@ -24,8 +24,6 @@ from tfr_arrow._storage.listing import Found, Listing, list_source
 from tfr_arrow.errors import TFRecordError
 
 RECORDS_ASKED, FILES_ASKED = 16, 8
-# Short messages of a type with many fields grow greatly when decoded, so fewer are read at a time.
-MOST_DECODED_BYTES = 32 << 20
 
 
 def open_source(source: Any, options: ReadOptions) -> Source:
@@ -47,24 +45,28 @@ def list_files(source: Any, options: ReadOptions) -> Listing:
         listing = event_logs.log_listing(listing, look, was_asked_for=options.payload == "event")
     if options.partial and listing.gaps:
         if not listing.found:
-            first = listing.gaps[0]
-            example = first.path if isinstance(first, TFRecordError) else source
-            raise FileNotFoundError(
-                f"partial=True needs one shard at least, and none of the shards is there: {example}"
-            )
+            place = gap.path if isinstance(gap := listing.gaps[0], TFRecordError) else source
+            raise FileNotFoundError(f"partial=True needs at least one shard, but none of the shards is there: {place}")
         listing.gaps = []
     return _numbered(listing)
 
 
 def open_listed(listing: Listing, options: ReadOptions) -> Source:
     """Open what `list_files` found, whatever shards are missing."""
-    options = with_described_payload(options)
-    if options.tensors:
+    options, open_with = with_described_payload(options), partial(_open, listing)
+    if options.messages:
+        from tfr_arrow._scan.opening.messages import described, open_with_messages
+
+        options, open_with = (
+            options.changed(messages=described(options.messages)),
+            partial(open_with_messages, open_with),
+        )
+    if options.tensors:  # These come second, since a tensor may lie in a field of one of the messages.
         from tfr_arrow._payloads.tensors import tensor_targets
         from tfr_arrow._scan.opening.embedded import open_embedded
 
-        return open_embedded(partial(_open, listing), options, tensor_targets(options.tensors))
-    return _open(listing, options)
+        return open_embedded(open_with, options, tensor_targets(options.tensors))
+    return open_with(options)
 
 
 def with_described_payload(options: ReadOptions) -> ReadOptions:
@@ -117,7 +119,7 @@ def _message_source(raw: Source, first: Records | None) -> Source:
 
     decoder = MessageDecoder.of(types_of(raw.options.payload.DESCRIPTOR), raw.options)
     record_bytes = 16 if first is None else min(first.size(0), 128)  # The first may be far longer than the rest.
-    most = max(MOST_DECODED_BYTES * record_bytes // decoder.row_bytes, 4096)
+    most = decoder.most_chunk_bytes(record_bytes)
     return replace(raw, decoder=with_declared(decoder, Declared.of(raw.options)), most_chunk_bytes=most)
 
 
