@@ -15,13 +15,19 @@ import pyarrow as pa
 from pyarrow import types
 
 from tfr_arrow._core.arrays import array_of_numbers, bitmap_of, validity_of
-from tfr_arrow._core.types import LISTS
+from tfr_arrow._core.types import LISTS, is_list
 
 # A length that varies.
 ANY = -1
 Shape = tuple[int, ...]
 # Metadata of a struct's `shape` field: the shape that was asked for, as a JSON list.
 DECLARED_SHAPE = b"tfr_arrow.shape"
+LIST_MAKERS = {
+    pa.ListType: pa.list_,
+    pa.LargeListType: pa.large_list,
+    pa.ListViewType: pa.list_view,
+    pa.LargeListViewType: pa.large_list_view,
+}
 
 
 def tensor_type(value_type: pa.DataType, shape: Shape) -> pa.DataType:
@@ -85,7 +91,8 @@ def variable_tensors(
 def tensors_as_lists(tensors: pa.Array) -> pa.Array:
     """A level of fixed-size lists for each axis. Values are copied only if the type permutes its axes."""
     values, shape = fixed_items(tensors.storage), tensors.type.shape
-    if (axes := tensors.type.permutation) and axes != sorted(axes):
+    if is_permuted(tensors.type):
+        axes = tensors.type.permutation
         order = np.arange(len(values)).reshape(len(tensors), *shape).transpose(0, *(axis + 1 for axis in axes))
         values, shape = values.take(array_of_numbers(order.ravel())), order.shape[1:]
     return in_fixed_lists(values, len(tensors), shape, valid_or_none(tensors))
@@ -103,6 +110,39 @@ def lists_as_tensors(lists: pa.Array) -> pa.Array:
     return pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(value_type, shape), storage)
 
 
+def is_tensor(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.FixedShapeTensorType)
+
+
+def is_permuted(kind: pa.FixedShapeTensorType) -> bool:
+    """Whether the axes are stored in another order than they are meant in."""
+    return bool(kind.permutation) and kind.permutation != sorted(kind.permutation)
+
+
+def without_tensors(array: pa.Array) -> pa.Array:
+    """Turn each `fixed_shape_tensor`, at any depth, into lists, for engines that would show it flat."""
+    if is_tensor(array.type):
+        return tensors_as_lists(array)
+    return _with_children(array, without_tensors) if has_part(array.type, is_tensor) else array
+
+
+def is_grid(kind: pa.DataType) -> bool:
+    """Whether this is fixed-size lists inside each other, of values that a tensor could hold."""
+    value_type, shape = fixed_lengths(kind)
+    is_number = types.is_integer(value_type) or types.is_floating(value_type) or types.is_boolean(value_type)
+    return len(shape) > 1 and all(shape) and is_number
+
+
+def with_tensors(array: pa.Array) -> pa.Array:
+    """The reverse of `without_tensors`. A list of grids is a tensor whose first length varies, so it stays."""
+    kind = array.type
+    if is_grid(kind):
+        return lists_as_tensors(array)
+    if not has_part(kind, is_grid) or (is_list(kind) and is_grid(kind.value_type)):
+        return array
+    return _with_children(array, with_tensors)
+
+
 def valid_or_none(array: pa.Array) -> np.ndarray | None:
     return validity_of(array) if array.null_count else None
 
@@ -116,17 +156,17 @@ def has_part(kind: pa.DataType, test: Callable[[pa.DataType], object]) -> bool:
     )
 
 
-def with_children(array: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
+def _with_children(array: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
     """Convert the fields of structs, or the items of lists or maps. Each must keep its length."""
     kind = array.type
     if types.is_struct(kind):
         children = [convert(array.field(index)) for index in range(kind.num_fields)]
         fields = [field.with_type(child.type) for field, child in zip(kind, children, strict=True)]
         return pa.StructArray.from_arrays(children, fields=fields, mask=array_of_numbers(~validity_of(array)))
-    return with_items(array, convert(array.values))
+    return _with_items(array, convert(array.values))
 
 
-def with_items(lists: pa.Array, items: pa.Array) -> pa.Array:
+def _with_items(lists: pa.Array, items: pa.Array) -> pa.Array:
     """The same lists or maps, with these items in the place of their `values`."""
     kind = lists.type
     item = kind.field(0).with_type(items.type)
@@ -135,13 +175,5 @@ def with_items(lists: pa.Array, items: pa.Array) -> pa.Array:
     elif types.is_fixed_size_list(kind):
         kind = pa.list_(item, kind.list_size)
     else:
-        kind = _LIST_MAKERS[type(kind)](item)
+        kind = LIST_MAKERS[type(kind)](item)
     return pa.Array.from_buffers(kind, len(lists), lists.buffers()[: kind.num_buffers], -1, lists.offset, [items])
-
-
-_LIST_MAKERS = {
-    pa.ListType: pa.list_,
-    pa.LargeListType: pa.large_list,
-    pa.ListViewType: pa.list_view,
-    pa.LargeListViewType: pa.large_list_view,
-}

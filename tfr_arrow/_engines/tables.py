@@ -4,7 +4,7 @@ import re
 import secrets
 import sys
 import weakref
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import chain
@@ -17,6 +17,8 @@ from tfr_arrow._core.decoder import TFDS_LAYOUT_MARK
 from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.outputs import Sink
 from tfr_arrow._core.run import Run
+from tfr_arrow._core.tensors import has_part, is_grid, with_tensors
+from tfr_arrow._engines.pandas import VARIABLE_SHAPES, with_variable_shapes
 from tfr_arrow._payloads.categories import with_shared_categories
 from tfr_arrow._payloads.origins import tfds_layouts
 from tfr_arrow._scan.plan import ScanPlan
@@ -64,7 +66,7 @@ class Stream(NamedTuple):
 
 
 @contextmanager
-def streamed(data: Any, sink: Sink, progress: Progress) -> Iterator[Stream]:
+def streamed(data: Any, sink: Sink, progress: Progress, feature_lists: Sequence[str] = ()) -> Iterator[Stream]:
     """The rows of anything that the writing functions take. Progress counts their bytes in Arrow's form."""
     run, given = Run(ReadOptions(progress=progress)), data
     if any(_is(data, "datasets", name) for name in HUGGING_FACE_CLASSES):
@@ -73,10 +75,28 @@ def streamed(data: Any, sink: Sink, progress: Progress) -> Iterator[Stream]:
         data = rows_of(data)
     with ExitStack() as stack:
         if (reader := as_reader(data)) is not None:
+            if _is(data, "polars", "DataFrame") or _is(data, "polars", "LazyFrame"):
+                reader = _arrays_as_tensors(reader, feature_lists)
             stream = Stream(reader.schema, reader, known_rows(given))
         else:
             stream = stack.enter_context(_gathered(data, sink, run))
         yield stream._replace(batches=stack.enter_context(closing(_with_progress(stream, run)))) if progress else stream
+
+
+def _arrays_as_tensors(reader: pa.RecordBatchReader, feature_lists: Sequence[str]) -> pa.RecordBatchReader:
+    """A Polars Array of several axes is a tensor, unless its first axis is to be the steps of a feature list."""
+    schema = reader.schema
+    shaped = [n for n, field in enumerate(schema) if has_part(field.type, is_grid) and field.name not in feature_lists]
+    for index in shaped:
+        field = schema.field(index)
+        schema = schema.set(index, field.with_type(with_tensors(pa.nulls(0, field.type)).type))
+
+    def converted(batch: pa.RecordBatch) -> pa.RecordBatch:
+        for index in shaped:
+            batch = batch.set_column(index, schema.field(index), with_tensors(batch.column(index)))
+        return batch
+
+    return pa.RecordBatchReader.from_batches(schema, map(converted, reader)) if shaped else reader
 
 
 @contextmanager
@@ -185,7 +205,10 @@ def from_pandas(frame: Any, convert: Callable[[Any], pa.Table]) -> pa.Table:
     simple, columns = frame.copy(deep=False), {}
     for index, (name, cells) in enumerate(frame.items()):
         if cells.dtype == object and pd.api.types.infer_dtype(cells) not in PLAIN_OBJECTS:
-            columns[index] = column_of(str(name), list(map(with_none, cells)))
+            values = list(map(with_none, cells))
+            for column_name, *path in frame.attrs.get(VARIABLE_SHAPES, ()):
+                values = with_variable_shapes(values, path) if column_name == name else values
+            columns[index] = column_of(str(name), values)
             simple.isetitem(index, np.zeros(len(frame), bool))
     table = convert(simple)
     for index, column in columns.items():

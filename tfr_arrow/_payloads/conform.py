@@ -13,6 +13,7 @@ from tfr_arrow._core.tensors import (
     ANY,
     Shape,
     fixed_lengths,
+    is_permuted,
     lists_as_tensors,
     nested_type,
     variable_shape,
@@ -105,8 +106,8 @@ def _to_struct(array: pa.Array, target: pa.DataType) -> pa.Array:
 
 def _has_axes_of(kind: pa.DataType, tensor: pa.FixedShapeTensorType) -> bool:
     """Whether a type has a level of lists for each axis of a tensor, all but the first of a fixed size."""
-    is_permuted = bool(tensor.permutation) and tensor.permutation != sorted(tensor.permutation)
-    return is_list(kind) and not is_permuted and 0 < len(fixed_lengths(kind.value_type)[1]) == len(tensor.shape) - 1
+    is_row_major = is_list(kind) and not is_permuted(tensor)
+    return is_row_major and 0 < len(fixed_lengths(kind.value_type)[1]) == len(tensor.shape) - 1
 
 
 def _to_variable_shape(array: pa.Array, target: pa.DataType, shape: Shape) -> pa.Array:

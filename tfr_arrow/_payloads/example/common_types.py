@@ -8,16 +8,11 @@ from collections.abc import Callable
 import pyarrow as pa
 from pyarrow import types
 
+from tfr_arrow._core.tensors import LIST_MAKERS, is_permuted, is_tensor, nested_type
 from tfr_arrow._core.types import LISTS, item_type, storage_of
 
 Join = Callable[[pa.Field, pa.Field], pa.Field | None]
 _SAME_VALUES = {"large_string": "string", "string_view": "string", "large_binary": "binary", "binary_view": "binary"}
-_LIST_MAKERS = {
-    pa.ListType: pa.list_,
-    pa.LargeListType: pa.large_list,
-    pa.ListViewType: pa.list_view,
-    pa.LargeListViewType: pa.large_list_view,
-}
 
 
 def common_field(first: pa.Field, later: pa.Field, for_children: Join | None = None) -> pa.Field | None:
@@ -41,12 +36,14 @@ def _is_untyped(kind: pa.DataType) -> bool:
 
 def _yields_to(kind: pa.DataType, other: pa.DataType) -> bool:
     """Whether `kind` lacks a type that `other` can supply."""
-    if type(kind) in _LIST_MAKERS and types.is_null(kind.value_type):
+    if type(kind) in LIST_MAKERS and types.is_null(kind.value_type):
         return isinstance(storage_of(other), LISTS)
     return types.is_null(kind) or (_is_untyped(kind) and not types.is_null(other))
 
 
 def _common_type(first: pa.DataType, later: pa.DataType, join: Join) -> pa.DataType | None:
+    if is_tensor(first) or is_tensor(later):  # Polars and pandas hold a tensor as lists of its shape.
+        return first if _as_lists(first) == _as_lists(later) else None
     if types.is_struct(first) and types.is_struct(later):
         if first.names != later.names:
             return None
@@ -61,7 +58,11 @@ def _common_type(first: pa.DataType, later: pa.DataType, join: Join) -> pa.DataT
         return None
     if types.is_map(first):
         return pa.map_(item.type.field(0).with_nullable(False), item.type.field(1), first.keys_sorted)
-    return pa.list_(item, first.list_size) if types.is_fixed_size_list(first) else _LIST_MAKERS[type(first)](item)
+    return pa.list_(item, first.list_size) if types.is_fixed_size_list(first) else LIST_MAKERS[type(first)](item)
+
+
+def _as_lists(kind: pa.DataType) -> pa.DataType:
+    return nested_type(kind.value_type, kind.shape) if is_tensor(kind) and not is_permuted(kind) else kind
 
 
 def _item_field(kind: pa.DataType) -> pa.Field:

@@ -7,6 +7,7 @@ import polars as pl
 import pyarrow as pa
 
 from tfr_arrow._core.polars_frames import to_frame
+from tfr_arrow._core.tensors import with_tensors
 from tfr_arrow.errors import unknown_column
 
 OR_SCAN = "or use scan_tfrecord(source).filter(...)"
@@ -76,7 +77,7 @@ class PolarsValue:
         try:
             if not len(batch) and not _judges_rows_alone(self.expression, frame.schema):
                 raise ValueError(f"cannot compute {self.expression}: it depends on other rows; compute that first")
-            return frame.with_columns(value=self.expression)["value"].rechunk().to_arrow()
+            return with_tensors(frame.with_columns(value=self.expression)["value"].rechunk().to_arrow())
         except pl.exceptions.PolarsError as error:
             raise pa.ArrowInvalid(f"cannot compute {self.expression}: {str(error).splitlines()[0]}") from None
 
