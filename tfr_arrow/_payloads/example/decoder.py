@@ -56,7 +56,7 @@ class ExampleDecoder(Decoder):
     survey: Survey = field(default_factory=Survey.blank)
     watches: bool = False
 
-    infers = True
+    infers = reads_examples = from_features = True
 
     @property
     def payload(self) -> str:  # type: ignore[override]
