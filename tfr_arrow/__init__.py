@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tfr_arrow._api.cataloguing import CatalogResult, write_catalog
     from tfr_arrow._api.checking import CheckReport, repair, verify, write_index
     from tfr_arrow._api.files import extract, pack
+    from tfr_arrow._api.frames import read_pandas
     from tfr_arrow._api.hparams import read_hparams
     from tfr_arrow._api.inspecting import feature_spec, inspect
     from tfr_arrow._api.querying import dataset, scan_mindrecord, scan_tfrecord
@@ -44,15 +45,16 @@ __all__ = [
     "RandomRecordReader", "ReadOptions", "RecordDataset", "RecordFragment", "RecordIterator", "RecordScanner",
     "RecordWriter", "Report", "SchemaError", "TFRecordError", "TruncatedFileError", "WriteResult", "ZlibOptions",
     "convert", "count", "dataset", "extract", "feature_spec", "infer_schema", "inspect", "pack", "random_access",
-    "read_batches", "read_hparams", "read_table", "read_tfrecord", "repair", "rewrite", "scan_mindrecord",
-    "scan_tfrecord", "training_batches", "verify", "write_array_record", "write_catalog", "write_index",
-    "write_mindrecord", "write_tfrecord",
+    "read_batches", "read_hparams", "read_pandas", "read_table", "read_tfrecord", "repair", "rewrite",
+    "scan_mindrecord", "scan_tfrecord", "training_batches", "verify", "write_array_record", "write_catalog",
+    "write_index", "write_mindrecord", "write_tfrecord",
 ]  # fmt: skip
 
 _MODULES = {
     "_api.cataloguing": ["CatalogResult", "write_catalog"],
     "_api.checking": ["CheckReport", "repair", "verify", "write_index"],
     "_api.files": ["extract", "pack"],
+    "_api.frames": ["read_pandas"],
     "_api.hparams": ["read_hparams"],
     "_api.inspecting": ["feature_spec", "inspect"],
     "_api.querying": ["dataset", "scan_mindrecord", "scan_tfrecord"],
