@@ -47,6 +47,11 @@ class Decoder(ABC):
     payload: str
     one_row_per_record = True
     infers = False
+    # Whether the records are Examples or SequenceExamples, and whether they are the events of a TensorBoard log.
+    reads_examples = False
+    reads_events = False
+    # Whether each column is a field of the stored rows. Otherwise one may hold whole records, as a table's can.
+    from_features = False
 
     @abstractmethod
     def schema(self, columns: Columns = None) -> pa.Schema:
