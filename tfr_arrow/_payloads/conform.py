@@ -170,6 +170,8 @@ def _only_values(array: pa.Array, target: pa.DataType) -> pa.Array:
     lengths = _lengths(array)
     if lengths.max() > 1:
         raise Misfit(f"should be one {type_name(target)}, found {lengths.max()} values")
+    if lengths.min() == 1:  # Arrow's cast would copy the values.
+        return array.flatten()
     singles = _lists(lengths, array.flatten(), pc.equal(array_of_numbers(lengths), 0))
     return singles.cast(pa.list_(array.type.value_type, 1)).values
 
