@@ -3,11 +3,13 @@
 import json
 import random
 import struct
+import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.lidar import Frame, Matrix
 from benchmarks.shop import order_class
 from benchmarks.workloads import bytes_list, features, float_list, framed, int_list, nested, varint
 
@@ -20,7 +22,7 @@ def _write(path: Path, payloads: Iterable[bytes], times: int = 1) -> None:
     path.write_bytes(b"".join(map(framed, payloads)) * times)
 
 
-def orders(folder: Path) -> None:
+def _orders(count: int) -> Iterable[bytes]:
     draw, order = random.Random(0), order_class()
 
     def one(number: int) -> bytes:
@@ -38,7 +40,51 @@ def orders(folder: Path) -> None:
             gift=draw.random() < 0.1,
         ).SerializeToString()
 
-    _write(folder / "orders.tfrecord", map(one, range(ORDERS // 20)), 20)
+    return map(one, range(count))
+
+
+def orders(folder: Path) -> None:
+    _write(folder / "orders.tfrecord", _orders(ORDERS // 20), 20)
+
+
+def _orders_in_examples(pack: Callable[[bytes], bytes]) -> Callable[[Path], None]:
+    def write(folder: Path) -> None:
+        rows = ({"label": int_list([1]), "order": bytes_list([pack(order)])} for order in _orders(20_000))
+        _write(folder / "orders.tfrecord", map(features, rows), 15)
+
+    return write
+
+
+def range_images(folder: Path) -> None:
+    """Frames of five lasers, in Waymo's sizes. A third of the beams have no return, and the rest are quantised."""
+    draw = np.random.default_rng(0)
+
+    def laser(*shape: int) -> dict:
+        ranges = np.cumsum(draw.integers(-3, 4, shape), axis=1) * 0.005 + [20, 0.5, 0.1, 0]
+        ranges[np.repeat(draw.random((shape[0], shape[1] // 10)) < 1 / 3, 10, axis=1)] = -1
+        matrix = Matrix(data=ranges.ravel().tolist(), dims=shape)
+        return {"name": "laser", "range_image": zlib.compress(matrix.SerializeToString())}
+
+    frames = (Frame(time=n, lasers=[laser(64, 2650, 4), *(laser(200, 600, 4) for _ in range(4))]) for n in range(4))
+    _write(folder / "frames.tfrecord", (frame.SerializeToString() for frame in frames), 6)
+
+
+def _sweep(runs: int, scalars: int) -> Callable[[Path], None]:
+    """Each run logs ten hyperparameters, and then its scalars."""
+
+    def write(folder: Path) -> None:
+        draw, time = random.Random(0), b"\x09" + struct.pack("<d", 1.7e9)
+        loss = nested(5, nested(1, nested(1, b"loss"), _simple_value(0.5)))
+        losses = [time + b"\x10" + varint(step + 1) + loss for step in range(scalars)]
+        for run in range(runs):
+            values = {b"setting_%d" % n: b"\x11" + struct.pack("<d", draw.random()) for n in range(10)}
+            start = nested(3, *(nested(1, nested(1, name), nested(2, value)) for name, value in values.items()))
+            metadata = nested(9, nested(1, nested(1, b"hparams"), nested(2, start)))
+            hparams = time + nested(5, nested(1, nested(1, b"_hparams_/session_start_info"), metadata))
+            events = [time + nested(3, b"brain.Event:2"), hparams, *losses]
+            _write(folder / f"run_{run}" / "events.out.tfevents.1700000000.host", events)
+
+    return write
 
 
 def _log(count: int, value: Callable[[float], bytes]) -> Callable[[Path], None]:
@@ -128,8 +174,28 @@ def _episodes(count: int, image_bytes: int) -> Callable[[Path], None]:
     return write
 
 
+def point_tracks(folder: Path) -> None:
+    """A TFDS `Sequence(Tensor(shape=(None,)), length=8)`, and a field of shape (0,)."""
+    draw = np.random.default_rng(0)
+    rows = (
+        {"none": float_list(np.zeros(0)), "track": float_list(draw.random(8 * int(draw.integers(1, 60))))}
+        for _ in range(1000)
+    )
+    _write(folder / "tracks-train.tfrecord-00000-of-00001", map(features, rows), 100)
+    track = _described("sequence_feature.Sequence", sequence={"feature": _tensor("float32", -1), "length": 8})
+    (folder / "features.json").write_text(json.dumps(_named(none=_tensor("float32", 0), track=track)))
+    info = {"name": "tracks", "splits": [{"name": "train", "shardLengths": [100_000]}]}
+    (folder / "dataset_info.json").write_text(json.dumps(info))
+
+
 FOLDERS: dict[str, Callable[[Path], None]] = {
     "orders": orders,
+    "plain_orders_in_examples": _orders_in_examples(bytes),
+    "zlib_orders_in_examples": _orders_in_examples(zlib.compress),
+    "range_images": range_images,
+    "long_runs": _sweep(100, 1000),
+    "short_runs": _sweep(1000, 3),
+    "point_tracks": point_tracks,
     "simple_scalars": _log(SCALARS, _simple_value),
     "few_simple_scalars": _log(FEW_SCALARS, _simple_value),
     "tensor_scalars": _log(SCALARS, _tensor_value),
