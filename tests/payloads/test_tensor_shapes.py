@@ -64,6 +64,29 @@ def test_several_lengths_that_vary(tmp_path):
     assert column(path, found.type) == found == column(path, "float32[-1,-1,-1]")
 
 
+def test_training_batches_of_shapes_that_vary(tmp_path):
+    arrays = [counting(2, 4, 3), counting(1, 5, 3)]
+    path, tensors = written(tmp_path, map(proto, arrays)), {"x": "float32[-1,-1,3]"}
+    [batch] = tfr.training_batches(path, 2, tensors=tensors)
+    assert all(map(np.array_equal, map(np.reshape, batch["x/data"], batch["x/shape"]), arrays))
+    as_lists = {"x": "list<float32[-1,3]>"}
+    [batch] = tfr.training_batches(path, 2, tensors=tensors, schema_overrides=as_lists, pad_to={"x": (2, 5)})
+    assert batch["x"].shape == (2, 2, 5, 3) and (batch["x"][0, :, :4] == arrays[0]).all() and not batch["x"][1, 1].any()
+
+    arrays = [counting(2, 3), counting(0, 3), counting(7, 3)]
+    path = written(tmp_path, [array.tobytes() for array in arrays])
+    [batch] = tfr.training_batches(path, 3, tensors={"x": "float32[-1,3]"})
+    assert all(map(np.array_equal, batch["x"], arrays))
+
+
+def test_a_shape_that_varies_may_become_lists(tmp_path):
+    arrays, as_lists = [counting(2, 4), counting(3, 0)], {"x": "list<list<float32>>"}
+    path = written(tmp_path, [proto(arrays[0]), None, proto(arrays[1])])
+    assert column(path, "float32[-1,-1]", schema=as_lists).to_pylist() == [arrays[0].tolist(), None, [[], [], []]]
+    with pytest.raises(tfr.SchemaError, match=r"record 0.*too many empty lists"):
+        column(written(tmp_path, [tensor_proto(1, [2**30, 0])]), "float32[-1,-1]", schema=as_lists)
+
+
 def test_strings_whose_shape_varies(tmp_path):
     path = written(tmp_path, [tensor_proto(7, [2, 1], delimited(8, b"a"), delimited(8, b"bc"))])
     assert column(path, "string[-1,1]").to_pylist() == [[["a"], ["bc"]]]
@@ -78,6 +101,8 @@ def test_strings_whose_shape_varies(tmp_path):
         ("float32[-1,3]", proto(counting(3)), r"a TensorProto of float32\[3\]"),
         ("float32[-1,3]", tensor_proto(3, [1, 3], delimited(4, bytes(12))), r"a TensorProto of int32\[1, 3\]"),
         ("float32[-1,3]", tensor_proto(1, [2**20, 3], delimited(5, bytes(4))), ".* that holds 1 values"),
+        ("float32[-1,3]", tensor_proto(1, [2, 3], delimited(4, bytes(8), bytes(2))), ".* that holds 2.5 values"),
+        ("float32[-1,3]", tensor_proto(8, [11], delimited(4, bytes(86))), r"a TensorProto of dtype 8\[11\]"),
         ("float32[-1,-1]", bytes(24), "24 bytes; raw bytes do not say their shape"),
         ("float32[-1,-1]", tensor_proto(1, [2**40, 0]), r"a TensorProto of float32\[1099511627776, 0\]"),
         ("float32[-1,-1]", tensor_proto(1, [2**40, 2**40], number_field(7, 1)), ".* that holds 0 values"),
@@ -175,3 +200,32 @@ def test_the_command(tmp_path):
     path = written(tmp_path, [counting(2, 3).tobytes()])
     rows = run_command("head", path, "--json", "--tensors", "x=float32[-1,3]").stdout
     assert json.loads(rows) == {"x": counting(2, 3).tolist()}
+    assert "float32[2,-1]" in str(run_command("schema", path, "--tensors", "x=float32[2,-1]").stdout)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "float16", "float32", "float64", "int8", "uint16", "int32", "uint64"])
+def test_shapes_that_tensorflow_serialises(tmp_path, dtype):
+    tf = pytest.importorskip("tensorflow", reason="TensorFlow is the independent writer")
+    arrays = [counting(*shape).astype(dtype) for shape in [(2, 1, 3), (0, 1, 3), (1, 1, 3), (40, 1, 3)]]
+    values = [tf.io.serialize_tensor(array).numpy() for array in arrays]
+    values += [tf.make_tensor_proto(array).SerializeToString() for array in arrays]
+    path = written(tmp_path, values)
+    assert column(path, f"{dtype}[-1,1,3]").to_pylist() == [array.tolist() for array in arrays] * 2
+    assert column(path, f"{dtype}[-1,-1,-1]").to_pylist() == list(map(as_struct, arrays)) * 2
+
+
+def test_tensorflow_agrees_on_steps_and_reads_what_we_write_back(tmp_path):
+    tf = pytest.importorskip("tensorflow", reason="TensorFlow is the independent reader")
+    draw = np.random.default_rng(0)
+    path = in_steps(tmp_path, [[draw.bytes(1024) for _ in range(steps)] for steps in (300, 120)])
+    spec = {"x": tf.io.FixedLenSequenceFeature([], tf.string)}
+    steps = [
+        tf.io.parse_single_sequence_example(record, None, spec)[1] for record in tf.data.TFRecordDataset(str(path))
+    ]
+    videos = [tf.io.decode_raw(each["x"], tf.uint8).numpy() for each in steps]
+    frame = tfr.read_pandas(path, tensors={"x": "uint8[-1,1024]"})
+    assert frame["x"][0].shape == (300, 1024) and all(map(np.array_equal, frame["x"], videos))
+    tfr.write_tfrecord(frame, back := tmp_path / "back")
+    spec = {"x": tf.io.FixedLenSequenceFeature([1024], tf.int64, allow_missing=True)}
+    again = [tf.io.parse_single_example(record, spec)["x"] for record in tf.data.TFRecordDataset(str(back))]
+    assert len(again) == 2 and all(map(np.array_equal, again, videos))

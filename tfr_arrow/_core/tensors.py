@@ -5,7 +5,6 @@ a list of those. Any other is a struct of its `data` and its `shape`, which is h
 `variable_shape_tensor`. That extension type itself is of no use yet: it cannot be pickled, or come back from Polars.
 """
 
-import json
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -15,13 +14,11 @@ import pyarrow as pa
 from pyarrow import types
 
 from tfr_arrow._core.arrays import array_of_numbers, bitmap_of, validity_of
-from tfr_arrow._core.types import LISTS, is_list
+from tfr_arrow._core.types import DECLARED_SHAPE, LISTS, is_list
 
 # A length that varies.
 ANY = -1
 Shape = tuple[int, ...]
-# Metadata of a struct's `shape` field: the shape that was asked for, as a JSON list.
-DECLARED_SHAPE = b"tfr_arrow.shape"
 LIST_MAKERS = {
     pa.ListType: pa.list_,
     pa.LargeListType: pa.large_list,
@@ -36,7 +33,7 @@ def tensor_type(value_type: pa.DataType, shape: Shape) -> pa.DataType:
         return pa.fixed_shape_tensor(value_type, shape) if shape else value_type
     if ANY not in shape[1:]:
         return nested_type(value_type, shape)
-    lengths = pa.field("shape", pa.list_(pa.int32(), len(shape)), metadata={DECLARED_SHAPE: json.dumps(shape)})
+    lengths = pa.field("shape", pa.list_(pa.int32(), len(shape)), metadata={DECLARED_SHAPE: ",".join(map(str, shape))})
     return pa.struct([("data", pa.list_(value_type)), lengths])
 
 
@@ -62,7 +59,7 @@ def variable_shape(kind: pa.DataType) -> Shape | None:
     if not types.is_fixed_size_list(lengths.type) or types.is_nested(data.type.value_type):
         return None
     declared = (lengths.metadata or {}).get(DECLARED_SHAPE)
-    return tuple(json.loads(declared)) if declared else (ANY,) * lengths.type.list_size
+    return tuple(map(int, declared.split(b","))) if declared else (ANY,) * lengths.type.list_size
 
 
 def fixed_items(lists: pa.Array) -> pa.Array:

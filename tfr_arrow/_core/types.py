@@ -5,6 +5,8 @@ from pyarrow import types
 
 # Every type that has items.
 LISTS = pa.MapType | pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
+# Metadata of the `shape` field of a tensor that is a struct: the lengths that were asked for, such as "80,-1".
+DECLARED_SHAPE = b"tfr_arrow.shape"
 DIGITS_BY_BITS = {32: 9, 64: 18, 128: 38, 256: 76}
 
 
@@ -89,6 +91,8 @@ def type_name(kind: pa.DataType) -> str:
         return f"fixed_size_list<{type_name(kind.value_type)}, {kind.list_size}>"
     if types.is_map(kind):
         return f"map<{type_name(kind.key_type)}, {type_name(kind.item_type)}>"
+    if types.is_struct(kind) and kind.names == ["data", "shape"] and DECLARED_SHAPE in (kind[1].metadata or {}):
+        return f"{type_name(innermost(kind[0].type)[0])}[{kind[1].metadata[DECLARED_SHAPE].decode()}]"
     if types.is_struct(kind):
         return f"struct<{', '.join(f'{field.name}: {type_name(field.type)}' for field in kind)}>"
     if isinstance(kind, LISTS) or types.is_dictionary(kind):

@@ -23,8 +23,11 @@ from tfr_arrow._core.types import innermost, is_bytes, is_list, is_text, is_time
 from tfr_arrow._payloads.categories import categories_of
 from tfr_arrow._payloads.layouts import decoded, plain_layout
 from tfr_arrow._payloads.misfit import Misfit
+from tfr_arrow._payloads.nested import lists_of, spread, valid_rows
 
 POLARS_ENUM = b"_PL_ENUM_VALUES2"
+# A tensor with a length of 0 takes no room, whatever its other lengths, but its lists would.
+MOST_EMPTY_LISTS = 1 << 24
 
 
 def conform_field(array: pa.Array, field: pa.Field) -> pa.Array:
@@ -88,6 +91,8 @@ def conform(array: pa.Array, target: pa.DataType) -> pa.Array:
         return _to_variable_shape(array, target, shape)
     if types.is_map(source) or types.is_map(target):
         return _cast(array, target, str(source))
+    if is_list(target) and (shape := variable_shape(source)) and innermost(target)[1] == len(shape):
+        return conform(_variable_as_lists(array), target)
     if is_list(target):
         return _to_list(array if is_list(source) else _each_in_a_list(array), target)
     if is_list(source):
@@ -127,6 +132,24 @@ def _to_variable_shape(array: pa.Array, target: pa.DataType, shape: Shape) -> pa
     if left_over.any():
         raise Misfit(f"should have a multiple of {unit} values, found {_lengths(data)[-1]}")
     return variable_tensors(target, data, np.where(declared == ANY, counts[:, None], declared), validity_of(array))
+
+
+def _variable_as_lists(tensors: pa.Array) -> pa.Array:
+    """Structs of `data` and `shape`, as a level of lists for each axis."""
+    data, shapes = tensors.drop_null().flatten()
+    lengths = shapes.flatten()
+    if shapes.null_count or lengths.null_count:
+        raise Misfit("should have a shape, found a null")
+    shapes = numbers_of(lengths).reshape(-1, shapes.type.list_size)
+    counts, items = shapes.cumprod(axis=1, dtype=float), data.flatten()
+    if shapes.min() < 0 or (counts[:, -1] != _lengths(data)).any():
+        raise Misfit(f"has {_lengths(data)[-1]} values, which do not fill its shape {shapes[-1].tolist()}")
+    if counts.sum(axis=0).max() > len(items) + MOST_EMPTY_LISTS:
+        raise Misfit(f"has the shape {shapes[-1].tolist()}, which would be too many empty lists")
+    for axis in range(shapes.shape[1] - 1, 0, -1):
+        items = lists_of(bounds_of(np.repeat(shapes[:, axis], counts[:, axis - 1].astype(np.int64))), items)
+    lists = lists_of(bounds_of(shapes[:, 0]), items)
+    return spread(len(tensors), lists.type, (valid_rows(tensors), lists))
 
 
 def _lists(lengths: np.ndarray, values: pa.Array, nulls: pa.Array) -> pa.Array:

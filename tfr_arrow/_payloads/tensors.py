@@ -120,7 +120,7 @@ class TensorType(Embedded):
         return declared if self.lists or self._starts_with_steps else super().stored_type(declared)
 
     def decoded(self, name: str, array: pa.Array) -> pa.Array:
-        """A value is a TensorProto if its size rules out raw bytes, or if it is a valid one with values or axes."""
+        """A value is a TensorProto if its size rules out raw bytes, or if it parses as one with axes or values."""
         if array.null_count == len(array):
             return pa.nulls(len(array), self.type)
         array = array if pa.types.is_string(array.type) else conform(array, pa.binary())
@@ -133,7 +133,7 @@ class TensorType(Embedded):
         parts = []
         if len(rows := np.flatnonzero(maybe_proto & valid)):
             protos = TensorProtos(picked(array, rows))
-            is_raw[rows] &= ~(protos.is_valid & ((protos.stored > 0) | (protos.ranks > 0)))
+            is_raw[rows] &= ~((protos.ranks > 0) | (protos.is_valid & (protos.stored > 0)))
             chosen = np.flatnonzero(~is_raw[rows])
             parts.append((rows[chosen], self._from_protos(protos, chosen, lengths[rows])))
         if len(rows := np.flatnonzero(is_raw)):
