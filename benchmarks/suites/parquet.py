@@ -19,7 +19,8 @@ from benchmarks.workloads import ensure
 
 WORKLOADS = [
     *("rough_clicks", "clicks", "rough_tokens", "tokens", "tiny", "embeddings", "images", "sequences", "sparse"),
-    *("unpacked", "wide_integers", "non_ascii", "short_strings", "readings"),
+    *("unpacked", "wide_integers", "non_ascii", "short_strings", "long_keys", "ragged_sequences", "huge_records"),
+    "readings",
 ]
 
 

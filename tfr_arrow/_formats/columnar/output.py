@@ -17,8 +17,6 @@ ROW_GROUP_BYTES = 24 << 20
 # Short rows gain most from dictionaries, so their groups are larger. Long ones, such as images, are as large once
 # encoded, so theirs are smaller.
 SHORT_ROW_BYTES, LONG_ROW_BYTES = 1 << 10, 16 << 10
-# With more columns than this, their metadata would be much of the file, so the groups are larger.
-MANY_COLUMNS = 1000
 
 
 class _ColumnarOutput(Output):
@@ -35,8 +33,8 @@ class ParquetOutput(_ColumnarOutput):
     def write_file(self, file: BinaryIO, schema: pa.Schema, batches: Iterator[pa.RecordBatch], sink: Sink) -> None:
         from tfr_arrow._formats.columnar.parquet import write_parquet  # pyarrow.parquet is slow to import.
 
-        options = self.options
-        write_parquet(file, _row_groups(batches, schema), options.compression, options.compression_level, sink.threads)
+        name, level = self.options.compression, self.options.compression_level
+        write_parquet(file, _row_groups(batches, schema), name, level, sink.threads, lambda: sink.scratch_folder)
 
 
 class IpcOutput(_ColumnarOutput):
@@ -73,7 +71,7 @@ def _row_groups(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterato
     size = 0
     for batch in batches:
         batch_bytes = batch.nbytes
-        if held and size + batch_bytes > _row_group_bytes(batch_bytes // max(len(batch), 1), len(schema)):
+        if held and size + batch_bytes > _row_group_bytes(batch_bytes // max(len(batch), 1)):
             groups, held, size = [pa.Table.from_batches(held, schema)], [], 0
             yield groups.pop()  # So that only the consumer holds it.
         held.append(batch)
@@ -81,9 +79,7 @@ def _row_groups(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterato
     yield pa.Table.from_batches(held, schema)
 
 
-def _row_group_bytes(row_bytes: int, columns: int) -> int:
-    if columns > MANY_COLUMNS:
-        return 4 * ROW_GROUP_BYTES
+def _row_group_bytes(row_bytes: int) -> int:
     if row_bytes <= SHORT_ROW_BYTES:
         return 4 * ROW_GROUP_BYTES // 3
     return ROW_GROUP_BYTES // 2 if row_bytes > LONG_ROW_BYTES else ROW_GROUP_BYTES

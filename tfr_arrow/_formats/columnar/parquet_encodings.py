@@ -15,9 +15,13 @@ import pyarrow.parquet as pq
 
 from tfr_arrow._core.arrays import numbers_of
 from tfr_arrow._core.types import has_dictionary
+from tfr_arrow._formats.columnar.parquet_tokens import CODECS, Packing, Tokens
+from tfr_arrow._payloads.layouts import movable
 
 PLAIN, DICTIONARY, DELTA = "PLAIN", "RLE_DICTIONARY", "DELTA_BINARY_PACKED"
 PAGE_BYTES = 1 << 20
+# The second version of data pages leaves levels uncompressed, and they are most of a column that is mostly null.
+PAGE_VERSION = "1.0"
 # A column's sample is this many runs of rows, from all over the row group, since its first rows may be unlike the rest.
 SAMPLE_RUNS, RUN_OF_ROWS_BYTES = 4, 16 << 10
 MOST_SAMPLED_VALUES, MOST_SAMPLED_BYTES = 16384, 128 << 10
@@ -27,6 +31,10 @@ FEWEST_VALUES_TO_TRY = 4096
 FEW_DISTINCT = 256
 # Delta encoding takes half the time of the others, so it is chosen even where it is this much larger.
 DELTA_ALLOWANCE = 1.12
+# Packing tokens ourselves takes a fraction of the time, so it is chosen even where it is this much larger.
+PACKING_ALLOWANCE = 1.05
+# In lists that are shorter than this, the levels are enough of a column to be worth compressing.
+SHORT_LIST = 8
 # Longer values make useless statistics.
 SHORT_VALUE_BYTES = 128
 
@@ -49,17 +57,21 @@ def settings_for(group: pa.Table, compression: str | None, level: int | None) ->
         for path, values, in_list in _leaves(name, sample, in_list=False):
             count = (len(values) - values.null_count) * len(column) // max(len(sample), 1)
             values = values.slice(0, MOST_SAMPLED_VALUES)
-            width = values.nbytes // max(len(values), 1)
+            stored = values.dictionary if isinstance(values, pa.DictionaryArray) else values
+            width = stored.nbytes // max(len(stored), 1)
             longest = max(longest, width)
             if width <= SHORT_VALUE_BYTES and not in_list:
                 statistics.append(path)
             # A column "a.b" has the same path as field "b" of a struct "a", and so gets the same settings.
             encodings[path] = DICTIONARY if path in encodings else _encoding(values, count, compression or "zstd")
-            codecs[path] = "zstd" if _shrinks(values, encodings[path]) else "none"
+            levels_matter = in_list and count < SHORT_LIST * len(column)
+            codecs[path] = "zstd" if levels_matter or _shrinks(values, encodings[path]) else "none"
             if codecs[path] == "zstd":
-                # A higher level finds nothing more in packed integers.
-                levels[path] = level if level is not None else 3 if encodings[path] == PLAIN else 1
+                # A higher level finds nothing more in packed integers, but does in the levels of many nulls.
+                gains = encodings[path] == PLAIN or 2 * values.null_count > len(values)
+                levels[path] = level if level is not None else 3 if gains else 1
     return {
+        "data_page_version": PAGE_VERSION,
         # A page ends only between batches, and one page of a whole row group's images is held several times over.
         "write_batch_size": min(max(PAGE_BYTES // longest, 1), 1024),
         "max_rows_per_page": PAGE_BYTES,
@@ -70,6 +82,40 @@ def settings_for(group: pa.Table, compression: str | None, level: int | None) ->
         "compression": compression or codecs or "none",
         "compression_level": level if compression else levels,
     }
+
+
+def packing_for(tokens: Tokens, column: pa.ChunkedArray, compression: str | None, level: int | None) -> Packing | None:
+    """How to write the tokens ourselves, or None if pyarrow would make them smaller."""
+    codec, lists = compression or "zstd", _sample(column)
+    [(_, values, _)] = _leaves("", lists, in_list=False)
+    if codec not in CODECS or not len(values):
+        return None
+    plain, delta = (_trial(lists, encoding, codec).total_compressed_size for encoding in (PLAIN, DELTA))
+    levels = max(delta - _trial(values, DELTA, codec).total_compressed_size, 0)
+    _, dictionary = _dictionary_size(values, codec, tokens.total, *_distinct(values, tokens.total))
+    if tokens.size_of(lists, codec, level) > PACKING_ALLOWANCE * min(plain, delta, dictionary + levels):
+        return None
+    return tokens.best_packing(codec, level)
+
+
+def encoded_by_pyarrow(table: pa.Table, settings: dict[str, Any]) -> pa.Buffer:
+    """A file of one row group."""
+    sink, table = pa.BufferOutputStream(), _without_nested_views(table)
+    pq.write_table(table, sink, row_group_size=len(table), store_schema=False, write_page_index=False, **settings)
+    return sink.getvalue()
+
+
+def dictionary_bytes(chunk: pq.ColumnChunkMetaData) -> int:
+    return chunk.data_page_offset - (chunk.dictionary_page_offset or chunk.data_page_offset)
+
+
+def _without_nested_views(group: pa.Table) -> pa.Table:
+    """pyarrow fails on a slice of views in a struct. Parquet stores them as it does any other strings."""
+    for index, field in enumerate(group.schema):
+        if field.type.num_fields and "_view" in str(field.type):
+            column = pa.Table.from_batches(map(movable, group.select([index]).to_batches()))
+            group = group.set_column(index, column.field(0), column.column(0))
+    return group
 
 
 def _sample(column: pa.ChunkedArray) -> pa.Array:
@@ -128,7 +174,7 @@ def _encoding(values: pa.Array, count: int, codec: str) -> str:
 def _dictionary_size(values: pa.Array, codec: str, count: int, seen: int, distinct: float) -> tuple[float, float]:
     """A low and a high estimate of what the sample would take as a part of a row group that has a dictionary."""
     chunk = _trial(values, DICTIONARY, codec)
-    page = chunk.data_page_offset - (chunk.dictionary_page_offset or chunk.data_page_offset)
+    page = dictionary_bytes(chunk)
     # The whole row group has a larger dictionary and wider indices than the sample, but more values share it.
     entries = page * distinct / seen * len(values) / count
     indices = (chunk.total_compressed_size - page) * math.log2(distinct + 1) / math.log2(seen + 1)
@@ -159,6 +205,7 @@ def _trial(values: pa.Array, encoding: str, codec: str) -> pq.ColumnChunkMetaDat
         pa.Table.from_arrays([values], ["values"]),
         pa.MockOutputStream(),
         compression=codec,
+        data_page_version=PAGE_VERSION,
         use_dictionary=encoding == DICTIONARY,
         column_encoding=None if encoding == DICTIONARY else encoding,
         write_statistics=False,

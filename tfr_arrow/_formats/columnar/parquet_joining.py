@@ -1,98 +1,88 @@
-"""Join Parquet files of one schema into one file, without decoding them.
+"""Join column chunks that were encoded apart into one Parquet file, without decoding them.
 
-pyarrow encodes a file on one thread. So each row group is encoded as a file of its own, in parallel, and their pages
-are then written end to end under one footer, in which only the file offsets differ from what pyarrow wrote. The footer
-is Thrift's compact protocol; the field numbers are from parquet.thrift in the Parquet format.
-
-On two cores this converts the tokens benchmark 1.6 times as fast as a plain `ParquetWriter` with the same settings, and
-clicks 1.1 times. That writer does 82% and 51% of the work on one thread, so more cores would widen the gap.
+pyarrow encodes a file on one thread, and needs all of a row group in memory. So some columns of one row group are
+encoded as a file of their own, and the pages of such files are then written end to end under one footer. In each
+chunk's metadata, only the file offsets change. The field numbers are from parquet.thrift in the Parquet format.
 """
 
 import struct
-from collections.abc import Mapping
-from typing import Any, BinaryIO
+from collections.abc import Iterable, Sequence
+from typing import BinaryIO, NamedTuple, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tfr_arrow._storage.varints import varint, varint_at
+from tfr_arrow._formats.columnar.thrift import I64, LIST, STRUCT, Cursor, integer, list_of, struct_of
 from tfr_arrow.errors import TFRecordError
 
 MAGIC = b"PAR1"
-TRUE, FALSE, BYTE, I16, I32, I64, DOUBLE, BINARY, LIST, STRUCT = *range(1, 10), 12
 FILE_ROWS, FILE_ROW_GROUPS = 3, 4
-OFFSET = "offset"
-# A row group's offset, and in each column chunk its own and those of its data, index and dictionary pages.
-OFFSETS_IN_ROW_GROUP = {5: OFFSET, 1: {2: OFFSET, 3: {9: OFFSET, 10: OFFSET, 11: OFFSET}}}
+# The fields of a row group.
+COLUMNS, TOTAL_BYTE_SIZE, NUM_ROWS, FILE_OFFSET, TOTAL_COMPRESSED_SIZE = 1, 2, 3, 5, 6
+# A column chunk's own offset, and those of its data, index and dictionary pages.
+OFFSETS_IN_CHUNK = {2: True, 3: {9: True, 10: True, 11: True}}
 
 
-class _Thrift:
-    """A cursor that notes the place and value of each offset that it passes."""
+class Chunks(NamedTuple):
+    """Some columns of a row group. `group` starts with a `RowGroup` that puts `pages` first in a file."""
 
-    def __init__(self, data: bytes) -> None:
-        self.data = data
-        self.at = 0
-        self.offsets: list[tuple[int, int, int]] = []
+    pages: Sequence[pa.Buffer | bytes]
+    group: bytes
 
-    def varint(self) -> int:
-        value, self.at = varint_at(self.data, self.at)
-        return value
-
-    def next_field(self, previous: int) -> tuple[int, int]:
-        """Its number and type, or type 0 at the end of a struct."""
-        step, kind = divmod(self.data[self.at], 16)
-        self.at += 1
-        return (previous + step if step or not kind else self.varint() >> 1), kind
-
-    def list_header(self) -> tuple[int, int]:
-        count, kind = divmod(self.data[self.at], 16)
-        self.at += 1
-        return (self.varint() if count == 15 else count), kind
-
-    def skip(self, kind: int, wanted: Mapping[int, Any] | str | None = None) -> None:
-        if I16 <= kind <= I64:
-            start, value = self.at, self.varint()
-            if wanted and value:
-                self.offsets.append((start, self.at, value >> 1))
-        elif kind == STRUCT:
-            number, kind = self.next_field(0)
-            while kind:
-                if kind > FALSE:  # A boolean field is all in its header.
-                    self.skip(kind, wanted.get(number) if isinstance(wanted, dict) else None)
-                number, kind = self.next_field(number)
-        elif kind == LIST:
-            count, kind = self.list_header()
-            for _ in range(count):
-                self.skip(kind, wanted)
-        else:
-            size = self.varint() if kind == BINARY else {TRUE: 1, FALSE: 1, BYTE: 1, DOUBLE: 8}[kind]
-            self.at += size
+    @classmethod
+    def of_file(cls, parquet: pa.Buffer) -> Self:
+        """From a file of one row group."""
+        pages, footer = _pages_and_footer(parquet)
+        footer.find_field(FILE_ROW_GROUPS)
+        footer.list_header()
+        return cls([pages], footer.data[footer.at :])
 
 
 class ParquetJoiner:
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO, schema: pa.Schema) -> None:
         self.file = file
         self.size = file.write(MAGIC)
         self.rows = 0
         self.row_groups: list[bytes] = []
         self.extents: list[tuple[int, int]] = []
-        self.before_rows = self.after_row_groups = b""
+        # The footer is that of a file with no row groups, but for two fields.
+        pq.ParquetWriter(empty := pa.BufferOutputStream(), schema).close()
+        footer = _pages_and_footer(empty.getvalue())[1]
+        footer.find_field(FILE_ROWS)
+        self.before_rows = footer.data[: footer.at]
+        footer.skip(I64)
+        if footer.next_field(FILE_ROWS) != (FILE_ROW_GROUPS, LIST):
+            raise _unjoinable("its row groups do not follow its row count")
+        footer.skip(LIST)
+        self.after_row_groups = footer.data[footer.at :]
 
-    def append(self, parquet: pa.Buffer) -> None:
-        (footer_size,) = struct.unpack("<I", parquet[-8:-4])
-        self._take_footer(_Thrift(parquet[-8 - footer_size : -8].to_pybytes()), self.size - len(MAGIC))
-        pages = parquet[len(MAGIC) : -8 - footer_size]
-        self.file.write(pages)
-        # The file has one row group, or none if it has no rows.
-        self.extents += [(self.size, self.size + len(pages))] * (len(self.row_groups) - len(self.extents))
-        self.size += len(pages)
+    def add_row_group(self, rows: int, columns: Iterable[Chunks]) -> None:
+        start, uncompressed_bytes = self.size, 0
+        chunks: list[bytes] = []
+        for pages, metadata in columns:
+            group = Cursor(metadata)
+            group.find_field(COLUMNS)
+            chunks += [_moved_chunk(group, self.size - len(MAGIC)) for _ in range(group.list_header()[0])]
+            group.find_field(TOTAL_BYTE_SIZE, COLUMNS)
+            uncompressed_bytes += group.varint() >> 1
+            for page in pages:
+                self.file.write(page)
+                self.size += len(page)
+        row_group = struct_of(
+            (COLUMNS, LIST, list_of(STRUCT, chunks)),
+            (TOTAL_BYTE_SIZE, I64, uncompressed_bytes),
+            (NUM_ROWS, I64, rows),
+            (FILE_OFFSET, I64, start),
+            (TOTAL_COMPRESSED_SIZE, I64, self.size - start),
+        )
+        self.row_groups.append(row_group)
+        self.extents.append((start, self.size))
+        self.rows += rows
 
     def finish(self) -> None:
-        count = len(self.row_groups)
-        list_header = bytes([count << 4 | STRUCT]) if count < 15 else bytes([15 << 4 | STRUCT]) + varint(count)
         next_field = bytes([1 << 4 | LIST])
-        start = self.before_rows + varint(self.rows << 1) + next_field + list_header
-        footer = b"".join([start, *self.row_groups, self.after_row_groups])
+        row_groups = list_of(STRUCT, self.row_groups)
+        footer = b"".join([self.before_rows, integer(self.rows), next_field, row_groups, self.after_row_groups])
         ending = footer + struct.pack("<I", len(footer)) + MAGIC
         self._check(ending)
         self.file.write(ending)
@@ -106,31 +96,27 @@ class ParquetJoiner:
         groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
         if not self.rows == metadata.num_rows == sum(group.num_rows for group in groups):
             raise _unjoinable("the joined footer has the wrong number of rows")
-        for group, (start, end) in zip(groups, self.extents, strict=True):
-            if group.num_rows and (_start(group.column(0)), _end(group.column(group.num_columns - 1))) != (start, end):
+        for group, extent in zip(groups, self.extents, strict=True):
+            if group.num_columns != metadata.num_columns:
+                raise _unjoinable("the joined footer has the wrong number of columns")
+            if (_start(group.column(0)), _end(group.column(group.num_columns - 1))) != extent:
                 raise _unjoinable("the joined footer puts a row group in the wrong place")
 
-    def _take_footer(self, footer: _Thrift, shift: int) -> None:
-        if self.before_rows:
-            footer.at = len(self.before_rows)  # The schema is the same.
-        else:
-            number, kind = footer.next_field(0)
-            while number != FILE_ROWS:
-                footer.skip(kind)
-                number, kind = footer.next_field(number)
-            self.before_rows = footer.data[: footer.at]
-        self.rows += footer.varint() >> 1
-        if footer.next_field(FILE_ROWS) != (FILE_ROW_GROUPS, LIST):
-            raise _unjoinable("its row groups do not follow its row count")
-        for _ in range(footer.list_header()[0]):
-            copied, parts = footer.at, []
-            footer.offsets.clear()
-            footer.skip(STRUCT, OFFSETS_IN_ROW_GROUP if shift else None)
-            for start, end, offset in footer.offsets:
-                parts += [footer.data[copied:start], varint((offset + shift) << 1)]
-                copied = end
-            self.row_groups.append(b"".join([*parts, footer.data[copied : footer.at]]))
-        self.after_row_groups = footer.data[footer.at :]
+
+def _pages_and_footer(parquet: pa.Buffer) -> tuple[pa.Buffer, Cursor]:
+    (footer_size,) = struct.unpack("<I", parquet[-8:-4])
+    return parquet[len(MAGIC) : -8 - footer_size], Cursor(parquet[-8 - footer_size : -8].to_pybytes())
+
+
+def _moved_chunk(cursor: Cursor, shift: int) -> bytes:
+    """The next chunk's metadata, for pages that are `shift` bytes further into the file."""
+    copied, parts = cursor.at, []
+    cursor.found.clear()
+    cursor.skip(STRUCT, OFFSETS_IN_CHUNK)
+    for start, end, offset in cursor.found:
+        parts += [cursor.data[copied:start], integer(offset + shift)]
+        copied = end
+    return b"".join([*parts, cursor.data[copied : cursor.at]])
 
 
 def _start(column: pq.ColumnChunkMetaData) -> int:
