@@ -76,6 +76,14 @@ def test_pandas_has_the_shape_and_writes_it_back(source, tmp_path):
             np.testing.assert_array_equal(found["x"][row], arrays[row], strict=True)
 
 
+@pytest.mark.parametrize("name", ["float32[2,3]", "float32[2,1,3]", "float32[-1,3]", "float32[-1,2,3]"])
+def test_a_polars_frame_that_went_through_pandas_keeps_the_shape(tmp_path, name):
+    arrays = [counting(*shape) for shape in SHAPES[name] if all(shape)]
+    path = write_records(tmp_path / "x", [*({"x": proto(array)} for array in arrays), {}])
+    tfr.write_tfrecord(tfr.read_tfrecord(path, tensors={"x": name}).to_pandas(), tmp_path / "back")
+    assert_tensors(tfr.read_tfrecord(tmp_path / "back")["x"].to_list(), [*arrays, None])
+
+
 def test_every_reader_gives_the_same(source):
     path, tensors, _ = source
     table = tfr.read_table(path, tensors=tensors)
@@ -119,6 +127,28 @@ def test_json_lines_have_the_shape(source, tmp_path):
     path, tensors, arrays = source
     tfr.convert(path, lines := tmp_path / "x.jsonl", tensors=tensors)
     assert_tensors([json.loads(line)["x"] for line in lines.read_text().splitlines()], arrays)
+
+
+def test_nested_lists_may_be_declared_as_tensors(tmp_path):
+    tfr.write_tfrecord(pa.table({"x": GRIDS}), tmp_path / "x")
+    tfr.convert(tmp_path / "x", lines := tmp_path / "x.jsonl")
+    assert tfr.read_table(lines, schema={"x": "float32[2,3]"})["x"].combine_chunks() == GRIDS
+    with pytest.raises(tfr.SchemaError, match="should have 3 values, found 2"):
+        tfr.read_table(lines, schema={"x": "float32[3,2]"})
+
+
+def test_mindrecord_takes_a_polars_array_and_a_fill_of_its_shape(tmp_path):
+    frame = pl.DataFrame({"x": [[[1, 2], [3, 4]], None]}, {"x": pl.Array(pl.Int64, (2, 2))})
+    fill = {"x": [[5, 6], [7, 8]]}
+    tfr.write_mindrecord(frame.to_arrow(), path := tmp_path / "x.mindrecord", fill_null=fill)
+    tfr.write_mindrecord(frame, path, fill_null=fill, append=True)
+    assert tfr.scan_mindrecord(path).collect()["x"].to_list() == [[[1, 2], [3, 4]], fill["x"]] * 2
+
+
+def test_the_first_axis_of_a_polars_array_may_be_the_steps(tmp_path):
+    tfr.write_tfrecord(pl.DataFrame({"x": counting(1, 2, 3)}), tmp_path / "x", feature_lists=["x"])
+    [payload] = unframe((tmp_path / "x").read_bytes())
+    assert parse(payload)[1]["x"] == counting(2, 3).tolist()
 
 
 def test_the_command_converts_a_shape_that_varies(tmp_path):

@@ -180,6 +180,9 @@ def test_names_of_types_shape_numbers_too(tmp_path, option):
         read("float32[4,-1]")
     with pytest.raises(tfr.SchemaError, match="does not tell the lengths that vary"):
         read("float32[-1,-1]")
+    path = written(tmp_path, [bytes(24)])
+    with pytest.raises(tfr.SchemaError, match="found bytes; `tensors` decodes"):
+        read("float32[-1,3]")
 
 
 @pytest.mark.parametrize(

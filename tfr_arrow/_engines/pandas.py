@@ -14,12 +14,14 @@ from tfr_arrow._core.tensors import (
     fixed_lengths,
     has_part,
     is_tensor,
+    nested_type,
     tensor_type,
     variable_shape,
     variable_tensors,
+    with_tensors,
     without_tensors,
 )
-from tfr_arrow._core.types import is_bytes, is_list
+from tfr_arrow._core.types import innermost, is_bytes, is_list
 from tfr_arrow._payloads.nested import lists_of
 
 # A key of a frame's `attrs`. Its value has the path of each column or struct field that was a struct of data and shape.
@@ -56,6 +58,23 @@ def with_variable_shapes(cell: Any, path: Sequence[str]) -> Any:
     values = column_of("data", cell.ravel())
     kind = tensor_type(values.type, (ANY,) * cell.ndim)
     return variable_tensors(kind, lists_of(np.array([0, cell.size]), values), np.array([cell.shape]))[0]
+
+
+def with_fixed_axes(column: pa.Array) -> pa.Array:
+    """Give their shape back to tensors that pyarrow or Polars put in pandas as arrays inside arrays.
+
+    Two levels of lists are left alone, since they are stored as a feature list. No format could store more.
+    """
+    import pyarrow.compute as pc  # It is slow to load.
+
+    if innermost(column.type)[1] < 3:
+        return column
+    lengths, values = [], column
+    while types.is_list(values.type):
+        extremes = pc.min_max(pc.list_value_length(values)).as_py()
+        lengths.append(extremes["min"] if extremes["min"] and extremes["min"] == extremes["max"] else ANY)
+        values = values.flatten()
+    return with_tensors(column.cast(nested_type(values.type, lengths))) if len(lengths) > 2 else column
 
 
 def _has_axes(kind: pa.DataType) -> bool:

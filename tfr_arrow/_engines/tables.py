@@ -18,7 +18,7 @@ from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.outputs import Sink
 from tfr_arrow._core.run import Run
 from tfr_arrow._core.tensors import has_part, is_grid, with_tensors
-from tfr_arrow._engines.pandas import VARIABLE_SHAPES, with_variable_shapes
+from tfr_arrow._engines.pandas import VARIABLE_SHAPES, with_fixed_axes, with_variable_shapes
 from tfr_arrow._payloads.categories import with_shared_categories
 from tfr_arrow._payloads.origins import tfds_layouts
 from tfr_arrow._scan.plan import ScanPlan
@@ -208,7 +208,7 @@ def from_pandas(frame: Any, convert: Callable[[Any], pa.Table]) -> pa.Table:
             values = list(map(with_none, cells))
             for column_name, *path in frame.attrs.get(VARIABLE_SHAPES, ()):
                 values = with_variable_shapes(values, path) if column_name == name else values
-            columns[index] = column_of(str(name), values)
+            columns[index] = with_fixed_axes(column_of(str(name), values))
             simple.isetitem(index, np.zeros(len(frame), bool))
     table = convert(simple)
     for index, column in columns.items():

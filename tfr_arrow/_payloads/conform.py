@@ -12,8 +12,8 @@ from tfr_arrow._core.arrays import array_of_numbers, bounds_of, numbers_of, vali
 from tfr_arrow._core.tensors import (
     ANY,
     Shape,
-    fixed_lengths,
     is_permuted,
+    is_tensor,
     lists_as_tensors,
     nested_type,
     variable_shape,
@@ -82,9 +82,8 @@ def conform(array: pa.Array, target: pa.DataType) -> pa.Array:
         return conform(array.storage, target)
     if types.is_dictionary(source):
         return conform(decoded(array), target)
-    if isinstance(target, pa.FixedShapeTensorType) and _has_axes_of(source, target):
-        lists = conform(array, nested_type(target.value_type, target.shape))
-        return pa.ExtensionArray.from_storage(target, lists_as_tensors(lists).storage)
+    if is_tensor(target):
+        return _to_tensors(array, target)
     if isinstance(target, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(target, conform(array, target.storage_type))
     if shape:
@@ -109,10 +108,15 @@ def _to_struct(array: pa.Array, target: pa.DataType) -> pa.Array:
     return pa.StructArray.from_arrays(children, fields=list(target), mask=array.is_null())
 
 
-def _has_axes_of(kind: pa.DataType, tensor: pa.FixedShapeTensorType) -> bool:
-    """Whether a type has a level of lists for each axis of a tensor, all but the first of a fixed size."""
-    is_row_major = is_list(kind) and not is_permuted(tensor)
-    return is_row_major and 0 < len(fixed_lengths(kind.value_type)[1]) == len(tensor.shape) - 1
+def _to_tensors(array: pa.Array, target: pa.FixedShapeTensorType) -> pa.Array:
+    """The values may be flat, or in a level of lists for each axis."""
+    try:
+        storage = conform(array, target.storage_type)
+    except Misfit:
+        if is_permuted(target) or not 1 < innermost(array.type)[1] == len(target.shape):
+            raise
+        storage = lists_as_tensors(conform(array, nested_type(target.value_type, target.shape))).storage
+    return pa.ExtensionArray.from_storage(target, storage)
 
 
 def _to_variable_shape(array: pa.Array, target: pa.DataType, shape: Shape) -> pa.Array:
@@ -173,6 +177,9 @@ def _to_list(array: pa.Array, target: pa.DataType) -> pa.Array:
         sizes.append(unwrapped(item).list_size)
         item = unwrapped(item).value_type
     group = math.prod(sizes)
+    is_shaped = sizes or types.is_fixed_size_list(target)
+    if is_shaped and len(values) and is_bytes(values.type) and types.is_primitive(item):
+        raise Misfit(f"should hold {type_name(item)}, found bytes; `tensors` decodes arrays in bytes")
     if types.is_fixed_size_list(target):
         wrong = lengths[(lengths != target.list_size * group) & validity_of(array)]
         if len(wrong):

@@ -82,6 +82,8 @@ class Flattened:
                 f"column {name!r} has a null in row {row}, and MindRecord has no nulls; fill them with"
                 f" fill_null={{{name!r}: {example}}} (--fill-null NAME=VALUE), or leave the column out"
             )
+        if types.is_fixed_size_list(kind) and not types.is_nested(kind.value_type):
+            value = np.array(value, object).ravel().tolist()  # A tensor is stored flat, and may be given in its shape.
         try:
             needs_parsing = isinstance(given, str) and (types.is_decimal(kind) or isinstance(value, str))
             scalar = pa.scalar(given).cast(kind) if needs_parsing else pa.scalar(value).cast(kind)
