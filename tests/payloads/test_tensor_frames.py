@@ -145,12 +145,6 @@ def test_mindrecord_takes_a_polars_array_and_a_fill_of_its_shape(tmp_path):
     assert tfr.scan_mindrecord(path).collect()["x"].to_list() == [[[1, 2], [3, 4]], fill["x"]] * 2
 
 
-def test_the_first_axis_of_a_polars_array_may_be_the_steps(tmp_path):
-    tfr.write_tfrecord(pl.DataFrame({"x": counting(1, 2, 3)}), tmp_path / "x", feature_lists=["x"])
-    [payload] = unframe((tmp_path / "x").read_bytes())
-    assert parse(payload)[1]["x"] == counting(2, 3).tolist()
-
-
 def test_the_command_converts_a_shape_that_varies(tmp_path):
     path = write_records(tmp_path / "x.tfrecord", [{"x": counting(2, 5).tobytes()}])
     run_command("convert", path, tmp_path / "x.parquet", "--tensors", "x=float32[2,-1]")

@@ -10,7 +10,9 @@ def to_frame(data: pa.Table | pa.RecordBatch) -> pl.DataFrame:
     if not data.num_columns:
         return pl.DataFrame(height=len(data))
     names = data.schema.names
-    for index, kind in enumerate(data.schema.types):
+    # In a wide table, searching the serialized schema is far quicker than looking at each type in Python.
+    has_tensors = b"arrow.fixed_shape_tensor" in data.schema.serialize().to_pybytes()
+    for index, kind in enumerate(data.schema.types if has_tensors else ()):
         if has_part(kind, is_tensor):
             data = data.set_column(index, *_shaped(data.schema.field(index), data.column(index)))
     # Polars would rename a column called "", perhaps to another's name.
