@@ -178,6 +178,10 @@ def test_permuted_axes_are_in_the_order_that_they_are_meant_in(tmp_path):
     tfr.write_tfrecord(pa.table({"x": tensors}), tmp_path / "x")
     assert np.array_equal(tfr.read_tfrecord(tmp_path / "x")["x"].to_numpy(), array)
     assert np.array_equal(np.stack(tfr.read_pandas(tmp_path / "x")["x"]), array)
+    declared = tfr.read_table(tmp_path / "x", schema={"x": pl.Array(pl.Float32, (4, 2, 3))})
+    assert declared["x"].to_pylist() == array.tolist()
+    tfr.rewrite(tmp_path / "x", tmp_path / "doubled", set={"x": pl.col("x") * 2})
+    assert np.array_equal(tfr.read_tfrecord(tmp_path / "doubled")["x"].to_numpy(), array * 2)
 
 
 def test_a_null_row_inside_a_polars_array_is_refused(tmp_path):

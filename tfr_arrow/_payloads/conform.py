@@ -16,6 +16,7 @@ from tfr_arrow._core.tensors import (
     is_tensor,
     lists_as_tensors,
     nested_type,
+    tensors_as_lists,
     variable_shape,
     variable_tensors,
 )
@@ -78,6 +79,8 @@ def conform(array: pa.Array, target: pa.DataType) -> pa.Array:
             return with_categories(array, target, conform(categories_of(array), target.value_type))
     if array.null_count == len(array):
         return pa.nulls(len(array), target)
+    if is_tensor(source) and is_permuted(source) and is_list(target) and innermost(target)[1] == len(source.shape):
+        return conform(tensors_as_lists(array), target)
     if isinstance(source, pa.BaseExtensionType):
         return conform(array.storage, target)
     if types.is_dictionary(source):

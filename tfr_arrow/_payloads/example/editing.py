@@ -10,6 +10,7 @@ from pyarrow import types
 
 from tfr_arrow._core.arrays import allocate, bounds_of
 from tfr_arrow._core.records import Records
+from tfr_arrow._core.tensors import is_permuted, is_tensor
 from tfr_arrow._core.types import has_dictionary, innermost, is_binary, is_bytes, is_list, is_text, type_name
 from tfr_arrow._kernels.editing import edit_examples
 from tfr_arrow._kernels.example.tape import CONTEXT, FEATURE_LIST, SEEN, STEPS
@@ -141,7 +142,8 @@ def _rounded(values: pa.Array, item: pa.DataType) -> pa.Array:
 
 def _is_same_sort(new: pa.DataType, old: pa.DataType) -> bool:
     (item, depth), (old_item, old_depth) = innermost(new), innermost(old)
-    if depth > old_depth:
+    has_other_axes = is_tensor(new) and is_tensor(old) and (new.shape != old.shape or is_permuted(old))
+    if depth > old_depth or has_other_axes:
         return False
     if types.is_struct(item) and types.is_struct(old_item):
         pairs = zip(item, old_item, strict=False)
