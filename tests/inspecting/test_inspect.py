@@ -18,6 +18,7 @@ import tfr_arrow as tfr
 from tests.support import CORPUS, Empty, example, frame, needs_corpus, write_records
 from tfr_arrow._inspect.display import brief, plain
 from tfr_arrow._inspect.media_types import content_of
+from tfr_arrow._inspect.sampling import Sampler
 from tfr_arrow._inspect.tallies import tally_for
 
 PNG = b"\x89PNG\r\n\x1a\n" + struct.pack(">I4sII", 13, b"IHDR", 640, 480) + bytes(9)
@@ -177,7 +178,7 @@ TENSORS = pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(8, dtype="u1").r
     ids=lambda value: str(value.type) if isinstance(value, pa.Array) else "",
 )
 def test_every_type_is_tallied_and_shown(values, expected, first, shown):
-    tally = tally_for(values.type)
+    tally = tally_for(values.type, Sampler())
     tally.add(values.slice(0, 1))
     tally.add(values.slice(1))
     feature = next(tally.features("c"))

@@ -1,21 +1,19 @@
 """The functions that describe a source: `inspect` for people, and `feature_spec` for TensorFlow."""
 
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
-from tfr_arrow._core.decoder import Columns, RawDecoder
+from tfr_arrow._core.decoder import RawDecoder
 from tfr_arrow._core.formats import Source
 from tfr_arrow._core.options import ReadKeywords, ReadOptions, public, require_at_least
 from tfr_arrow._core.passes import look_at_each
 from tfr_arrow._core.run import Run
-from tfr_arrow._inspect.conflicts import Conflicts, find_conflicts
-from tfr_arrow._inspect.report import Feature, Report
-from tfr_arrow._inspect.tallies import tally_for
-from tfr_arrow._scan.decoding import KindConflict, SampleMisled
+from tfr_arrow._inspect.inspection import Inspection
+from tfr_arrow._inspect.report import Report
+from tfr_arrow._inspect.snippet import Snippet
 from tfr_arrow._scan.exact import with_exact_plan
 from tfr_arrow._scan.opening.sources import open_source
 from tfr_arrow._scan.plan import ScanPlan, as_columns
@@ -28,18 +26,24 @@ def inspect(
 ) -> Report:
     """Describe a source and each of its features, in bounded memory. Print the report, or read its fields.
 
-    Every row is read, or with `n_rows` only the first.
+    Every row is read, or with `n_rows` only the first. A notebook shows the report as a page with histograms,
+    pictures and curves, which `to_html()` gives too.
     """
     require_at_least(0, "n_rows", n_rows)
     wanted, read = as_columns(columns), ReadOptions(**options)
     run = Run(read)
+    if isinstance(source, Iterator) and not hasattr(source, "read"):
+        source = list(source)  # The report's lines of Python name the files too.
     opened = open_source(source, read).within(run)
-    payload, rows, features, conflicts = with_exact_plan(opened, wanted, None, partial(_tallied, wanted, n_rows))
+    found = with_exact_plan(opened, wanted, None, partial(Inspection, wanted, n_rows))
+    rows, features, conflicts = found.rows, list(found.features()), found.conflicts
+    snippet = Snippet(source, read)
+    code = snippet.code(features, rows, found.schema.names if conflicts else wanted, conflicts)
     complete = rows != n_rows
     all_bytes = max(sum(feature.bytes for feature in features), 1)
     return Report(
         container=opened.format.name,
-        payload=payload,
+        payload=found.payload,
         compression=_compressions(opened),
         files=len(opened.files),
         stored_bytes=sum(file.size for file in opened.files),
@@ -51,6 +55,7 @@ def inspect(
         passed_over=list(opened.passed_over),
         conflicts=conflicts,
         catalogued=sum(opened.container.known_compression(file) is not None for file in opened.files),
+        _contents=found.contents(snippet.title, code),
         **opened.format.describe(opened),
     )
 
@@ -65,30 +70,6 @@ def feature_spec(source: Any, **options: Unpack[ReadKeywords]) -> str:
     from tfr_arrow._engines.tensorflow_spec import spec_of
 
     return spec_of(open_source(source, ReadOptions(**options)))
-
-
-def _tallied(columns: Columns, n_rows: int | None, plan: ScanPlan) -> tuple[str, int, list[Feature], Conflicts]:
-    schema, errors = plan.schema_of(columns), plan.source.decoder.conflicts(columns)
-    if errors and not plan.exact:
-        raise SampleMisled("other features may conflict too")
-    conflicts, present = find_conflicts(plan, tuple(errors), n_rows) if errors else ({}, {})
-    tallies = {field.name: tally_for(field.type) for field in schema if field.name not in conflicts}
-    rows = 0
-    try:
-        with closing(plan.batches(tuple(tallies) if conflicts else columns, n_rows=n_rows)) as batches:
-            for batch in batches:
-                rows += len(batch)
-                for tally, values in zip(tallies.values(), batch.columns, strict=True):
-                    tally.add(values)
-    except KindConflict as error:
-        raise error if plan.exact else SampleMisled(error.reason) from None
-    features: list[Feature] = []
-    for name in schema.names:
-        if name in conflicts:
-            features.append(Feature(name, " or ".join(conflicts[name]), present[name], present[name], 0))
-        else:
-            features += tallies[name].features(name)
-    return plan.source.decoder.payload, rows, features, conflicts
 
 
 def _compressions(source: Source) -> dict[str, int]:

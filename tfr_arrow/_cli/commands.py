@@ -1,8 +1,10 @@
 """The commands that call one public function and print its result."""
 
 import dataclasses
+import os
 import sys
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
+from importlib import import_module
 from typing import Annotated, Any
 
 import typer
@@ -19,7 +21,7 @@ from tfr_arrow._cli.options import (
     reads,
     source_of,
 )
-from tfr_arrow._cli.output import print_grid, print_json, print_table, print_text
+from tfr_arrow._cli.output import print_grid, print_json, print_table, print_text, saving
 from tfr_arrow._core.wording import counted
 from tfr_arrow.errors import printable
 
@@ -27,9 +29,10 @@ DEST = "A file, name@N shards, or with a final / a folder of parts; - is standar
 TO = "tfrecord, mindrecord, array_record, parquet, ipc, csv, jsonl or huggingface. By default, from DEST's name."
 PARTITIONS = "Replace only the partitions that are written."
 RESUME = "Keep finished parts, so that running it again after a failure does only what is left. DEST must be a folder."
-ENGINE = "threads, or ray to run on a Ray cluster."
+ENGINE = "threads, or ray or spark to run on a cluster."
 SAMPLE = "Keep a random fraction of the rows, such as 0.1, or a whole number of them."
 SPLITS = "Deal the rows out, as in train=0.9,val=0.1. Each name takes the place of {split} in DEST."
+HTML = "Write a page with histograms, pictures and curves, in place of the table; - is standard output."
 SPLIT_BY = "Keep the rows that agree in these columns in one split."
 
 
@@ -99,15 +102,30 @@ def inspect(
     sources: Sources,
     rows: Annotated[int | None, typer.Option("--rows", "-n", min=0, help="Read only this many rows.")] = None,
     columns: ColumnNames = None,
+    html: Annotated[str | None, typer.Option(metavar="FILE", help=HTML)] = None,
+    overwrite: Overwrite = False,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
     """Say what is in a source: its format, and each feature's type, presence, lengths, values and size."""
-    report = tfr.inspect(source_of(sources), columns=names_in(columns), n_rows=rows, **options)
+    if html is not None:
+        import_module("tfr_arrow._inspect.page.render")  # A missing extra is an error now, not after the long read.
+    if html is not None and _is_one_of(html, sources):
+        raise ValueError(f"--html {html!r} is the source; give the page a name of its own")
+    if html == "-" and as_json:
+        raise ValueError("--html - and --json cannot both have standard output; give --html a file")
+    with nullcontext(sys.stdout.buffer.write) if html in (None, "-") else saving("--html", html, overwrite) as save:
+        report = tfr.inspect(source_of(sources), columns=names_in(columns), n_rows=rows, **options)
+        if html is not None:
+            save(report.to_html().encode())
     if as_json:
         print_json(report.to_dict())
-    else:
+    elif html is None:
         print_text(str(report))
+
+
+def _is_one_of(path: str, sources: list[str]) -> bool:
+    return path != "-" and os.path.realpath(path) in map(os.path.realpath, sources)
 
 
 @reads()

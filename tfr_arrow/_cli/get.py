@@ -1,6 +1,5 @@
 """The get command, which saves one value, such as an image."""
 
-import posixpath
 import re
 import sys
 from typing import Annotated, Any
@@ -8,10 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from tfr_arrow._cli.options import AsJson, Overwrite, Sources, reads, source_of
-from tfr_arrow._cli.output import json_line, print_text
+from tfr_arrow._cli.output import json_line, print_text, saving
 from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.wording import counted
-from tfr_arrow._storage.locating import store_for
 from tfr_arrow.errors import printable
 
 STEP = re.compile(r"[./]")
@@ -46,7 +44,8 @@ def get(
         value = value[item]
     content = (json_line(value) + "\n").encode() if as_json else _content(value, where)
     if output not in (None, "-"):
-        _save(content, output, overwrite)
+        with saving("--output", output, overwrite) as save:
+            save(content)
     elif sys.stdout.isatty():
         _show(content, where)
     else:
@@ -108,18 +107,3 @@ def _show(content: bytes, where: str) -> None:
     except UnicodeDecodeError:
         raise ValueError(f"{where} is {counted(len(content), 'byte')} of binary data; save it with -o FILE") from None
     print_text("\n".join(map(printable, text.removesuffix("\n").split("\n"))))
-
-
-def _save(content: bytes, output: str, overwrite: bool) -> None:
-    from tfr_arrow._storage.outputs import OutputSet
-
-    store, path = store_for(output)
-    folder, name = posixpath.split(path)
-    if not name:
-        raise ValueError(f"--output must name a file, not the folder {store.shown(path)!r}")
-    with OutputSet(store, folder, name, re.escape(name), overwrite=overwrite) as outputs:
-        temporary = outputs.temporary()
-        with store.create(temporary) as file:
-            file.write(content)
-        [shown] = outputs.publish({name: temporary})
-    print(printable(f"wrote {counted(len(content), 'byte')} to {shown}"), file=sys.stderr)

@@ -1,21 +1,48 @@
-"""Print values as JSON, and as text that is safe on a terminal.
+"""Print values as JSON, and as text that is safe on a terminal, or save them in a file.
 
 pyarrow is imported only when there is something to print, so that help comes at once.
 """
 
 import json
+import posixpath
+import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from rich.cells import cell_len
 
+from tfr_arrow._core.wording import counted
 from tfr_arrow._inspect.grids import GAP, clipped, grid, screen_width
+from tfr_arrow._storage.locating import store_for
+from tfr_arrow.errors import printable
 
 CELL_WIDTH = 40
 NARROWEST_CELL_WIDTH = 20
 ROWS_CONVERTED_AT_ONCE = 256
-IN_ASCII = str.maketrans(dict.fromkeys("█▉▊▋▌", "#") | dict.fromkeys("▍▎▏", "|") | {"…": "~"})
+IN_ASCII = str.maketrans("█▉▊▋▌▍▎▏▁▂▃▄▅▆▇…", "#####|||_.-=+*#~")
+
+
+@contextmanager
+def saving(flag: str, dest: str, overwrite: bool) -> Iterator[Callable[[bytes], None]]:
+    """Gives a function that writes the file whole. A destination that cannot be used is an error before the block."""
+    from tfr_arrow._storage.outputs import OutputSet
+
+    store, path = store_for(dest)
+    folder, name = posixpath.split(path)
+    if not name:
+        raise ValueError(f"{flag} must name a file, not the folder {store.shown(path)!r}")
+
+    def save(content: bytes) -> None:
+        temporary = outputs.temporary()
+        with store.create(temporary) as file:
+            file.write(content)
+        [shown] = outputs.publish({name: temporary})
+        print(printable(f"wrote {counted(len(content), 'byte')} to {shown}"), file=sys.stderr)
+
+    with OutputSet(store, folder, name, re.escape(name), overwrite=overwrite) as outputs:
+        yield save
 
 
 def print_text(text: str) -> None:

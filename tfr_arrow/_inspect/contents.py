@@ -1,0 +1,95 @@
+"""What a report keeps for its page, beside the features: a few rows' pictures and sounds, curves, and the files."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+PICTURES, SOUNDS = "pictures", "sounds"
+
+
+class Box(NamedTuple):
+    """The sides are fractions of the picture's size, unless they are `in_pixels`."""
+
+    top: float
+    left: float
+    bottom: float
+    right: float
+    label: str
+    in_pixels: bool
+
+
+class Medium(NamedTuple):
+    """One picture or sound: a file, or an array of pixels. `item` is its place among its row's values of the feature.
+
+    `size` is in bytes. `content` has only the start of a long sound, and is None for a picture that is too large.
+    """
+
+    item: int
+    content: bytes | np.ndarray | None
+    size: int
+    is_cut: bool = False
+
+
+class Exhibit(NamedTuple):
+    """Some of the `total` values that one row has of a feature. `labels` has other features' names and values."""
+
+    row: int
+    file: str
+    media: list[Medium]
+    total: int
+    labels: list[tuple[str, str]]
+    boxes: list[Box]
+
+
+class Gallery(NamedTuple):
+    """Rows drawn at random for one feature of PICTURES or SOUNDS. The first few are a random sample too."""
+
+    name: str
+    family: str
+    exhibits: list[Exhibit]
+
+
+class Curve(NamedTuple):
+    """One tag in one run. `points` has a column for each value that is kept: its number, its step, and the value.
+
+    `total` includes the values that are `left_out` because no axis can hold them, such as NaN.
+    """
+
+    tag: str
+    run: str
+    points: np.ndarray
+    total: int
+    left_out: int
+    last: float
+
+
+class Shard(NamedTuple):
+    """`group` is None for a file that gave no rows."""
+
+    path: str
+    size: int
+    rows: int
+    group: int | None
+
+
+class Difference(NamedTuple):
+    """A column on which files differ. For each group of files: the share of rows that have it, and its kinds."""
+
+    name: str
+    shares: list[float]
+    kinds: list[list[str]]
+
+
+@dataclass(frozen=True)
+class Contents:
+    """Files are in one group if they have the same columns, of the same kinds."""
+
+    title: str = ""
+    code: str = ""
+    galleries: list[Gallery] = field(default_factory=list)
+    curves: list[Curve] = field(default_factory=list)
+    has_more_curves: bool = False
+    shards: list[Shard] = field(default_factory=list)
+    differences: list[Difference] = field(default_factory=list)
+    last_group_is_mixed: bool = False

@@ -1,0 +1,86 @@
+"""Keep the scalars of a TensorBoard log as curves of a few hundred points, by tag and run."""
+
+import numpy as np
+import pyarrow as pa
+
+from tfr_arrow._core.arrays import numbers_of
+from tfr_arrow._inspect.contents import Curve
+
+COLUMNS = {"tag": pa.string(), "step": pa.int64(), "value": pa.float64()}
+MOST_TAGS, MOST_CURVES = 500, 2000
+MOST_POINTS, MOST_POINTS_WAITING = 400, 1000
+# The arithmetic of an axis overflows beyond this.
+LARGEST_VALUE = 1e150
+
+
+def thinned(points: np.ndarray, most: int) -> np.ndarray:
+    """Keep the first and last points, and the lowest and highest of each stretch, so that no spike is lost."""
+    numbers, _, values = points
+    if len(values) <= most:
+        return points
+    # A stretch's length is a power of two, so thinning twice gives the same as thinning once.
+    stretches = numbers.astype(np.int64) >> (int(numbers[-1]) // max(most // 2 - 1, 1)).bit_length()
+    starts = np.flatnonzero(np.diff(stretches, prepend=-1))
+    kept = [np.array([0, len(values) - 1])]
+    for extreme in (np.minimum, np.maximum):
+        extremes = np.repeat(extreme.reduceat(values, starts), np.diff(starts, append=len(values)))
+        found = np.flatnonzero(values == extremes)
+        kept.append(found[found.searchsorted(starts)])
+    return points[:, np.unique(np.concatenate(kept))]
+
+
+class _GrowingCurve:
+    def __init__(self) -> None:
+        self.points = np.zeros((3, 0))
+        self.total = self.left_out = 0
+        self.last = 0.0
+
+    def add(self, steps: np.ndarray, values: np.ndarray) -> None:
+        points = np.array([np.arange(self.total, self.total + len(values)), steps, values], np.float64)
+        if not (fits := np.abs(values) <= LARGEST_VALUE).all():
+            points = points[:, fits]
+        self.total += len(values)
+        self.left_out += len(values) - points.shape[1]
+        self.last = float(values[-1])
+        self.points = np.concatenate([self.points, points], axis=1)
+        if self.points.shape[1] > MOST_POINTS_WAITING:
+            self.points = thinned(self.points, MOST_POINTS)
+
+
+class CurveTally:
+    """`has_more` says that the log has more tags or curves than are kept."""
+
+    def __init__(self) -> None:
+        self.has_more = False
+        self._tags: set[str] = set()
+        self._curves: dict[tuple[str, str], _GrowingCurve] = {}
+
+    def add(self, run: str, rows: pa.RecordBatch) -> None:
+        rows = rows.select(list(COLUMNS))
+        if rows["value"].null_count:
+            rows = rows.filter(rows["value"].is_valid())
+        if not len(rows):
+            return
+        tags = rows["tag"].dictionary_encode()
+        codes, steps, values = (numbers_of(array) for array in (tags.indices, rows["step"], rows["value"]))
+        # NumPy sorts narrow integers in linear time.
+        order = np.argsort(codes.astype(np.min_scalar_type(len(tags.dictionary))), kind="stable")
+        ends = np.cumsum(np.bincount(codes)).tolist()
+        for tag, start, end in zip(tags.dictionary.to_pylist(), [0, *ends], ends, strict=False):
+            if curve := self._curve_for(tag, run):
+                curve.add(steps[order[start:end]], values[order[start:end]])
+
+    def curves(self) -> list[Curve]:
+        return [
+            Curve(tag, run, thinned(curve.points, MOST_POINTS), curve.total, curve.left_out, curve.last)
+            for (tag, run), curve in self._curves.items()
+        ]
+
+    def _curve_for(self, tag: str, run: str) -> _GrowingCurve | None:
+        if (tag, run) not in self._curves:
+            if len(self._curves) == MOST_CURVES or (tag not in self._tags and len(self._tags) == MOST_TAGS):
+                self.has_more = True
+                return None
+            self._tags.add(tag)
+            self._curves[tag, run] = _GrowingCurve()
+        return self._curves[tag, run]
