@@ -145,6 +145,16 @@ def test_mindrecord_takes_a_polars_array_and_a_fill_of_its_shape(tmp_path):
     assert tfr.scan_mindrecord(path).collect()["x"].to_list() == [[[1, 2], [3, 4]], fill["x"]] * 2
 
 
+def test_pandas_has_mindrecords_arrays_whose_last_length_varies(tmp_path):
+    arrays = [counting(2, 3), counting(2, 1)]
+    column = pa.array([array.tolist() for array in arrays], pa.list_(pa.list_(pa.float32()), 2))
+    tfr.write_mindrecord(pa.table({"x": column}), path := tmp_path / "x.mindrecord")
+    frame = tfr.read_pandas(path)
+    assert [cell.shape for cell in frame["x"]] == [(2, 3), (2, 1)]
+    tfr.write_tfrecord(frame, tmp_path / "back")
+    assert tfr.read_table(tmp_path / "back")["x"].combine_chunks() == column
+
+
 def test_the_command_converts_a_shape_that_varies(tmp_path):
     path = write_records(tmp_path / "x.tfrecord", [{"x": counting(2, 5).tobytes()}])
     run_command("convert", path, tmp_path / "x.parquet", "--tensors", "x=float32[2,-1]")

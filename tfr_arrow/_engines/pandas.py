@@ -78,8 +78,10 @@ def with_fixed_axes(column: pa.Array) -> pa.Array:
 
 
 def _has_axes(kind: pa.DataType) -> bool:
-    has_fixed_rows = is_list(kind) and types.is_fixed_size_list(kind.value_type)
-    return has_fixed_rows or is_tensor(kind) or bool(variable_shape(kind))
+    is_array = (
+        is_list(kind) and is_list(kind.value_type) and any(map(types.is_fixed_size_list, (kind, kind.value_type)))
+    )
+    return is_array or is_tensor(kind) or bool(variable_shape(kind))
 
 
 def _variable_paths(path: list[str], kind: pa.DataType) -> Iterator[list[str]]:
@@ -109,7 +111,15 @@ def _cells(array: pa.Array) -> list[Any]:
 
     block = _block(items := array.flatten())
     cells = _cells(items) if block is None else block
-    return [cells[start:stop] for start, stop in pairwise(bounds_of(numbers_of(pc.list_value_length(array))).tolist())]
+    bounds = bounds_of(numbers_of(pc.list_value_length(array))).tolist()
+    rows = [cells[start:stop] for start, stop in pairwise(bounds)]
+    return list(map(_stacked, rows)) if block is None and types.is_fixed_size_list(array.type) else rows
+
+
+def _stacked(items: Any) -> Any:
+    """MindRecord's arrays of a shape such as [2, -1] are fixed-size lists of lists, which have one length in a row."""
+    are_alike = all(isinstance(item, np.ndarray) and item.shape == items[0].shape for item in items)
+    return np.stack(items) if items and are_alike else items
 
 
 def _reshaped(data: Any, shape: Any) -> Any:
