@@ -5,19 +5,16 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from tfr_arrow._core.options import ReadKeywords, ReadOptions, RecordKeywords, WriteOptions, public, require_at_least
-from tfr_arrow._engines.ray.tasks import TASKS_PER_CORE, RayRunner, cluster_cores
+from tfr_arrow._engines.clusters import even_task_bytes, folder_of_parts, plan_read
+from tfr_arrow._engines.ray.tasks import RayRunner, cluster_cores
 from tfr_arrow._formats.registry import format_named
-from tfr_arrow._scan.dividing.tasks import needs_first_pass, open_for_tasks, run_first_pass, tasks_of
-from tfr_arrow._scan.plan import ScanPlan, as_columns
-from tfr_arrow._storage.destinations import destination
+from tfr_arrow._scan.dividing.tasks import open_for_tasks
+from tfr_arrow._scan.plan import as_columns
 from tfr_arrow._storage.outputs import WriteResult
 from tfr_arrow._write.plan import output_at
 from tfr_arrow._write.tasks import publish_finished
 
 __all__ = ["read_tfrecord", "write_tfrecord"]
-
-# A task reads enough to outweigh the cost of starting it, and no more than Ray likes to have in a block.
-LEAST_TASK_BYTES, MOST_TASK_BYTES = 16 << 20, 128 << 20
 
 
 @public
@@ -43,17 +40,8 @@ def read_tfrecord(
     require_at_least(1, "task_bytes", task_bytes)
     caller, wanted = ReadOptions(**options), as_columns(columns)
     opened = open_for_tasks(source, caller)
-    even_size = sum(file.size for file in opened.files) // (TASKS_PER_CORE * cluster_cores()) + 1
-    runner = RayRunner(caller.threads)
-    tasks = tasks_of(opened, task_bytes or min(max(even_size, LEAST_TASK_BYTES), MOST_TASK_BYTES), runner, {})
-    if (
-        caller.row_index_name is not None
-        or opened.claims
-        or (caller.infer_schema_bytes is None and needs_first_pass(opened))
-    ):
-        plan, tasks = run_first_pass(opened, tasks, wanted, runner, {})
-    else:
-        plan = ScanPlan.for_engine(opened, wanted)
+    size = task_bytes or even_task_bytes(opened, cluster_cores())
+    plan, tasks = plan_read(opened, wanted, size, RayRunner(caller.threads))
     return read_datasource(
         TFRecordDatasource(plan.within(None).with_options(on_problem=caller.on_problem), tasks, wanted),
         override_num_blocks=len(tasks),  # Or Ray would cut the blocks up, and not fuse the read with what follows.
@@ -80,11 +68,8 @@ def write_tfrecord(
     from tfr_arrow._engines.ray.data import TFRecordDatasink
 
     writing = WriteOptions(**options)
-    place = destination(dest, writing.filesystem)
-    place.refuse_standard_output("Ray")
-    if place.shards or writing.shards or writing.shuffle is not None:
-        raise ValueError("shards and shuffle do not apply on Ray: call the dataset's repartition or random_shuffle")
-    output = output_at(format_named("tfrecord"), place._replace(path=place.path.rstrip("/") + "/"), writing)
+    place = folder_of_parts(dest, writing, "Ray", "the dataset's repartition or random_shuffle")
+    output = output_at(format_named("tfrecord"), place, writing)
     with output.output_set() as outputs:
         sink = TFRecordDatasink(output, outputs)
         dataset.write_datasink(sink, concurrency=concurrency, ray_remote_args=ray_remote_args)

@@ -356,8 +356,8 @@ def test_requests_that_cannot_be_resumed_are_refused(source, out):
         tfr.convert(source, f"{out}.parquet", resume=True)
     with pytest.raises(ValueError, match="opened again by name"):
         convert(io.BytesIO((source / "a").read_bytes()), out)
-    with pytest.raises(ValueError, match="engine must be 'threads' or 'ray'"):
-        convert(source, out, engine="spark")
+    with pytest.raises(ValueError, match="engine must be one of threads, ray, spark, not 'dask'"):
+        convert(source, out, engine="dask")
     for options in ({"shards": 2}, {"shuffle": 1}):
         with pytest.raises(ValueError, match=next(iter(options))):
             convert(source, out, to="tfrecord", **options)

@@ -29,7 +29,7 @@ def write_catalog(
     most 256 bytes a row.
 
     Files that the catalog already has are not read, so calling this again updates it, or resumes after a kill.
-    `engine="ray"` does the reading on a Ray cluster.
+    `engine="ray"` or `"spark"` does the reading on a cluster.
     """
     check_engine(engine)
     read = ReadOptions(**options)

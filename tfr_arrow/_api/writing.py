@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from typing import Any, Unpack
 
 from tfr_arrow._core.options import (
@@ -17,19 +16,16 @@ from tfr_arrow._core.options import (
 from tfr_arrow._engines.tables import Progress, scanned_files, streamed
 from tfr_arrow._formats.registry import format_named, format_to_write
 from tfr_arrow._scan.dividing.tasks import Runner, ThreadRunner, open_for_tasks
-from tfr_arrow._scan.exact import with_exact_plan
 from tfr_arrow._scan.filters.conditions import Filter, check_filter
-from tfr_arrow._scan.opening.sources import open_source
-from tfr_arrow._scan.plan import ScanPlan, as_columns
+from tfr_arrow._scan.plan import as_columns
 from tfr_arrow._storage.destinations import destination
 from tfr_arrow._storage.outputs import WriteResult
+from tfr_arrow._write.converting import Targets, convert_in_turn
 from tfr_arrow._write.plan import holding, output_at, publish, write_batches
 from tfr_arrow._write.projection import Projection
-from tfr_arrow._write.scans import columns_to_decode, write_scan
 from tfr_arrow._write.subsets import Subset
 
-ENGINES = ("threads", "ray")
-SPLIT = "{split}"
+ENGINES = ("threads", "ray", "spark")
 
 
 class ConvertKeywords(ReadKeywords, WriteKeywords, total=False):
@@ -127,6 +123,9 @@ def convert(
 
     `to` names the output's format, which by default follows from its name. `options` are the keywords of the writing
     and the reading functions. Of those that both have, `payload` is the input's and `compression` the output's.
+
+    With `resume`, calling again after a kill writes only what is missing. `engine` may be "ray" or "spark", to run on
+    a cluster. Both write a folder of parts.
     """
     check_engine(engine)
     check_filter(filter)
@@ -139,56 +138,31 @@ def convert(
         # The payload also settles what a table is written as. Its columns may need feature lists.
         payload = "raw" if reading.payload == "raw" else "sequence_example"
     writing = WriteOptions(**_among(WriteKeywords, options, payload=payload))
-    places = [place]
-    if splits and SPLIT in os.fspath(dest):
-        places = [destination(os.fspath(dest).replace(SPLIT, name), reading.filesystem) for name in splits]
-    wanted = [output_at(format, each, writing) for each in places]
-    is_one_set = bool(splits) and SPLIT not in os.fspath(dest)
-    if is_one_set and not wanted[0].split_column:
-        raise ValueError(f"with splits, the destination needs a place for each one's name, as in '{SPLIT}.tfrecord'")
-    if is_one_set and writing.partition_by:
-        raise ValueError(f"{format.title} takes its splits from splits or from partition_by, not from both")
-    if resume or engine != "threads":
-        from tfr_arrow._write.tasks import convert_in_tasks
+    targets = Targets.of(format, dest, subset.splits, writing)
+    if not resume and engine == "threads":
+        return convert_in_turn(source, reading, targets, projection, filter, subset)
+    from tfr_arrow._write.tasks import convert_in_tasks
 
-        if not subset.keeps_all:
-            raise ValueError("resume and engine cannot be combined with n_rows, sample or splits, which count rows")
-        wanted[0].refuse_tasks(place)
-        opened = open_for_tasks(source, reading)
-        return convert_in_tasks(opened, wanted[0], projection, filter, runner_for(engine, reading), resume=resume)
-    # The lock comes first because taking it finishes an interrupted write, whose files may be the source too.
-    with ExitStack() as stack:
-        held = [stack.enter_context(holding(output)) for output in wanted]
-        opened = open_source(source, reading)
-        if not splits and wanted[0].split_column:
-            output, outputs, sink = held[0]
-            column = next((key for key in ("tfds_split", "split") if key in opened.partitions.types), None)
-            held = [(output := output.with_splits(column, reading.split), outputs, sink)]
-            projection = projection.keeping(output.options.partition_by)
-        for output, outputs, _ in held:
-            outputs.keep_out_of(opened.files, output.likely_names)
-            if len(held) > 1:  # No one split is all of the source, so none may take its place.
-                outputs.refuse_own_input(output.likely_names)
-
-        def write(plan: ScanPlan) -> WriteResult:
-            for _, outputs, _ in held:
-                outputs.discard()
-            targets = [(output, sink) for output, _, sink in held]
-            parts = write_scan(targets, plan, projection, filter, subset, is_one_set=is_one_set)
-            results = [publish(output, outputs, own) for (output, outputs, _), own in zip(held, parts, strict=True)]
-            return WriteResult([path for each in results for path in each.files], sum(each.rows for each in results))
-
-        return with_exact_plan(opened, columns_to_decode(held[0][0], opened, projection, subset), filter, write)
+    if not subset.keeps_all:
+        raise ValueError("resume and engine cannot be combined with n_rows, sample or splits, which count rows")
+    [output] = targets.outputs
+    output.refuse_tasks(place)
+    opened = open_for_tasks(source, reading)
+    return convert_in_tasks(opened, output, projection, filter, runner_for(engine, reading), resume=resume)
 
 
 def check_engine(engine: str) -> None:
     if engine not in ENGINES:
-        raise ValueError(f"engine must be {' or '.join(map(repr, ENGINES))}, not {engine!r}")
+        raise ValueError(f"engine must be one of {', '.join(ENGINES)}, not {engine!r}")
 
 
 def runner_for(engine: str, options: ReadOptions) -> Runner:
     if engine == "threads":
         return ThreadRunner(options.workers)
+    if engine == "spark":
+        from tfr_arrow._engines.spark.tasks import SparkRunner
+
+        return SparkRunner(options.threads)
     from tfr_arrow._engines.ray.tasks import RayRunner
 
     return RayRunner(options.threads)

@@ -23,7 +23,7 @@ def catalog(
     ] = None,
     dest: Annotated[str | None, typer.Option(metavar="FOLDER", help=DEST)] = None,
     columns: ColumnNames = None,
-    engine: Annotated[str, typer.Option(help="threads, or ray to run on a Ray cluster.")] = "threads",
+    engine: Annotated[str, typer.Option(help="threads, or ray or spark to run on a cluster.")] = "threads",
     listing: Annotated[bool, typer.Option("--list", help="List the catalogs, with their sizes.")] = False,
     remove: Annotated[bool, typer.Option("--remove", help=REMOVE)] = False,
     everything: Annotated[bool, typer.Option("--all", help="With --remove: the whole cache.")] = False,

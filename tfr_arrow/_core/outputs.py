@@ -156,11 +156,11 @@ class Output(ABC):
 
     def refuse_tasks(self, dest: Destination) -> None:
         """Raise unless tasks that know nothing of each other can write this output."""
-        dest.refuse_standard_output("resume or Ray")
+        dest.refuse_standard_output("resume or a cluster")
         if self.options.shuffle is not None or self.options.shards or not self.can_be_written_in_tasks:
             raise ValueError("resume and engine cannot be combined with shuffle, shards or writing MindRecord")
         if self.name:
-            raise ValueError(f"Ray and resume write a folder of parts: end {self.name!r} with /")
+            raise ValueError(f"clusters and resume write a folder of parts: end {self.name!r} with /")
 
     @property
     def split_column(self) -> str | None:

@@ -10,16 +10,15 @@ from ray.data import Datasink, Datasource, ReadTask
 from ray.data.block import BlockAccessor, BlockMetadata
 
 from tfr_arrow._core.decoder import Columns, RowFilter
-from tfr_arrow._core.outputs import Output, Sink
+from tfr_arrow._core.outputs import Output
+from tfr_arrow._engines.clusters import write_parts
 from tfr_arrow._engines.tables import from_pandas
 from tfr_arrow._payloads.example.encoder import check_agreement
 from tfr_arrow._payloads.origins import writes_raw
-from tfr_arrow._scan.dividing.tasks import Task
+from tfr_arrow._scan.dividing.tasks import Task, numbering_errors
 from tfr_arrow._scan.plan import ScanPlan
 from tfr_arrow._storage.outputs import OutputSet
 from tfr_arrow._storage.resumable import FinishedPart
-from tfr_arrow._write.plan import write_batches
-from tfr_arrow._write.tasks import finished
 from tfr_arrow.errors import unknown_column
 
 # Ray's count() asks for no columns, but Ray loses the rows of such a block. It hides a column that has this name.
@@ -90,9 +89,10 @@ class _Read:
 
     def __call__(self) -> Iterator[pa.Table]:
         empty = True
-        for batch in self.plan.batches(self.columns, self.row_filter, self.n_rows):
-            empty = False
-            yield pa.Table.from_batches([batch]) if batch.num_columns else pa.table({STUB: pa.nulls(len(batch))})
+        with numbering_errors(self.plan.source):
+            for batch in self.plan.batches(self.columns, self.row_filter, self.n_rows):
+                empty = False
+                yield pa.Table.from_batches([batch]) if batch.num_columns else pa.table({STUB: pa.nulls(len(batch))})
         if empty:
             yield self.plan.schema_of(self.columns).empty_table()
 
@@ -116,7 +116,8 @@ class TFRecordDatasink(Datasink):
         tables = (_table_of(block) for block in blocks if len(block))
         # Ray lets a dataset's blocks differ, as when a column is all null in one.
         for schema, run in groupby(tables, lambda table: table.schema):
-            written.parts.extend(self._parts(schema, (batch for table in run for batch in table.to_batches())))
+            batches = (batch for table in run for batch in table.to_batches())
+            written.parts.extend(write_parts(self.output, self.outputs, schema, batches))
             written.schemas.append(schema)
         return written
 
@@ -125,11 +126,8 @@ class TFRecordDatasink(Datasink):
         schemas, options = [schema for written in tasks for schema in written.schemas], self.output.options
         if not all(writes_raw(schema, options) for schema in schemas):
             check_agreement(schemas, options.feature_lists, options.plain)
-        self.parts = [part for written in tasks for part in written.parts] or self._parts(pa.schema([]), [])
-
-    def _parts(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> list[FinishedPart]:
-        store = self.outputs.store
-        return finished(store, write_batches(self.output, schema, batches, Sink(store, self.outputs.temporary, 1)))
+        parts = [part for written in tasks for part in written.parts]
+        self.parts = parts or write_parts(self.output, self.outputs, pa.schema([]), [])
 
 
 def _table_of(block: Any) -> pa.Table:

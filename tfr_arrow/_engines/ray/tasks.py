@@ -5,6 +5,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
+from tfr_arrow._engines.clusters import LEAST_TASKS, TASKS_PER_CORE
 from tfr_arrow._scan.dividing.tasks import Cancel
 from tfr_arrow._scan.plan import ScanPlan
 
@@ -12,9 +13,6 @@ try:
     import ray
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("this needs Ray: pip install 'ray[data]'", name="ray") from error
-
-# Tasks that wait for a core keep workers fed, and tell an autoscaler to grow the cluster.
-TASKS_PER_CORE, LEAST_TASKS = 2, 16
 
 
 @ray.remote

@@ -1,5 +1,6 @@
 """Name TFRecord files, and write records to them, compressing on all cores."""
 
+import re
 from dataclasses import replace
 from typing import Self
 
@@ -9,6 +10,7 @@ from tfr_arrow._formats.records import RecordOutput
 from tfr_arrow._payloads.framed import Framed
 from tfr_arrow._storage.compress import SUFFIXES, Compressor, compression_by_name
 from tfr_arrow._storage.destinations import Destination
+from tfr_arrow._storage.outputs import OutputSet
 
 
 class TFRecordOutput(RecordOutput):
@@ -26,6 +28,13 @@ class TFRecordOutput(RecordOutput):
     @property
     def suffix_pattern(self) -> str:
         return r"\.tfrecord(\.gz|\.zz|\.zst)?"
+
+    def output_set(self) -> OutputSet:
+        """A folder's parts may be in the codecs that we write on Spark. The set's id is stored, and stays the same."""
+        outputs = super().output_set()
+        if not self.name:
+            outputs.members = re.compile(rf"{self.members}(\.deflate|\.bz2|\.snappy)?")
+        return outputs
 
     @property
     def is_numbered_before_extension(self) -> bool:

@@ -1,9 +1,9 @@
 """A plan cut into tasks that need nothing from each other, and the loop that runs them on threads or on a cluster."""
 
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, MutableMapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, MutableMapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -12,15 +12,17 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from tfr_arrow._core.decoder import Columns
 from tfr_arrow._core.formats import Source
 from tfr_arrow._core.options import ReadOptions, warn_of_problem
-from tfr_arrow._core.passes import check_claims
+from tfr_arrow._core.passes import Outcome, Pass, check_claims
 from tfr_arrow._core.records import Split
 from tfr_arrow._core.run import Run
 from tfr_arrow._scan.dividing.parts import Parts
 from tfr_arrow._scan.inference import Inference, infer
-from tfr_arrow._scan.opening.sources import open_source
+from tfr_arrow._scan.opening.sources import list_files, open_listed
 from tfr_arrow._scan.plan import ScanPlan
 from tfr_arrow._storage.files import Borrowed
+from tfr_arrow._storage.listing import Listing
 from tfr_arrow._threads.write_pool import Workers
+from tfr_arrow.errors import TFRecordError
 
 Result = TypeVar("Result")
 Notes = MutableMapping[str, Any]
@@ -92,11 +94,15 @@ def _trace(plan: ScanPlan) -> Any:
 
 
 def open_for_tasks(source: Any, options: ReadOptions) -> Source:
+    return open_listed_for_tasks(list_files(source, options).without_gaps(), options)
+
+
+def open_listed_for_tasks(listing: Listing, options: ReadOptions) -> Source:
     """A source that can be sent to other processes. The caller's callbacks stay behind, in its run."""
-    opened = open_source(source, options.changed(progress=False, on_problem=warn_of_problem))
+    opened = open_listed(listing, options.changed(progress=False, on_problem=warn_of_problem))
     for file in opened.files:
         if isinstance(file.origin, Borrowed):
-            raise ValueError(f"Ray and resume need files that can be opened again by name, not {file.path!r}")
+            raise ValueError(f"clusters and resume need files that can be opened again by name, not {file.path!r}")
     return opened.within(Run(options))
 
 
@@ -157,7 +163,24 @@ def run_tasks(
             cancel()
         wait(running, SECONDS_TO_STOP)  # So that none makes a file after the caller has tidied up.
     if error:
-        raise error
+        with numbering_errors(plan.source):
+            raise error
+
+
+@contextmanager
+def numbering_errors(source: Source) -> Iterator[None]:
+    """Give an error its record's number, which a task that began inside a file does not know.
+
+    The records before it are counted only now, so a job that succeeds does not pay for it.
+    """
+    try:
+        yield
+    except TFRecordError as error:
+        file = next((file for file in source.files if file.path == error.path), None)
+        if file and error.record is None and error.offset and source.container.can_split(file):
+            before = Pass(replace(source.quietly(), claims=()), [Split(file, 0, error.offset)], columns=())
+            error.record = sum(outcome.rows for outcome in before.run(lambda rows: Outcome(len(rows))))
+        raise
 
 
 class TaskCounts(NamedTuple):
