@@ -18,7 +18,8 @@ def examples(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_DATASETS_OFFLINE", "1")  # Otherwise load_dataset reports each use to the Hub.
-    optional = "datasets|grain|torch|tensorflow|mindspore|ray"
+    monkeypatch.setenv("DO_NOT_TRACK", "1")  # And Daft reports being imported.
+    optional = "daft|datasets|grain|torch|tensorflow|mindspore|ray"
     packages = re.findall(rf"^(?:import|from) ({optional})\b", "".join(examples(page)), re.M)
     for package in packages + ["array_record"] * (page.stem == "array_record"):
         pytest.importorskip(package, reason=f"the page's examples need {package}")
