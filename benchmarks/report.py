@@ -19,7 +19,7 @@ INTRODUCTION = """# Benchmarks
 ![Speed over the fastest peer](speed.svg)
 
 ```sh
-pip install -e ".[test,oracles,ray]" matplotlib
+pip install -e ".[test,oracles,ray,spark]" matplotlib
 python -m benchmarks --report
 ```
 

@@ -17,6 +17,7 @@ with contextlib.suppress(RuntimeError):
 if TYPE_CHECKING:
     from tfr_arrow import mindrecord as mindrecord
     from tfr_arrow import ray as ray
+    from tfr_arrow import spark as spark
     from tfr_arrow._api.cataloguing import CatalogResult, write_catalog
     from tfr_arrow._api.checking import CheckReport, repair, verify, write_index
     from tfr_arrow._api.files import extract, pack
@@ -77,7 +78,7 @@ _MODULE_OF = {name: module for module, names in _MODULES.items() for name in nam
 
 
 def _load(name: str) -> Any:
-    if name in ("mindrecord", "ray"):
+    if name in ("mindrecord", "ray", "spark"):
         return importlib.import_module(f"{__name__}.{name}")
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
