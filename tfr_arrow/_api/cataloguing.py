@@ -33,7 +33,7 @@ def write_catalog(
     """
     check_engine(engine)
     read = ReadOptions(**options)
-    for name in ("schema", "schema_overrides", "tensors"):
+    for name in ("schema", "schema_overrides", "tensors", "messages"):
         if getattr(read, name) is not None:
             raise ValueError(f"{name} does not apply to a catalog, which keeps the stored types; pass it when reading")
     if dest is None and read.catalog not in (*AUTOMATIC, False):

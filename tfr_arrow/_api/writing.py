@@ -87,7 +87,7 @@ def _write_table(
     output = output_at(format_named(to), destination(dest, options.filesystem), options)
     with holding(output) as (output, outputs, sink):
         outputs.keep_out_of(scanned_files(data), output.likely_names)
-        with streamed(data, sink, progress) as (schema, batches, rows):
+        with streamed(data, sink, progress, options.feature_lists) as (schema, batches, rows):
             return publish(output, outputs, write_batches(output, schema, batches, sink, rows))
 
 
