@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from tests.support import ROOT, run_python, write_records
+from tfr_arrow._threads.cores import usable_cores
 
 COUNT = """
 import sys, tfr_arrow as tfr
@@ -109,6 +110,22 @@ print(shown.count(b"is compiling"))
     assert count(site, to_a_pipe, {"NUMBA_CACHE_DIR": "empty"}) == "2 compiled"
 
 
+@pytest.mark.parametrize("executable", ["sys.executable", "'/missing/python'"], ids=["another core", "no interpreter"])
+def test_the_first_read_compiles_in_two_processes_if_it_can(site, executable):
+    write_records(site / "examples", [{"a": 1}, {"a": 2}])
+    code = f"""
+import sys, tfr_arrow as tfr
+from numba.core import event
+sys.executable = {executable}
+with event.install_recorder("numba:compile") as compiles:
+    assert tfr.read_table("examples")["a"].to_pylist() == [1, 2]
+names = {{each.data["dispatcher"].py_func.__name__ for _, each in compiles.buffer}}
+print("survey_features" in names, "fill_targets" in names)
+"""
+    has_help = executable == "sys.executable" and usable_cores() > 1
+    assert count(site, code) == f"True {not has_help}"
+
+
 def test_each_cpu_has_files_of_its_own(site):
     other = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     assert count(site) == "2 compiled"
@@ -156,6 +173,8 @@ def test_numba_still_has_the_private_names_that_we_use():
         (cpu_target.target_context, "get_executable subtarget"),
         (IndexDataCacheFile, "load save flush"),
         (cpu_target.target_context.codegen(), "magic_tuple"),
+        (numba.core.types.BaseFunction, "get_call_type"),
+        (numba.core.postproc.PostProcessor, "run"),
         (numba.core.cgutils.Structure, "_getvalue"),
     ]
     gone = [name for owner, names in needed for name in names.split() if not hasattr(owner, name)]

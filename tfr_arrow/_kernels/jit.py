@@ -16,7 +16,7 @@ import sys
 import threading
 import typing
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Annotated, Any, ParamSpec, TypeVar
 
 import numba
@@ -47,6 +47,8 @@ MutableTable = Annotated[np.ndarray, array_of(np.int64, ndim=2)]
 
 _SCALARS = {int: numba.int64, bool: numba.boolean, float: numba.float64}
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+# A run that needs the first module's kernels nearly always needs the second's, so the two are compiled side by side.
+_NEEDED_NEXT = {f"{__package__}.example.survey": f"{__package__}.example.fill"}
 # These two modules have a part in every kernel.
 cache.note_source(globals())
 cache.note_source(vars(numba_internals))
@@ -98,12 +100,24 @@ def compile_all() -> int:
     for module in pkgutil.walk_packages(sys.modules[__package__].__path__, f"{__package__}."):
         importlib.import_module(module.name)
     for function in _kernels:
-        with _compiling:
-            if _load(function) is None:
-                cache.folder_to_write()  # Fail before the wait, and not after it.
-                _explain_the_wait()
-                cache.save(_compile(function))
+        _put_in_cache(function)
     return len(_kernels)
+
+
+def compile_module(name: str) -> None:
+    """Put one module's kernels in the cache."""
+    importlib.import_module(name)
+    for function in _kernels:
+        if function.__module__ == name:
+            _put_in_cache(function)
+
+
+def _put_in_cache(function: Any) -> None:
+    with _compiling:
+        if _load(function) is None:
+            cache.folder_to_write()  # Fail before the wait, and not after it.
+            _explain_the_wait()
+            cache.save(_compile(function))
 
 
 def _signature(function: Any) -> tuple[Any, ...]:
@@ -117,14 +131,18 @@ def _load(function: Any) -> Any:
 
 
 def _compile(function: Any) -> Any:
-    return numba.njit([_signature(function)], nogil=True, pipeline_class=numba_internals.KernelCompiler, **_OPTIONS)(
-        function
-    )
+    options = _OPTIONS | {"nogil": True, "pipeline_class": numba_internals.KernelCompiler}
+    with numba_internals.shortcuts():
+        return numba.njit([_signature(function)], **options)(function)
 
 
 def _compile_on_demand(function: Any) -> Any:
+    from tfr_arrow._kernels.second_process import compiling_meanwhile  # Most runs compile nothing.
+
     _explain_the_wait()
-    dispatcher = _compile(function)
+    following = _NEEDED_NEXT.get(function.__module__)
+    with compiling_meanwhile(following) if following else nullcontext():
+        dispatcher = _compile(function)
     with suppress(OSError):  # Where nothing can be written, the next process compiles the kernel again.
         cache.save(dispatcher)
     return dispatcher

@@ -1,14 +1,21 @@
 """Every use of a name that Numba does not document. When a new Numba moves one, only this file has to follow."""
 
-from collections.abc import Callable
+import gc
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from numba._dynfunc import make_function
 from numba.core import cgutils as cgutils
+from numba.core import types
 from numba.core.caching import IndexDataCacheFile
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.postproc import PostProcessor, VariableLifetime
 from numba.core.registry import cpu_target
+from numba.core.transforms import canonicalize_cfg
 from numba.misc.appdirs import user_cache_dir
 from numba.np.arrayobj import populate_array
 
@@ -33,6 +40,54 @@ def fix_signature(dispatcher: Any, signature_of: Callable[[], Any]) -> None:
     """Left alone, Numba compiles a function again for each literal and integer width that a kernel calls it with."""
     template_for = dispatcher.get_call_template
     dispatcher.get_call_template = lambda arguments, keywords: template_for(signature_of(), {})
+
+
+@contextmanager
+def shortcuts() -> Iterator[None]:
+    """Within this block, Numba makes the same machine code in about two thirds of the time."""
+    # The lock keeps other threads from compiling, so no code but ours meets the changes.
+    with global_compiler_lock, ExitStack() as undo:
+        for owner, name, wrap in (
+            (types.BaseFunction, "get_call_type", _remembering_operators),
+            (PostProcessor, "run", _without_liveness),
+        ):
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, wrap(getattr(owner, name)))
+        if gc.isenabled():  # Compiling makes millions of objects, and little garbage.
+            gc.disable()
+            undo.callback(gc.enable)
+        yield
+
+
+def _remembering_operators(search: Any) -> Any:
+    """Left alone, Numba searches all of an operator's overloads at every use of it, and bool's at every branch."""
+    found: dict[Any, Any] = {}
+
+    def get_call_type(function: Any, context: Any, arguments: Any, keywords: Any) -> Any:
+        called = function.typing_key
+        if called is not bool and getattr(called, "__module__", None) != operator.add.__module__:
+            return search(function, context, arguments, keywords)
+        # The type of arithmetic on numbers does not depend on the values of the literals among them.
+        is_arithmetic = all(isinstance(kind, types.Number | types.Boolean) for kind in arguments)
+        kinds = tuple(map(types.unliteral, arguments) if is_arithmetic else arguments)
+        if (function, kinds) not in found:
+            found[function, kinds] = search(function, context, kinds, keywords)
+        return found[function, kinds]
+
+    return get_call_type
+
+
+def _without_liveness(run_in_full: Any) -> Any:
+    """Numba finds the live variables four times a function. Only generators and releasing references need them."""
+
+    def run(processor: Any, emit_dels: bool = False, **keywords: Any) -> None:
+        code = processor.func_ir
+        if emit_dels or code.is_generator:
+            return run_in_full(processor, emit_dels, **keywords)
+        code.blocks = canonicalize_cfg(code.blocks)
+        code.variable_lifetime, code.generator_info = VariableLifetime(code.blocks), None
+
+    return run
 
 
 class KernelCompiler(Compiler):
