@@ -105,6 +105,7 @@ def test_odd_names_and_types_are_kept(tmp_path, chunk_bytes):
         for n in range(20)
     ]
     path = write_records(tmp_path / "a", rows)
+    rows = [row | {"grid": [row["grid"][:2], row["grid"][2:]]} for row in rows]
     types = {"kind": pa.dictionary(pa.int32(), pa.string()), "grid": pa.fixed_shape_tensor(pa.int64(), [2, 2])}
     lf = tfr.scan_tfrecord(path, schema_overrides=types)
     assert lf.collect().to_dicts() == tfr.read_tfrecord(path, schema_overrides=types).to_dicts() == rows

@@ -203,7 +203,7 @@ def test_two_versions_are_never_mixed(bucket):
 
 def test_a_small_object_replaced_between_its_check_and_its_read(bucket):
     bucket.put("data", shard(range(10, 20)))
-    batches = tfr.read_batches(bucket.uri("data"))
+    batches = tfr.read_batches(bucket.uri("data"), n_rows=100)  # With a limit, no rows are kept from opening.
     bucket.meddle(lambda method, path, headers: bucket.put("data", shard(range(20, 50))) if method == "GET" else None)
     with pytest.raises(tfr.TFRecordError, match="changed"):
         batches.read_all()

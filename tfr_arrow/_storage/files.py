@@ -136,6 +136,10 @@ class DataFile:
         store, entry = self.origin
         return store.read(entry, offset, size, may_grow=self.may_grow)
 
+    def holding_start(self) -> AbstractContextManager[None]:
+        """Within this block, one request may serve all the reads that tell what the file holds."""
+        return nullcontext() if isinstance(self.origin, Borrowed) else self.origin[0].holding_start(self.origin[1])
+
     def confirm(self) -> None:
         """Raise the error that a read would, if the file has changed or gone since it was listed."""
         self.read(0, 0)

@@ -9,7 +9,7 @@ import os
 import re
 import stat
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any, BinaryIO, NamedTuple, Protocol, TypeVar
 
 from tfr_arrow._storage.scratch import NamingFile, naming
@@ -54,6 +54,9 @@ class Store(Protocol):
 
     def reader(self, entry: Entry, *, may_grow: bool = False) -> AbstractContextManager[ReadInto]:
         """As `read`, for several reads: gives `read_into(offset, buffer)`."""
+
+    def holding_start(self, entry: Entry) -> AbstractContextManager[None]:
+        """Within this block, one request may serve all the reads that tell what the file holds."""
 
     def open(self, entry: Entry, *, may_grow: bool = False) -> BinaryIO:
         """Open a file for reading, unless it is no longer the one that `entry` describes."""
@@ -219,6 +222,9 @@ class LocalStore:
 
         with open(self.absolute(entry.path), "rb", buffering=0) as file:
             yield read_into
+
+    def holding_start(self, entry: Entry) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def open(self, entry: Entry, *, may_grow: bool = False) -> BinaryIO:
         with ExitStack() as on_failure:

@@ -21,6 +21,8 @@ BACKOFF_SECONDS = 0.25
 TIMEOUT_SECONDS = 60
 HEAD_BYTES = 1024
 MOST_HEADS_KEPT = 4096
+# To tell what a file holds, its first records are read: all of a small file, and this much of a larger one.
+SMALL_OBJECT_BYTES, HELD_START_BYTES = 1 << 20, 80 << 10
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class RemoteStore(ABC):
         self.options = options
         self.spelling = spelling
         self._heads: dict[tuple[Entry, int], bytes] = {}
+        self._starts: dict[Entry, bytes] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.options, self.spelling)
@@ -164,10 +167,22 @@ class RemoteStore(ABC):
         if not size:
             self._confirm(entry, may_grow)
             return b""
+        if offset + size <= len(start := self._starts.get(entry, b"")):
+            return start[offset : offset + size]
         content = self._fetch(entry, offset, size, may_grow)
         if len(content) != size:
             raise OSError(f"{self.shown(entry.path)}: asked for {size:,} bytes, and received {len(content):,}")
         return content
+
+    @contextlib.contextmanager
+    def holding_start(self, entry: Entry) -> Iterator[None]:
+        size = entry.size or 0
+        # The file may be a log that is still being written. Reading its rows will notice any other change.
+        self._starts[entry] = self._read(entry, 0, size if size <= SMALL_OBJECT_BYTES else HELD_START_BYTES, True)
+        try:
+            yield
+        finally:
+            self._starts.pop(entry, None)
 
     @contextlib.contextmanager
     def reader(self, entry: Entry, *, may_grow: bool = False) -> Iterator[ReadInto]:
