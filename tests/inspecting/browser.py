@@ -15,6 +15,7 @@ FLAGS = [
 def chromium():
     from selenium import webdriver
 
+    os.environ.update(SE_OFFLINE="true", SE_AVOID_STATS="true")
     options = webdriver.ChromeOptions()
     options.binary_location = shutil.which("chromium")
     is_root = hasattr(os, "geteuid") and os.geteuid() == 0

@@ -186,6 +186,14 @@ def test_every_type_is_tallied_and_shown(values, expected, first, shown):
     assert (plain(values[0]), brief(values[0])) == (first, shown)
 
 
+def test_a_permuted_tensor_is_shown_as_arrow_gives_it():
+    stored = pa.array([list(range(24))], pa.list_(pa.int8(), 24))
+    [tensor] = pa.ExtensionArray.from_storage(
+        pa.fixed_shape_tensor(pa.int8(), (2, 3, 4), permutation=(2, 0, 1)), stored
+    )
+    assert plain(tensor) == tensor.to_numpy().tolist()
+
+
 def test_mindrecord(tmp_path):
     table = pa.table({"label": pa.array([3, 1, 2], pa.int32()), "image": [JPEG] * 3})
     tfr.write_mindrecord(table, tmp_path / "a.mindrecord", shards=2, index_fields=["label"])

@@ -64,7 +64,7 @@ def test_a_sample_is_even_over_a_sorted_source(tmp_path, chunk_bytes):
     report = tfr.inspect(tmp_path / "a")
     for feature in report.features:
         counts, size = [count for _, _, count in feature.histogram], feature.sampled["histogram"]
-        assert 7000 < size == sum(counts) < 17_000
+        assert 4500 < size == sum(counts) < 10_500
         assert counts == pytest.approx([size / len(counts)] * len(counts), rel=0.2)
     assert report == tfr.inspect(tmp_path / "a") == pickle.loads(pickle.dumps(report))
 
@@ -121,6 +121,15 @@ def test_the_lines_decode_tensors_whose_shape_varies_in_one_late_row(tmp_path, c
     assert (table["x"].type == pa.binary()) == (expected is None)
 
 
+@pytest.mark.parametrize("values_a_step", [1, 2])
+def test_the_lines_decode_tensors_in_steps_and_lists(tmp_path, values_a_step):
+    tensors = [tensor_proto(np.ones((length, 2), np.uint8)) for length in (1, 2)]
+    steps = [[tensor] * values_a_step for tensor in tensors]
+    [row] = pasted(write_records(tmp_path / "a", [example({"list": tensors}, {"steps": steps})])).to_pylist()
+    assert row["list"] == [[[1, 1]], [[1, 1], [1, 1]]]
+    assert row["steps"] == (row["list"] if values_a_step == 1 else [[tensor] * 2 for tensor in row["list"]])
+
+
 @pytest.mark.parametrize("stray", [b"", b"\x08", b"\xff" * 30, tensor_proto(np.ones(2, np.int32))], ids=range(4))
 def test_no_tensor_type_is_offered_that_a_value_does_not_fit(tmp_path, stray):
     path = write_records(tmp_path / "a", [{"x": tensor_proto(np.ones(2, np.float32))}] * 100 + [{"x": stray}])
@@ -143,7 +152,7 @@ def test_the_lines_repeat_the_options_and_run_from_any_folder(tmp_path, monkeypa
     monkeypatch.chdir(tmp_path.parent)
     with pytest.warns(UserWarning, match="skipped"):
         exec(code_of(page), namespace := {})
-    tensors = {"raw": pa.list_(pa.int16()), "steps": "uint8[2]"}
+    tensors = {"raw": pa.list_(pa.int16()), "steps": "list<uint8[2]>"}
     assert namespace["table"].equals(tfr.read_table(path, tensors=tensors, **options))
 
 
@@ -156,6 +165,11 @@ def test_the_lines_name_a_message_type(tmp_path):
     flags = "--descriptor", tmp_path / "set.pb", "--message", "google.protobuf.Duration"
     exec(code_of(run_command("inspect", path, *flags, "--html", "-").stdout), namespace := {})
     assert namespace["table"]["seconds"].to_pylist() == [5]
+
+
+def test_the_lines_decode_messages_in_bytes_of_a_partial_set(tmp_path):
+    write_records(tmp_path / "a-00000-of-00002", [{"time": duration_pb2.Duration(seconds=5).SerializeToString()}])
+    assert pasted(tmp_path, partial=True, messages={"time": duration_pb2.Duration})["time"][0]["seconds"].as_py() == 5
 
 
 def test_the_lines_take_only_the_first_rows_of_a_large_source(tmp_path, tune):

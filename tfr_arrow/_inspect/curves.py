@@ -20,13 +20,14 @@ def thinned(points: np.ndarray, most: int) -> np.ndarray:
         return points
     # A stretch's length is a power of two, so thinning twice gives the same as thinning once.
     stretches = numbers.astype(np.int64) >> (int(numbers[-1]) // max(most // 2 - 1, 1)).bit_length()
-    starts = np.flatnonzero(np.diff(stretches, prepend=-1))
-    kept = [np.array([0, len(values) - 1])]
+    bounds = np.concatenate([[0], np.flatnonzero(stretches[1:] != stretches[:-1]) + 1, [len(values)]])
+    starts, lengths = bounds[:-1], bounds[1:] - bounds[:-1]
+    is_kept = np.zeros(len(values), bool)
+    is_kept[0] = is_kept[-1] = True
     for extreme in (np.minimum, np.maximum):
-        extremes = np.repeat(extreme.reduceat(values, starts), np.diff(starts, append=len(values)))
-        found = np.flatnonzero(values == extremes)
-        kept.append(found[found.searchsorted(starts)])
-    return points[:, np.unique(np.concatenate(kept))]
+        found = np.flatnonzero(values == extreme.reduceat(values, starts).repeat(lengths))
+        is_kept[found[found.searchsorted(starts)]] = True
+    return points[:, is_kept]
 
 
 class _GrowingCurve:
@@ -72,7 +73,7 @@ class CurveTally:
 
     def curves(self) -> list[Curve]:
         return [
-            Curve(tag, run, thinned(curve.points, MOST_POINTS), curve.total, curve.left_out, curve.last)
+            Curve(tag, run, curve.points, curve.total, curve.left_out, curve.last)
             for (tag, run), curve in self._curves.items()
         ]
 

@@ -47,7 +47,8 @@ def plain(scalar: pa.Scalar) -> Any:
     if scalar.is_valid and isinstance(scalar.type, pa.FixedShapeTensorType):
         values = np.empty(len(scalar.value), object)
         values[:] = plain(scalar.value)
-        return values.reshape(scalar.type.shape).tolist()
+        stored, axes = values.reshape(scalar.type.shape), scalar.type.permutation
+        return (stored.transpose(axes) if axes else stored).tolist()
     scalar = unwrapped(scalar)
     if not scalar.is_valid:
         return None

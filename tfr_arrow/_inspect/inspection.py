@@ -123,9 +123,9 @@ class Inspection:
                 name not in self._tallies or self._tallies[name].kind != each.type for name, each in columns.items()
             ):
                 raise SampleMisled("a column has changed its type")
-        self._sampler.start_batch()
         for name, values in columns.items():
             self._tallies[name].add(values)
+        self._sampler.draw()
         is_one_file = file_numbers[0] == file_numbers[-1]
         starts = np.zeros(1, np.int64) if is_one_file else np.flatnonzero(np.diff(file_numbers, prepend=-1))
         self._files.add(columns, file_numbers, starts)

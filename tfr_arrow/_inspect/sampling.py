@@ -1,5 +1,7 @@
 """Keep a random sample of a column's values as its batches go by, in bounded memory."""
 
+from collections import defaultdict
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,33 +10,43 @@ from tfr_arrow._core.arrays import array_of_numbers
 
 # The samples of one report share this many values, and each has a size between these bounds.
 VALUES_IN_ALL_SAMPLES = 1 << 19
-SMALLEST_SAMPLE, LARGEST_SAMPLE = 256, 16_384
+SMALLEST_SAMPLE, LARGEST_SAMPLE = 256, 10_000
 MOST_PIECES = 16
-_TAKE = pc.get_function("take").call
+_TAKE, _DROP_NULL = (pc.get_function(name).call for name in ("take", "drop_null"))
+
+
+def copy_without_nulls(values: pa.Array) -> pa.Array:
+    """A batch's columns share their memory, so what outlives the batch must be a copy."""
+    return _DROP_NULL([values]) if values.null_count else pa.concat_arrays([values])
 
 
 class Sampler:
-    """The random choices of one report. The seed is fixed, so that a source always gives the same report."""
+    """The random choices of one report. The seed is fixed, so that a source always gives the same report.
+
+    `draw` must be called after each batch.
+    """
 
     def __init__(self) -> None:
         self.random = np.random.default_rng(0)
         self.samples = 0
-        self._positions: dict[tuple[int, int], pa.Array] = {}
+        self._asked = defaultdict[tuple[int, int], list[tuple[pa.Array, list[pa.Array]]]](list)
 
     @property
     def sample_size(self) -> int:
         return min(max(VALUES_IN_ALL_SAMPLES // self.samples, SMALLEST_SAMPLE), LARGEST_SAMPLE)
 
-    def start_batch(self) -> None:
-        self._positions.clear()
+    def ask(self, values: pa.Array, halvings: int, pieces: list[pa.Array]) -> None:
+        """The next `draw` adds each of these values to `pieces` with a chance of 1 in 2**halvings."""
+        self._asked[len(values), halvings].append((values, pieces))
 
-    def positions(self, length: int, halvings: int) -> pa.Array:
-        """Each position has a chance of 1 in 2**halvings. Drawing is slow, so the columns of a batch share a draw."""
-        if (length, halvings) not in self._positions:
-            count = self.random.binomial(length, 0.5**halvings)
-            chosen = np.sort(self.random.choice(length, count, replace=False)) if halvings else np.arange(length)
-            self._positions[length, halvings] = array_of_numbers(chosen)
-        return self._positions[length, halvings]
+    def draw(self) -> None:
+        """Each call into Arrow waits for the reading threads to give Python back, so a batch's columns share one."""
+        while self._asked:
+            (length, halvings), asked = self._asked.popitem()
+            rows = np.sort(self.random.choice(length, self.random.binomial(length, 0.5**halvings), replace=False))
+            columns = pa.RecordBatch.from_arrays([values for values, _ in asked], [""] * len(asked))
+            for (_, pieces), taken in zip(asked, _TAKE([columns, array_of_numbers(rows)]).columns, strict=True):
+                pieces.append(taken)
 
 
 class Sample:
@@ -51,30 +63,28 @@ class Sample:
         return not self._halvings
 
     def add(self, values: pa.Array) -> None:
-        present = len(values) - values.null_count
-        self._seen += present
+        self._seen += len(values) - values.null_count
         if halvings := ((self._seen >> self._halvings) // (self._sampler.sample_size + 1)).bit_length():
             self._halvings += halvings
             if self._pieces:
-                kept = self.values()
-                chosen = np.flatnonzero(self._sampler.random.random(len(kept)) < 0.5**halvings)
-                self._pieces = [_TAKE([kept, array_of_numbers(chosen)])]
-        # Either way the values are copied, so that the sample does not keep the whole batch in memory.
-        if self.is_complete and present < len(values):
-            self._pieces.append(values.drop_null())
+                self._sampler.ask(self._joined(), halvings, self._pieces)
+                self._pieces.clear()
+        elif len(self._pieces) > MOST_PIECES:
+            self._pieces[:] = [self._joined()]
+        if self.is_complete:
+            self._pieces.append(copy_without_nulls(values))
         else:
-            self._pieces.append(_TAKE([values, self._sampler.positions(len(values), self._halvings)]))
-        if len(self._pieces) > MOST_PIECES:
-            self.values()
+            self._sampler.ask(values, self._halvings, self._pieces)
 
     def values(self) -> pa.Array:
         """The values that were kept, without nulls."""
-        if not self._pieces:
-            return pa.nulls(0)
-        joined = pa.concat_arrays(self._pieces) if len(self._pieces) > 1 else self._pieces[0]
-        self._pieces = [joined.drop_null() if joined.null_count else joined]
-        return self._pieces[0]
+        self._sampler.draw()
+        joined = self._joined()
+        return _DROP_NULL([joined]) if joined.null_count else joined
 
     def convert(self, function: pc.Function) -> None:
         """Replace each value that was kept by a function of it."""
-        self._pieces = [function.call([piece]) for piece in self._pieces]
+        self._pieces[:] = [function.call([piece]) for piece in self._pieces]
+
+    def _joined(self) -> pa.Array:
+        return self._pieces[0] if len(self._pieces) == 1 else pa.concat_arrays(self._pieces or [pa.nulls(0)])

@@ -12,25 +12,26 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfr_arrow._core.arrays import array_of_numbers, numbers_of
+from tfr_arrow._core.arrays import array_of_numbers, numbers_of, validity_of
 from tfr_arrow._core.types import LISTS, is_bytes, is_time, ticks_type, type_name
 from tfr_arrow._inspect.display import time_text
 from tfr_arrow._inspect.features import Feature
 from tfr_arrow._inspect.histograms import COMMONEST, commonest_first, histogram_of
 from tfr_arrow._inspect.media_types import DOUBTFUL, JSON, TEXT, UNKNOWN, content_of
-from tfr_arrow._inspect.sampling import Sample, Sampler
+from tfr_arrow._inspect.sampling import Sample, Sampler, copy_without_nulls
 from tfr_arrow._inspect.tensor_types import TensorTypes
+from tfr_arrow._payloads.example.leaves import FEATURE_LIST_NAME
 from tfr_arrow._payloads.layouts import plain_layout
+from tfr_arrow._payloads.nested import lengths_of
 
 SAMPLES = 3
 SAMPLE_CHARACTERS = 40
 VALUES_EXAMINED_AT_FIRST = 32
 # Longer text or bytes is seldom a category, and a sample of it would take too much memory.
 LONGEST_VALUE_COUNTED = 200
+FEW_VALUES, MOST_BATCHES_WAITING = 256, 8
 # With thousands of columns, the wrappers in pyarrow.compute take longer than the functions do.
-_MIN_MAX, _IS_NAN, _BINARY_LENGTH, _SUM = (
-    pc.get_function(name).call for name in ("min_max", "is_nan", "binary_length", "sum")
-)
+_MIN_MAX, _IS_NAN, _BINARY_LENGTH = (pc.get_function(name).call for name in ("min_max", "is_nan", "binary_length"))
 
 
 class Extremes:
@@ -39,7 +40,9 @@ class Extremes:
 
     def add(self, values: pa.Array) -> None:
         ends = _MIN_MAX([values])
-        low, high = ends[0].as_py(), ends[1].as_py()
+        self.include(ends[0].as_py(), ends[1].as_py())
+
+    def include(self, low: Any, high: Any) -> None:
         if low is not None and low == low:  # It is NaN only if all are.
             self.ends = (min(low, self.ends[0]), max(high, self.ends[1])) if self.ends else (low, high)
 
@@ -95,9 +98,24 @@ class NumberTally(Tally):
         super().__init__(kind, sampler, metadata)
         self.extremes, self.sample = Extremes(), Sample(sampler)
         self.nans = 0
+        self._waiting: list[pa.Array] = []
         self.is_float, self.is_time = pa.types.is_floating(kind), is_time(kind)
 
     def _add(self, values: pa.Array) -> None:
+        """Each call into Arrow has a fixed cost, so the few values of a sparse column wait for more to join them."""
+        if len(values) - values.null_count > FEW_VALUES:
+            self._tally(values)
+            return
+        self._waiting.append(copy_without_nulls(values))
+        if len(self._waiting) == MOST_BATCHES_WAITING:
+            self._tally_waiting()
+
+    def _tally_waiting(self) -> None:
+        if self._waiting:
+            self._tally(pa.concat_arrays(self._waiting))
+            self._waiting = []
+
+    def _tally(self, values: pa.Array) -> None:
         if self.is_time:
             values = values.view(ticks_type(self.kind))
         elif self.is_float and self.kind.bit_width == 16:
@@ -108,6 +126,7 @@ class NumberTally(Tally):
         self.sample.add(values)
 
     def features(self, name: str) -> Iterator[Feature]:
+        self._tally_waiting()
         low, high = map(self._shown, self.extremes.ends) if self.extremes.ends else (None, None)
         size = self.count * max(self.kind.bit_width // 8, 1)
         yield self._feature(name, size, min=low, max=high, nans=self.nans, **self._distribution())
@@ -129,7 +148,7 @@ class NumberTally(Tally):
             fields["commonest"] = list(
                 zip(map(self._shown, distinct[order].tolist()), counts[order].tolist(), strict=True)
             )
-        return {**fields, "sampled": _sampled(self.sample, *fields), "class_names": self.class_names}
+        return {**fields, "sampled": _sampled(self.sample, values, *fields), "class_names": self.class_names}
 
     def _shown(self, number: Any) -> Any:
         return time_text(number, self.kind) if self.is_time else number
@@ -148,19 +167,23 @@ class BytesTally(Tally):
 
     def _add(self, values: pa.Array) -> None:
         values = plain_layout(values)
-        sizes = _BINARY_LENGTH([values])
-        self.sizes.add(sizes)
-        self.bytes += _SUM([sizes]).as_py()
+        valid = validity_of(values)
+        if values.type in (pa.string(), pa.binary()):
+            sizes = lengths_of(values)[valid] if values.null_count else lengths_of(values)
+        else:
+            sizes = numbers_of(copy_without_nulls(_BINARY_LENGTH([values])))
+        self.sizes.include(int(sizes.min()), int(sizes.max()))
+        self.bytes += int(sizes.sum())
         if self.are_short and self.sizes.ends and self.sizes.ends[1] > LONGEST_VALUE_COUNTED:
             self.are_short = False
             self.sample.convert(pc.get_function("binary_length"))
-        self.sample.add(values if self.are_short else sizes)
+        self.sample.add(values if self.are_short else array_of_numbers(sizes))
         self.tensor_types.add(values)
         wanted = VALUES_EXAMINED_AT_FIRST - self.kinds.total()
         # Bytes may turn into another kind later, so one more value is examined in each batch.
         if wanted > 0 or self.kinds.keys() - {TEXT, JSON}:
-            filled = pc.indices_nonzero(sizes)
-            for index in filled[: max(wanted, 1)].to_pylist():
+            filled = np.flatnonzero(valid)[sizes > 0]
+            for index in filled[: max(wanted, 1)].tolist():
                 self._examine(values, index)
 
     def _examine(self, values: pa.Array, index: int) -> None:
@@ -196,7 +219,7 @@ class BytesTally(Tally):
             fields["commonest"] = list(
                 zip(distinct.take(order).to_pylist(), counts.take(order).to_pylist(), strict=True)
             )
-        return {**fields, "sampled": _sampled(self.sample, *fields)}
+        return {**fields, "sampled": _sampled(self.sample, values, *fields)}
 
 
 class ListTally(Tally):
@@ -221,9 +244,20 @@ class ListTally(Tally):
         for item in self.items.features(name):
             if bins:
                 sampled = {field: size for field, size in item.sampled.items() if field != "length_histogram"}
-                item = replace(item, length_histogram=bins, sampled=sampled | _sampled(self.sample, "length_histogram"))
+                item = replace(
+                    item, length_histogram=bins, sampled=sampled | _sampled(self.sample, sample, "length_histogram")
+                )
             lengths = [ends, *item.lengths] if ends else []
-            yield replace(item, type=f"list<{item.type}>", present=self.count, lengths=lengths)
+            tensor_type = self._type_of_steps(item) if item.tensor_type else None
+            yield replace(item, type=f"list<{item.type}>", present=self.count, lengths=lengths, tensor_type=tensor_type)
+
+    def _type_of_steps(self, item: Feature) -> str | None:
+        """In a feature list, a tensor's type needs a list around it, or a first length of -1 would mean the steps."""
+        kind = item.tensor_type
+        is_feature_list = isinstance(self.items, ListTally) or FEATURE_LIST_NAME in self.metadata
+        if not (is_feature_list and kind and kind.endswith("]")):
+            return kind
+        return f"list<{kind}>" if item.lengths in ([], [(1, 1)]) else f"list<list<{kind}>>"
 
     def leaves(self, place: Leaf) -> Iterator[Leaf]:
         return self.items.leaves(place._replace(depth=place.depth + 1))
@@ -284,5 +318,5 @@ def _tally_class(kind: pa.DataType) -> type[Tally]:
     return NumberTally if is_number or is_time(kind) or pa.types.is_boolean(kind) else Tally
 
 
-def _sampled(sample: Sample, *fields: str) -> dict[str, int]:
-    return {} if sample.is_complete else dict.fromkeys(fields, len(sample.values()))
+def _sampled(sample: Sample, values: pa.Array, *fields: str) -> dict[str, int]:
+    return {} if sample.is_complete else dict.fromkeys(fields, len(values))

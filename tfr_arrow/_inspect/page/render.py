@@ -26,7 +26,7 @@ ROOM = {
     "code": 400_000,
     "media": 1_900_000,
     "plots": 450_000,
-    "other_curves": 100_000,
+    "other_curves": 200_000,
     "cards": 500_000,
     "differences": 150_000,
     "shards": 900_000,

@@ -6,12 +6,12 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
 from tfr_arrow._core.wording import size_text
 from tfr_arrow._inspect.contents import PICTURES, Box, Curve, Exhibit, Gallery, Medium, Shard
-from tfr_arrow._inspect.curves import thinned
+from tfr_arrow._inspect.curves import MOST_POINTS, thinned
 from tfr_arrow._inspect.features import Feature, lengths_text, number_text, values_text
 from tfr_arrow._inspect.histograms import Bin
 from tfr_arrow._inspect.page.thumbnails import Thumbnail, Thumbnailer, data_uri
@@ -21,7 +21,7 @@ from tfr_arrow._storage.listing import natural_key
 COLOURS = 10
 PICTURE_SIDE, FRAME_SIDE = 280, 160
 # Drawing takes about 4 ms a plot, and more for each curve and point.
-MOST_PLOTS, MOST_CURVES_DRAWN, MOST_POINTS_DRAWN = 48, 400, 16_000
+MOST_PLOTS, MOST_RUNS, MOST_LINES, MOST_POINTS_DRAWN = 60, 60, 300, 12_000
 MOST_BARS = 200
 CAPTION_BYTES = 12_000
 SOUND_TYPES = {"WAV": "audio/wav", "FLAC": "audio/flac", "Ogg": "audio/ogg", "MP3": "audio/mpeg", "M4A": "audio/mp4"}
@@ -155,17 +155,17 @@ class Plot(NamedTuple):
 
 
 def plots(curves: Sequence[Curve]) -> tuple[list[Plot], list[Curve]]:
-    """The plots to draw, and the curves of all other tags. A tag with a short name is likelier to be a main one."""
+    """The plots to draw, and all other curves. A tag with a short name is likelier to be a main one."""
     runs = {run: number % COLOURS for number, run in enumerate(dict.fromkeys(curve.run for curve in curves))}
     by_tag = {tag: list(same) for tag, same in groupby(sorted(curves, key=lambda c: c.tag), lambda c: c.tag)}
-    chosen = sorted(sorted(by_tag, key=lambda tag: (tag.count("/"), len(tag)))[:MOST_PLOTS], key=natural_key)
-    most_runs = MOST_CURVES_DRAWN // max(len(chosen), 1)
-    most_points = MOST_POINTS_DRAWN // max(sum(min(len(by_tag[tag]), most_runs) for tag in chosen), 1)
+    tags = sorted(by_tag, key=lambda tag: (tag.count("/"), len(tag), natural_key(tag)))[:MOST_PLOTS]
+    totals = [total for total in accumulate(min(len(by_tag[tag]), MOST_RUNS) for tag in tags) if total <= MOST_LINES]
+    most_points = min(MOST_POINTS_DRAWN // totals[-1], MOST_POINTS)
     found = []
-    for tag in chosen:
-        same = by_tag.pop(tag)
-        drawn = [(c._replace(points=thinned(c.points, most_points)), runs[c.run]) for c in same[:most_runs]]
-        found.append(Plot(tag, drawn, len(same) - len(drawn)))
+    for tag in sorted(tags[: len(totals)], key=natural_key):
+        same, by_tag[tag] = by_tag[tag][:MOST_RUNS], by_tag[tag][MOST_RUNS:]
+        drawn = [(curve._replace(points=thinned(curve.points, most_points)), runs[curve.run]) for curve in same]
+        found.append(Plot(tag, drawn, len(by_tag[tag])))
     return found, [curve for same in by_tag.values() for curve in same]
 
 
