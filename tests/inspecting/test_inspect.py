@@ -188,9 +188,7 @@ def test_every_type_is_tallied_and_shown(values, expected, first, shown):
 
 def test_a_permuted_tensor_is_shown_as_arrow_gives_it():
     stored = pa.array([list(range(24))], pa.list_(pa.int8(), 24))
-    [tensor] = pa.ExtensionArray.from_storage(
-        pa.fixed_shape_tensor(pa.int8(), (2, 3, 4), permutation=(2, 0, 1)), stored
-    )
+    [tensor] = pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(pa.int8(), (4, 6), permutation=(1, 0)), stored)
     assert plain(tensor) == tensor.to_numpy().tolist()
 
 
