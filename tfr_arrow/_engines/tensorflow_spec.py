@@ -36,7 +36,7 @@ DTYPES = {HAS_BYTES: ("tf.string", 'b""'), HAS_FLOAT: ("tf.float32", 'float("nan
 
 
 def spec_of(opened: Source) -> str:
-    if opened.decoder.payload not in ("example", "sequence_example"):
+    if not opened.decoder.reads_examples:
         reason = f"a feature spec is for Examples and SequenceExamples, and these records are {opened.decoder.payload}"
         raise SchemaError(reason, opened.files[0].path)
     read = opened.options

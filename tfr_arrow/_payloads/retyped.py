@@ -35,7 +35,7 @@ class Converting(Decoder):
     inner: Decoder
 
     def __post_init__(self) -> None:
-        for name in ("payload", "one_row_per_record", "infers"):
+        for name in ("payload", "one_row_per_record", "infers", "reads_examples", "reads_events", "from_features"):
             object.__setattr__(self, name, getattr(self.inner, name))
 
     @abstractmethod

@@ -26,8 +26,6 @@ from tfr_arrow._write.folders import check_keys
 from tfr_arrow._write.projection import Projection
 from tfr_arrow.errors import SchemaError
 
-EXAMPLES = ("example", "sequence_example")
-
 
 def changes_columns(source: Source, projection: Projection, options: WriteOptions) -> bool:
     read = source.options
@@ -45,7 +43,7 @@ def keeps_records(source: Source, projection: Projection, output: Output) -> boo
         return False
     # Folders' values become features, and payload="example" leaves feature lists out.
     alters_examples = bool(source.partitions.types) or options.plain or not read.scalars or read.payload == "example"
-    return not (decoder.payload in EXAMPLES and alters_examples)
+    return not (decoder.reads_examples and alters_examples)
 
 
 def copied(
@@ -71,7 +69,7 @@ def copied(
     def work(rows: Rows) -> Outcome:
         assert isinstance(rows, Records)
         outcome, added = Outcome(0, problems=[]), []
-        if decoder.payload in EXAMPLES:
+        if decoder.reads_examples:
             rows = _without_schemas(rows, hints, outcome)
         if needed:
             located = decoder.locate(rows, needed)

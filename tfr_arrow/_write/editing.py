@@ -28,7 +28,7 @@ from tfr_arrow._scan.filters.conditions import RowValue
 from tfr_arrow._scan.plan import ScanPlan
 from tfr_arrow._storage.journal import digest
 from tfr_arrow._write.arranging import Block
-from tfr_arrow._write.copying import EXAMPLES, as_stored
+from tfr_arrow._write.copying import as_stored
 from tfr_arrow.errors import SchemaError, unknown_column
 
 
@@ -119,7 +119,7 @@ class Edit:
 
     def _bound_editor(self) -> ExampleEditor | None:
         source, changes, description = self.plan.source, self.changes, self.description
-        if source.decoder.payload not in EXAMPLES:
+        if not source.decoder.reads_examples:
             if changes.values or changes.dropped:
                 raise ValueError("set and drop need Examples or SequenceExamples; other records take only a filter")
             return None

@@ -55,7 +55,7 @@ def write_scan(
     (output, sink), source, row_filter = targets[0], plan.source, plan.bound(condition)
     subset.check_keys(plan)
     limit = subset.n_rows if subset.sample is None else None
-    stays_a_log = source.decoder.payload == "event" and (row_filter is not None or "tfevents" in output.name)
+    stays_a_log = source.decoder.reads_events and (row_filter is not None or "tfevents" in output.name)
     if keeps_records(source, projection, output):
         records, opening = copied(plan, row_filter, output.options.partition_by, subset.split_by, limit)
         stream = _Stream(records, partial(_write_copies, opening))
@@ -125,8 +125,7 @@ def _decoded(
 
     def write(output: Output, own: Iterable[pa.RecordBatch], sink: Sink, rows: int | None) -> list[Part]:
         if output.holds_records:
-            from_features = plan.source.decoder.payload not in ("raw", "table")
-            is_raw = writes_raw(schema, output.options, from_features=from_features)
+            is_raw = writes_raw(schema, output.options, from_features=plan.source.decoder.from_features)
             output = replace(output, options=output.options.changed(payload="raw" if is_raw else "sequence_example"))
         return write_batches(output, schema, own, sink, rows)
 

@@ -85,6 +85,7 @@ class _ParsedRows(NamedTuple):
 class MindRecordDecoder(Decoder):
     layout: ColumnMap
     payload = "mindrecord"
+    from_features = True
 
     @cached_property
     def _scalar_fields(self) -> list[FieldSpec]:

@@ -84,6 +84,7 @@ class EventDecoder(Decoder):
 
     payload = "event"
     one_row_per_record = False
+    reads_events = from_features = True
 
     def schema(self, columns: Columns = None) -> pa.Schema:
         return narrowed(SCHEMA, columns)

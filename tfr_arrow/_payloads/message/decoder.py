@@ -24,6 +24,8 @@ class MessageDecoder(Decoder):
     unfolding: Unfolding
     max_depth: int
 
+    from_features = True
+
     @classmethod
     def of(cls, types: Types, options: ReadOptions) -> Self:
         """Recursive types unfold less far where they would make too many columns."""
