@@ -135,7 +135,7 @@ def test_a_value_that_a_restart_changed_is_told(tmp_path, chunk_bytes):
 
 def test_errors(tmp_path):
     write_log(tmp_path / NAME, [session_start(b"\x1a\x05"), hparams(n=1)])
-    with pytest.raises(tfr.DecodeError, match=r"tfevents.1.host, record \d, byte \d+: the hyperparameters"):
+    with pytest.raises(tfr.DecodeError, match=r"tfevents.1.host, record 1, byte \d+: the hyperparameters"):
         tfr.read_hparams(tmp_path)
     with pytest.warns(UserWarning, match="skipped"):
         assert tfr.read_hparams(tmp_path, on_error="skip")["n"].to_pylist() == [1]

@@ -7,7 +7,6 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import pyarrow as pa
-from google.protobuf.struct_pb2 import Value
 
 from tfr_arrow._payloads.events.decoder import RUN
 from tfr_arrow._payloads.message.descriptors import Field, make_class
@@ -17,12 +16,21 @@ SESSION_START_TAG = "_hparams_/session_start_info"
 PYTORCH_SUBFOLDER = re.compile(r"[0-9]{10}\.[0-9]+")
 Hparams = dict[str, Any]
 
+# The start of a session has its hyperparameters in field 1, just as protobuf's own Struct has its values.
 _PluginData = make_class(
     "PluginData",
     {
-        "PluginData": [Field(3, "session_start", "message", "SessionStart")],
-        "SessionStart": [Field(1, "hparams", "message", "Entry", repeated=True)],
-        "Entry": [Field(1, "name", "string"), Field(2, "value", "bytes")],
+        "PluginData": [Field(3, "session_start", "message", "Struct")],
+        "Struct": [Field(1, "entries", "message", "Entry", repeated=True)],
+        "Entry": [Field(1, "name", "string"), Field(2, "value", "message", "Value")],
+        "Value": [
+            Field(2, "number", "double", oneof="kind"),
+            Field(3, "text", "string", oneof="kind"),
+            Field(4, "flag", "bool", oneof="kind"),
+            Field(5, "struct", "message", "Struct", oneof="kind"),
+            Field(6, "list", "message", "List", oneof="kind"),
+        ],
+        "List": [Field(1, "values", "message", "Value", repeated=True)],
     },
     "proto3",
 )
@@ -30,18 +38,22 @@ _PluginData = make_class(
 
 def hparams_in(plugin_content: bytes) -> Hparams:
     """Raises protobuf's DecodeError for bytes that are not the plugin's message."""
-    entries = _PluginData.FromString(plugin_content).session_start.hparams
-    return {entry.name: _plain(Value.FromString(entry.value)) for entry in entries}
+    return _as_dict(_PluginData.FromString(plugin_content).session_start)
 
 
-def _plain(value: Value) -> Any:
+def _as_dict(struct: Any) -> Hparams:
+    # Most values are numbers other than 0, and asking for a value's kind takes longer than all the rest.
+    return {entry.name: entry.value.number or _plain(entry.value) for entry in struct.entries}
+
+
+def _plain(value: Any) -> Any:
     match value.WhichOneof("kind"):
-        case None | "null_value":
+        case None:
             return None
-        case "list_value":
-            return [_plain(item) for item in value.list_value.values]
-        case "struct_value":
-            return {name: _plain(item) for name, item in sorted(value.struct_value.fields.items())}
+        case "list":
+            return [_plain(item) for item in value.list.values]
+        case "struct":
+            return dict(sorted(_as_dict(value.struct).items()))
         case kind:
             return getattr(value, kind)
 
