@@ -3,7 +3,6 @@
 import zlib
 from pathlib import Path
 
-import numpy as np
 import tensorflow as tf
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 
@@ -76,9 +75,10 @@ def tensorflow_range_images(path):
 
 
 def protobuf_range_images(path):
+    """It only parses the matrices. Making NumPy arrays of them would take several times as long."""
     frames = records(path).prefetch(2)
     return lambda: [
-        np.array(Matrix.FromString(zlib.decompress(laser.range_image)).data, np.float32)
+        Matrix.FromString(zlib.decompress(laser.range_image))
         for record in frames.as_numpy_iterator()
         for laser in Frame.FromString(record).lasers
     ]

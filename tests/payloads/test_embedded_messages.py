@@ -254,3 +254,47 @@ def test_the_command(variants, tmp_path):
     assert json.loads(run_command("head", variants, "--json", "-n", 1, *flags).stdout)["v"]["contig"] == "chr0"
     assert "needs --descriptor" in run_command("head", variants, *flags[2:], check=False).stderr
     assert "nearest are test.Variant" in run_command("head", variants, *flags[:3], "v=Variant", check=False).stderr
+
+
+def zlib_streams(draw, count):
+    """Each is its content, and that compressed in one of the many ways that zlib has."""
+    strategies = zlib.Z_DEFAULT_STRATEGY, zlib.Z_FIXED, zlib.Z_HUFFMAN_ONLY, zlib.Z_RLE
+    for _ in range(count):
+        words = [draw.randbytes(draw.choice([1, 1, 3, 9, 300])) for _ in range(draw.randint(1, 40))]
+        weights = [0.7**rank for rank in range(len(words))]
+        content = b"".join(draw.choices(words, weights, k=draw.choice([0, 1, 30, 300])))
+        packer = zlib.compressobj(draw.randint(0, 9), wbits=draw.choice([9, 15, 15]), strategy=draw.choice(strategies))
+        cut = draw.randint(0, len(content))
+        first = packer.compress(content[:cut]) + packer.flush(draw.choice([zlib.Z_NO_FLUSH, zlib.Z_SYNC_FLUSH]))
+        yield content, first + packer.compress(content[cut:]) + packer.flush()
+
+
+def test_the_kernel_inflates_just_what_zlib_does():
+    """Its failures would not show in a table, since ISA-L takes over whatever it leaves."""
+    from tfr_arrow._kernels.inflate import FAILED, SCRATCH_SIZE, inflate_streams
+
+    def by_zlib(stream):
+        inflater = zlib.decompressobj()
+        try:
+            content = inflater.decompress(stream)
+        except zlib.error:
+            return None
+        return content if inflater.eof and not inflater.unused_data else None
+
+    draw = random.Random(0)
+    streams = [stream for _, stream in zlib_streams(draw, 1500)]
+    streams += [bad for stream in streams * 4 if len(bad := stream[:2] + mutated(draw, stream[2:])) >= 8]
+    expected, bounds = list(map(by_zlib, streams)), np.cumsum([0, *map(len, streams)])
+    room = sum(len(content or b"") for content in expected) + 1
+    out, sizes = np.empty(room + 64, np.uint8), np.empty(len(streams), np.int64)
+    data = np.frombuffer(b"".join([*streams, bytes(64)]), np.uint8)
+    inflate_streams(out, room, sizes, np.empty(SCRATCH_SIZE, np.int32), data, bounds[:-1], bounds[1:])
+    assert sizes.tolist() == [FAILED if content is None else len(content) for content in expected]
+    assert out[: room - 1].tobytes() == b"".join(filter(None, expected))
+
+
+def test_short_and_long_zlib_values_side_by_side(tmp_path):
+    contents = [content for content, _ in zlib_streams(random.Random(1), 300)] + [bytes(1 << 20)]
+    path = write_records(tmp_path / "a", [{"v": zlib.compress(variant(0, more=content))} for content in contents])
+    assert [row["more"] for row in tfr.read_table(path, **V)["v"].to_pylist()] == contents
+    assert tfr.random_access(path, **V)[300]["v"]["more"] == contents[300]

@@ -1,13 +1,84 @@
 """Values that are compressed one by one with zlib, inside records."""
 
-from isal import isal_zlib
+from typing import NamedTuple
+
+import numpy as np
+from isal import igzip_lib
+
+from tfr_arrow._core.arrays import allocate, enlarged
+from tfr_arrow._kernels.inflate import FAILED, SCRATCH_SIZE, inflate_streams
+from tfr_arrow._kernels.jit import PAD
+
+SHORTEST_STREAM = 8
+# Up to this size our kernel is quicker than a call to ISA-L.
+SHORT_STREAM_BYTES = 2048
+# The first guess at the room that is needed. A short stream that does not fit in it is left to ISA-L.
+LIKELY_GROWTH = 8
+# ISA-L gives each piece in memory of its own. That of a small piece is used again, and a large one's is fresh and slow.
+PIECE_BYTES = 256 << 10
 
 
-def inflated(packed: memoryview, most_bytes: int) -> bytes | None:
-    """None unless this is one whole zlib stream. It stops one byte past `most_bytes`, for the caller to refuse."""
-    inflater = isal_zlib.decompressobj()
-    try:
-        content = inflater.decompress(packed, most_bytes + 1)
-    except isal_zlib.error:  # type: ignore[misc]
-        return None
-    return content if len(content) > most_bytes or (inflater.eof and not inflater.unused_data) else None
+class InflatesTooFar(Exception):
+    """The values would take more than the limit."""
+
+
+class Inflated(NamedTuple):
+    """The value of row `rows[i]` inflated to the next `sizes[i]` bytes of `data`. The rows are in no order."""
+
+    data: np.ndarray
+    rows: np.ndarray
+    sizes: np.ndarray
+
+
+def zlib_rows(content: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """The values that begin as zlib does: with two bytes that name deflate, and that are a multiple of 31."""
+    rows = np.flatnonzero(ends - starts >= SHORTEST_STREAM)
+    rows = rows[content[starts[rows]] & 0x8F == 8]
+    header = content[starts[rows]].astype(np.int64) << 8 | content[starts[rows] + 1]
+    return rows[header % 31 == 0]
+
+
+def inflate_rows(
+    content: np.ndarray, starts: np.ndarray, ends: np.ndarray, rows: np.ndarray, most_bytes: int
+) -> Inflated:
+    """Inflate those of some `zlib_rows` that are whole zlib streams, to at most `most_bytes` in all."""
+    lengths = ends[rows] - starts[rows]
+    out = Inflater(LIKELY_GROWTH * int(lengths.sum()), most_bytes)
+    short = rows[lengths <= SHORT_STREAM_BYTES]
+    sizes = np.empty(len(short), np.int64)
+    if len(short):
+        padded, scratch = enlarged(content, len(content), len(content) + PAD), allocate(SCRATCH_SIZE, np.int32)
+        inflate_streams(out.data, len(out.data) - PAD, sizes, scratch, padded, starts[short], ends[short])
+        short, sizes = short[sizes != FAILED], sizes[sizes != FAILED]
+        out.used = int(sizes.sum())
+    rest = np.setdiff1d(rows, short, assume_unique=True)
+    more = np.array([out.add(content[starts[row] : ends[row]], most_bytes - out.used) for row in rest], np.int64)
+    return Inflated(out.data, np.append(short, rest[more != FAILED]), np.append(sizes, more[more != FAILED]))
+
+
+class Inflater:
+    """Inflates streams end to end, into the first `used` bytes of `data`, which grows as needed."""
+
+    def __init__(self, likely_bytes: int, most_bytes: int) -> None:
+        self.data, self.used = allocate(min(likely_bytes, most_bytes) + PAD), 0
+
+    def add(self, packed: np.ndarray, most_bytes: int) -> int:
+        """The size of its content, or FAILED unless it is one whole zlib stream. It may raise `InflatesTooFar`."""
+        stream, given, end = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB), packed.data, self.used
+        while not stream.eof:
+            try:
+                piece, given = stream.decompress(given, PIECE_BYTES), memoryview(b"")
+            except igzip_lib.IsalError:
+                return FAILED
+            if not piece and not stream.eof:
+                return FAILED
+            start, end = end, end + len(piece)
+            if end - self.used > most_bytes:
+                raise InflatesTooFar
+            if end > len(self.data):
+                self.data = enlarged(self.data, start, 2 * end)
+            self.data[start:end] = np.frombuffer(piece, np.uint8)
+        if stream.unused_data:
+            return FAILED
+        size, self.used = end - self.used, end
+        return size

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow._core.arrays import array_of_numbers, bounds_of, validity_of
+from tfr_arrow._core.arrays import array_of_numbers, bounds_of, enlarged, validity_of
 from tfr_arrow._core.decoder import Columns, Located
 from tfr_arrow._core.records import Records, Rows
 from tfr_arrow._core.types import is_bytes
@@ -15,7 +15,7 @@ from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._kernels.wire import VARINT
 from tfr_arrow._payloads.conform import conform
 from tfr_arrow._payloads.embedded import Embedded, WithEmbedded
-from tfr_arrow._payloads.inflating import inflated
+from tfr_arrow._payloads.inflating import InflatesTooFar, inflate_rows, zlib_rows
 from tfr_arrow._payloads.message.decoder import MessageDecoder
 from tfr_arrow._payloads.message.tables import WIRE_TYPES
 from tfr_arrow._payloads.misfit import Misfit
@@ -23,10 +23,10 @@ from tfr_arrow._payloads.nested import bytes_parts
 from tfr_arrow.errors import SchemaError
 
 # See RFC 1950. Nearly every zlib stream begins with this byte, which is also the tag of an integer in field 15.
-USUAL_ZLIB_START, SHORTEST_ZLIB = 0x78, 8
+USUAL_ZLIB_START = 0x78
 
 
-class InflatesTooFar(Misfit):
+class OverTheLimit(Misfit):
     """The values together inflate to more than one record may."""
 
 
@@ -59,22 +59,23 @@ class EmbeddedMessage(Embedded):
 
         A message may begin as zlib does, so a value counts as zlib only if it inflates and its checksum is right.
         """
-        rows, pieces, room, view = [], [], self.most_bytes, content.data
-        likely = _with_zlib_header(content, starts, ends)
-        for row, start, end in zip(likely.tolist(), starts[likely].tolist(), ends[likely].tolist(), strict=True):
-            if (piece := inflated(view[start:end], room)) is not None:
-                if (room := room - len(piece)) < 0:
-                    limit = f"max_record_bytes={self.most_bytes}"
-                    raise InflatesTooFar(f"has zlib data that inflates to more than the limit, {limit}; raise it")
-                rows.append(row)
-                pieces.append(piece)
-            elif view[start] == USUAL_ZLIB_START and not self._may_begin_as_zlib_does:
-                raise Misfit("has damaged zlib data; on_error='skip' passes over such records")
-        bounds = bounds_of(np.fromiter(map(len, pieces), np.int64, len(pieces)))
-        has_plain = len(rows) < np.count_nonzero(ends > starts)
-        starts, ends = (starts + bounds[-1], ends + bounds[-1]) if has_plain else (0 * starts, 0 * ends)
-        starts[rows], ends[rows] = bounds[:-1], bounds[1:]
-        return np.frombuffer(b"".join([*pieces, view if has_plain else b"", bytes(PAD)]), np.uint8), starts, ends
+        likely = zlib_rows(content, starts, ends)
+        try:
+            inflated = inflate_rows(content, starts, ends, likely, self.most_bytes)
+        except InflatesTooFar:
+            limit = f"max_record_bytes={self.most_bytes}"
+            raise OverTheLimit(f"has zlib data that inflates to more than the limit, {limit}; raise it") from None
+        is_plain = ends > starts
+        is_plain[inflated.rows] = False
+        if not self._may_begin_as_zlib_does and (content[starts[likely[is_plain[likely]]]] == USUAL_ZLIB_START).any():
+            raise Misfit("has damaged zlib data; on_error='skip' passes over such records")
+        bounds = bounds_of(inflated.sizes)
+        starts, ends = (starts + bounds[-1]) * is_plain, (ends + bounds[-1]) * is_plain
+        starts[inflated.rows], ends[inflated.rows] = bounds[:-1], bounds[1:]
+        used, plain = int(bounds[-1]), content if is_plain.any() else content[:0]
+        data = enlarged(inflated.data, used, used + len(plain) + PAD)
+        data[used : used + len(plain)] = plain
+        return data[: used + len(plain) + PAD], starts, ends
 
     @cached_property
     def _may_begin_as_zlib_does(self) -> bool:
@@ -83,14 +84,6 @@ class EmbeddedMessage(Embedded):
             field.number << 3 == USUAL_ZLIB_START and WIRE_TYPES[field.kind] == VARINT
             for field in types.messages[types.root]
         )
-
-
-def _with_zlib_header(content: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """The values whose first two bytes name deflate, and are a multiple of 31."""
-    rows = np.flatnonzero(ends - starts >= SHORTEST_ZLIB)
-    rows = rows[content[starts[rows]] & 0x8F == 8]
-    header = content[starts[rows]].astype(np.int64) << 8 | content[starts[rows] + 1]
-    return rows[header % 31 == 0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +129,7 @@ class WithMessages(WithEmbedded):
         """The limit on inflating is for each record, so rows that exceed it together are decoded in halves."""
         try:
             return super()._converted(field, array)
-        except InflatesTooFar:
+        except OverTheLimit:
             if len(array) == 1:
                 raise
         halves = [self._converted(field, half) for half in (array[: len(array) // 2], array[len(array) // 2 :])]

@@ -89,7 +89,9 @@ class MessageParser:
         tables = self.tables
         size = int(ends.sum() - starts.sum()) + 1
         most = MOST_CELL_BYTES + MOST_CELL_BYTES_A_BYTE * size
-        rooms = (self._usage * (1.1 * min(size, 2 * CHUNK_BYTES))).astype(np.int64)
+        # A long input gets room for only its start, unless the guess is modest, as it is for packed numbers.
+        guessed = size if self._usage.sum() <= 2 else min(size, 2 * CHUNK_BYTES)
+        rooms = (self._usage * (1.1 * guessed)).astype(np.int64)
         rooms *= rooms.sum() < most // 4  # A guess from other messages must not get these refused.
         rooms[0] = len(starts) * tables.widths[0]
         bounds = np.cumsum(np.append(0, rooms + PAD))

@@ -14,8 +14,9 @@ import pyarrow as pa
 from tfr_arrow._core.arrays import array_of_numbers, bounds_of, numbers_of, validity_of
 from tfr_arrow._core.tensors import ANY, tensor_type, variable_tensors
 from tfr_arrow._core.types import innermost, is_bytes
+from tfr_arrow._kernels.inflate import FAILED
 from tfr_arrow._payloads.conform import conform
-from tfr_arrow._payloads.inflating import inflated
+from tfr_arrow._payloads.inflating import LIKELY_GROWTH, Inflater, InflatesTooFar
 from tfr_arrow._payloads.misfit import Misfit
 from tfr_arrow._payloads.nested import bytes_parts, list_parts, lists_of, spread, tensors_of, type_of_shape
 from tfr_arrow._payloads.tensor_protos import narrowed_values, raw_values, width_of
@@ -176,8 +177,7 @@ class Restorer(NamedTuple):
         offsets, content = bytes_parts(packed)
         if tensor.encoding == "zlib":
             most = self.most_bytes if ANY in tensor.shape else min(step, self.most_bytes)
-            pieces = [self._inflated(tensor, content[start:stop], most) for start, stop in pairwise(offsets.tolist())]
-            offsets, content = np.cumsum([0, *map(len, pieces)]), np.frombuffer(b"".join(pieces), np.uint8)
+            offsets, content = self._inflated(tensor, offsets, content, most)
         sizes = np.diff(offsets)
         if shapes is not None:
             wrong = sizes != width * shapes.prod(axis=1, dtype=np.float64)
@@ -188,13 +188,19 @@ class Restorer(NamedTuple):
             raise Misfit(f"should be {tensor.dtype}{shape} in {tensor.key!r}, found {sizes[wrong][0]:,} bytes")
         return array_of_numbers(raw_values(content, tensor.dtype)), offsets // width
 
-    def _inflated(self, tensor: Tensor, packed: np.ndarray, most: int) -> bytes:
-        if (content := inflated(packed.data, most)) is None:
-            raise Misfit(f"has damaged zlib data in {tensor.key!r}")
-        if len(content) > most:
+    def _inflated(
+        self, tensor: Tensor, offsets: np.ndarray, content: np.ndarray, most: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The same two arrays for what the values inflate to. Each may take `most` bytes."""
+        out = Inflater(LIKELY_GROWTH * len(content), most * (len(offsets) - 1))
+        try:
+            sizes = [out.add(content[start:stop], most) for start, stop in pairwise(offsets.tolist())]
+        except InflatesTooFar:
             limit = f"max_record_bytes={most}" if most == self.most_bytes else f"the {most:,} bytes of its shape"
-            raise Misfit(f"has zlib data in {tensor.key!r} that inflates to more than {limit}")
-        return content
+            raise Misfit(f"has zlib data in {tensor.key!r} that inflates to more than {limit}") from None
+        if FAILED in sizes:
+            raise Misfit(f"has damaged zlib data in {tensor.key!r}")
+        return np.cumsum([0, *sizes]), out.data[: out.used].copy()  # The table must not hold on to the spare room.
 
 
 def _fingerprint(levels: list[np.ndarray]) -> list[bytes]:
