@@ -68,7 +68,7 @@ class Inflater:
         while not stream.eof:
             try:
                 piece, given = stream.decompress(given, PIECE_BYTES), memoryview(b"")
-            except igzip_lib.IsalError:
+            except igzip_lib.IsalError:  # type: ignore[misc]
                 return FAILED
             if not piece and not stream.eof:
                 return FAILED
