@@ -24,7 +24,7 @@ from tfr_arrow._core.types import innermost, is_bytes, is_list, is_text, is_time
 from tfr_arrow._payloads.categories import categories_of
 from tfr_arrow._payloads.layouts import decoded, plain_layout
 from tfr_arrow._payloads.misfit import Misfit
-from tfr_arrow._payloads.nested import lists_of, spread, valid_rows
+from tfr_arrow._payloads.nested import lengths_of, lists_of, spread, valid_rows
 
 POLARS_ENUM = b"_PL_ENUM_VALUES2"
 # A tensor with a length of 0 takes no room, whatever its other lengths, but its lists would.
@@ -169,6 +169,8 @@ def _each_in_a_list(array: pa.Array) -> pa.Array:
 
 
 def _lengths(array: pa.Array) -> np.ndarray:
+    if types.is_list(array.type) and not array.null_count:  # The usual case, and several times as quick.
+        return lengths_of(array)
     return numbers_of(pc.list_value_length(array).fill_null(0))
 
 

@@ -34,8 +34,7 @@ from tfr_arrow.errors import SchemaError
 
 CODES = {pa.type_for_alias(dtype.name): code for code, dtype in DTYPES.items() if dtype.name != "bfloat16"}
 CODES |= dict.fromkeys([pa.binary(), pa.large_binary(), pa.large_string()], STRING)
-# A serialised TensorProto begins with its dtype and its shape.
-DTYPE_TAG, SHAPE_TAG = 0x08, 0x12
+DTYPE_TAG, SHAPE_TAG, DIM_TAG = 0x08, 0x12, 0x12
 
 
 def tensor_targets(given: Mapping[str, Any]) -> dict[str, Embedded]:
@@ -125,11 +124,10 @@ class TensorType(Embedded):
             return pa.nulls(len(array), self.type)
         array = array if pa.types.is_string(array.type) else conform(array, pa.binary())
         offsets, content = bytes_parts(array)
-        valid, lengths = validity_of(array), np.diff(offsets).astype(np.int64)
+        valid, lengths = validity_of(array), np.diff(offsets)
         is_raw = valid & self._may_be_raw(lengths)
         maybe_proto = valid & ~is_raw
-        long = np.flatnonzero(lengths > 4)
-        maybe_proto[long] |= (content[offsets[long]] == DTYPE_TAG) & (content[offsets[long] + 2] == SHAPE_TAG)
+        maybe_proto[_begin_like_protos(content, offsets)] = True
         parts = []
         if len(rows := np.flatnonzero(maybe_proto & valid)):
             protos = TensorProtos(picked(array, rows))
@@ -137,10 +135,10 @@ class TensorType(Embedded):
             chosen = np.flatnonzero(~is_raw[rows])
             parts.append((rows[chosen], self._from_protos(protos, chosen, lengths[rows])))
         if len(rows := np.flatnonzero(is_raw)):
-            content = content if lengths[rows].sum() == len(content) else bytes_parts(picked(array, rows))[1]
-            shapes = np.tile(np.array(self.shape, np.int64), (len(rows), 1))
+            content = content if lengths.sum(where=is_raw) == len(content) else bytes_parts(picked(array, rows))[1]
+            shapes = np.broadcast_to(np.array(self.shape, np.int64), (len(rows), len(self.shape)))
             if ANY in self.shape:
-                shapes[:, self.shape.index(ANY)] = lengths[rows] // self._unit_bytes
+                shapes = np.where(shapes == ANY, lengths[rows, None] // np.int64(self._unit_bytes), shapes)
             parts.append((rows, self._holding(array_of_numbers(raw_values(content, self.dtype)), shapes)))
         return spread(len(array), self.type, *parts)
 
@@ -171,7 +169,7 @@ class TensorType(Embedded):
     def _may_be_raw(self, lengths: np.ndarray) -> np.ndarray:
         if CODES[self.value_type] == STRING or self.shape.count(ANY) > 1:
             return np.zeros(len(lengths), bool)
-        return lengths % self._unit_bytes == 0 if ANY in self.shape else lengths == self._unit_bytes
+        return lengths % np.int64(self._unit_bytes) == 0 if ANY in self.shape else lengths == self._unit_bytes
 
     def _from_protos(self, protos: TensorProtos, rows: np.ndarray, lengths: np.ndarray) -> pa.Array:
         rank, declared = len(self.shape), np.array(self.shape, np.int64)
@@ -216,6 +214,14 @@ class TensorType(Embedded):
             return variable_tensors(self.type, lists_of(bounds_of(shapes.prod(axis=1)), values), shapes)
         offsets = bounds_of(shapes[:, 0])
         return lists_of(offsets, _of_fixed_type(values, int(offsets[-1]), self.type.value_type))
+
+
+def _begin_like_protos(content: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """The values that begin with a dtype and then a shape, which is empty or begins with a dimension."""
+    rows = np.flatnonzero(np.diff(offsets) > 4)
+    rows = rows[content.take(offsets[rows]) == DTYPE_TAG]
+    starts = offsets[rows]
+    return rows[(content[starts + 2] == SHAPE_TAG) & ((content[starts + 3] == 0) | (content[starts + 4] == DIM_TAG))]
 
 
 def _of_fixed_type(values: pa.Array, count: int, kind: pa.DataType) -> pa.Array:
