@@ -1,4 +1,4 @@
-"""Benchmark files of tensors whose shape varies, and of one tensor a step. Each has about 100 MB."""
+"""Benchmark files of tensors whose shape varies, and of one tensor a step. Each has about 200 MB."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.workloads import bytes_list, features, framed, int_list, nested, varint
 
-DISTINCT_RECORDS, FILE_BYTES = 200, 100 << 20
+DISTINCT_RECORDS, FILE_BYTES = 200, 200 << 20
 # Each length's least and greatest value.
 Ranges = Sequence[tuple[int, int]]
 
@@ -33,7 +33,7 @@ def _write(record: Callable[[np.random.Generator], bytes], folder: Path) -> None
     draw = np.random.default_rng(0)
     block = b"".join(framed(record(draw)) for _ in range(DISTINCT_RECORDS))
     folder.mkdir(parents=True)
-    (folder / "data.tfrecord").write_bytes(block * max(FILE_BYTES // len(block), 1))
+    (folder / "data.tfrecord").write_bytes(block * round(FILE_BYTES / len(block)))
 
 
 _RECORDS = {

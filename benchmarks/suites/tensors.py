@@ -1,7 +1,7 @@
 """Tensors whose shape varies, and one tensor a step.
 
 We run `read_table` with `tensors=`. TensorFlow parses each record and then runs `decode_raw` or `parse_tensor`, in
-parallel, either a record at a time or in batches, and the faster way counts. Each file has about 100 MB.
+parallel, either a record at a time or in batches, and the faster way counts. Each file has about 200 MB.
 """
 
 from collections.abc import Iterator

@@ -155,6 +155,12 @@ def test_pandas_has_mindrecords_arrays_whose_last_length_varies(tmp_path):
     assert tfr.read_table(tmp_path / "back")["x"].combine_chunks() == column
 
 
+def test_the_first_axis_of_a_polars_array_may_be_the_steps(tmp_path):
+    tfr.write_tfrecord(pl.DataFrame({"x": counting(1, 2, 3)}), tmp_path / "x", feature_lists=["x"])
+    [payload] = unframe((tmp_path / "x").read_bytes())
+    assert parse(payload)[1]["x"] == counting(2, 3).tolist()
+
+
 def test_the_command_converts_a_shape_that_varies(tmp_path):
     path = write_records(tmp_path / "x.tfrecord", [{"x": counting(2, 5).tobytes()}])
     run_command("convert", path, tmp_path / "x.parquet", "--tensors", "x=float32[2,-1]")
