@@ -23,6 +23,7 @@ from benchmarks.workloads import ensure
 
 JOBS = {
     "Parquet to TFRecord": "tfr.convert(source, dest, overwrite=True)",
+    "TFRecord to Parquet": "tfr.convert(dest, dest + '.parquet', overwrite=True)",
     "training_batches": "sum(1 for _ in tfr.training_batches(dest, 64))",
 }
 

@@ -155,6 +155,8 @@ def _has_long_repeats(column: pa.ChunkedArray) -> bool:
 
 def _with_dictionaries(table: pa.Table, indices: list[int]) -> pa.Table:
     """Parquet stores such a column as it would the values themselves."""
+    if not indices:
+        return table
     fields, columns = list(table.schema), table.columns
     for index in indices:
         columns[index] = columns[index].dictionary_encode()
@@ -164,6 +166,8 @@ def _with_dictionaries(table: pa.Table, indices: list[int]) -> pa.Table:
 
 def _with_structs_split(table: pa.Table) -> pa.Table:
     """Each field of a struct becomes a struct of its own. The column chunks are the same, but can be in any block."""
+    if not any(map(pa.types.is_struct, table.schema.types)):
+        return table
     parts = [part for field, column in zip(table.schema, table.columns, strict=True) for part in _split(field, column)]
     return pa.Table.from_arrays([column for _, column in parts], schema=pa.schema([field for field, _ in parts]))
 

@@ -20,8 +20,8 @@ from tfr_arrow._kernels.parquet import MOST_BITS, put_indices, put_levels
 
 # A small column is not worth compiling the kernels for, and a huge one could overflow the 32-bit size of a page.
 FEWEST_TOKENS, MOST_TOKENS = 1 << 18, 1 << 28
-# With fewer than this in a row, the work on each row is as much as is saved.
-FEWEST_TOKENS_A_ROW = 16
+# With fewer than this in a list, the work on each list is as much as is saved.
+FEWEST_TOKENS_A_LIST = 8
 # With fewer than this for each integer of the range, the dictionary is too much of the column.
 FEWEST_TOKENS_AN_ENTRY = 4
 TOKENS_A_PAGE, TOKENS_TO_TRY = 1 << 19, 1 << 17
@@ -131,12 +131,12 @@ def tokens_of(field: pa.Field, column: pa.ChunkedArray) -> Tokens | None:
     kind, depth = innermost(field.type)
     if not depth or not pa.types.is_integer(kind):
         return None
-    inner, flat = field, column
+    lists, inner, flat = 0, field, column
     while is_list(inner.type) and (inner.nullable or not flat.null_count):
-        inner, flat = inner.type.value_field, pc.list_flatten(flat)
+        lists, inner, flat = len(flat), inner.type.value_field, pc.list_flatten(flat)
     if inner.type != kind or flat.null_count:
         return None
-    if not max(FEWEST_TOKENS, FEWEST_TOKENS_A_ROW * len(column)) <= len(flat) <= MOST_TOKENS:
+    if not max(FEWEST_TOKENS, FEWEST_TOKENS_A_LIST * lists) <= len(flat) <= MOST_TOKENS:
         return None
     ends = [int(end) for items in map(_items, flat.chunks) if len(items) for end in (items.min(), items.max())]
     if max(ends) - min(ends) >= min(len(flat) // FEWEST_TOKENS_AN_ENTRY, 1 << MOST_BITS):
