@@ -186,10 +186,11 @@ def test_every_type_is_tallied_and_shown(values, expected, first, shown):
     assert (plain(values[0]), brief(values[0])) == (first, shown)
 
 
-def test_a_permuted_tensor_is_shown_as_arrow_gives_it():
-    stored = pa.array([list(range(24))], pa.list_(pa.int8(), 24))
-    [tensor] = pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(pa.int8(), (4, 6), permutation=(1, 0)), stored)
-    assert plain(tensor) == tensor.to_numpy().tolist()
+def test_a_permuted_tensor_is_shown_in_its_logical_order():
+    arrays = np.arange(24).reshape(1, 2, 3, 4).transpose(0, 3, 1, 2)
+    kind = pa.fixed_shape_tensor(pa.int64(), (2, 3, 4), permutation=(2, 0, 1))
+    [tensor] = pa.ExtensionArray.from_storage(kind, pa.array([range(24)], kind.storage_type))
+    assert plain(tensor) == arrays[0].tolist()
 
 
 def test_mindrecord(tmp_path):

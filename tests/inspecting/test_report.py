@@ -17,7 +17,7 @@ from google.protobuf import descriptor_pb2, duration_pb2
 
 import tfr_arrow as tfr
 from benchmarks.workloads import nested, varint
-from tests.support import example, frame, run_command, run_python, write_records
+from tests.support import CORPUS, example, frame, needs_corpus, run_command, run_python, write_records
 
 for package in ("jinja2", "pygal", "PIL"):
     pytest.importorskip(package, reason="the page needs the report extra")
@@ -175,6 +175,20 @@ def test_the_lines_decode_messages_in_bytes_of_a_partial_set(tmp_path):
 def test_the_lines_take_only_the_first_rows_of_a_large_source(tmp_path, tune):
     tune(LARGEST_TABLE_BYTES=500, FIRST_ROWS_BYTES=80)
     assert pasted(write_records(tmp_path / "a", [{"n": n} for n in range(100)]))["n"].to_pylist() == list(range(10))
+
+
+@needs_corpus
+def test_the_lines_read_other_programs_files():
+    sources = [path for path in sorted(CORPUS.glob("*/**/*")) if path.is_file()] + [CORPUS / "octo", CORPUS / "wandb"]
+    read = 0
+    for source in sources:
+        try:
+            rows = tfr.read_table(source).num_rows
+        except tfr.TFRecordError:
+            continue
+        assert pasted(source).num_rows == rows
+        read += 1
+    assert read > 30
 
 
 def test_credentials_stay_off_the_page(tmp_path):

@@ -90,18 +90,18 @@ class _PictureFiles(_Draw):
     def media(self, batch: LeafValues, row: int) -> tuple[list[Medium], int]:
         values = batch.of_row(self.leaf, row)
         items = np.flatnonzero(self.are_filled(values)).tolist() if len(values) > 1 else [0]
-        files = {item: values[item].as_buffer() for item in _spread(items, self.most_a_row)}
-        room = LARGEST_PICTURE_BYTES // len(files)
-        return [self.medium(item, file, room) for item, file in files.items()], len(values)
+        chosen = _spread(items, self.most_a_row)
+        chosen = _spread(chosen, _frames_that_fit(max(values[item].as_buffer().size for item in chosen)))
+        return [self.medium(item, values[item].as_buffer()) for item in chosen], len(values)
 
-    def medium(self, item: int, file: pa.Buffer, room: int) -> Medium:
-        return Medium(item, file.to_pybytes() if file.size <= room else None, file.size)
+    def medium(self, item: int, file: pa.Buffer) -> Medium:
+        return Medium(item, file.to_pybytes() if file.size <= LARGEST_PICTURE_BYTES else None, file.size)
 
 
 class _SoundFiles(_PictureFiles):
     family, most, most_a_row = SOUNDS, SOUNDS_A_GALLERY, 1
 
-    def medium(self, item: int, file: pa.Buffer, room: int) -> Medium:
+    def medium(self, item: int, file: pa.Buffer) -> Medium:
         return Medium(item, file[:LONGEST_SOUND_BYTES].to_pybytes(), file.size, file.size > LONGEST_SOUND_BYTES)
 
 
@@ -113,8 +113,8 @@ class _Pixels(_Draw):
         if pixels.null_count:
             return [], 0
         frames = numbers_of(pixels).reshape(-1, *_picture_shape(self.leaf.tally.kind))
-        items, size = _spread(range(len(frames)), self.most_a_row), frames[0].size
-        fits = size * len(items) <= LARGEST_PICTURE_BYTES
+        size = frames[0].size
+        items, fits = _spread(range(len(frames)), _frames_that_fit(size)), size <= LARGEST_PICTURE_BYTES
         return [Medium(item, frames[item].copy() if fits else None, size) for item in items], len(frames)
 
 
@@ -203,6 +203,11 @@ def _described_rate(leaf: Leaf) -> int | None:
 def _rate_leaf(leaves: Sequence[Leaf]) -> Leaf | None:
     numbers = (leaf for leaf in leaves if pa.types.is_integer(leaf.tally.kind) or pa.types.is_floating(leaf.tally.kind))
     return next((leaf for leaf in numbers if RATE_NAME.search(path_of(leaf))), None)
+
+
+def _frames_that_fit(size: int) -> int:
+    """The frames of an episode may together be as large as one picture."""
+    return min(max(LARGEST_PICTURE_BYTES // size, 1), FRAMES_AN_EPISODE)
 
 
 def _spread(items: Sequence[int], most: int) -> list[int]:
