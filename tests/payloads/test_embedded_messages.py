@@ -206,6 +206,12 @@ def test_the_limit_on_inflating_is_for_each_record(tmp_path):
         tfr.read_table(path, max_record_bytes=1000, **V)
 
 
+def test_a_low_limit_keeps_batches_small(tmp_path):
+    path = write_records(tmp_path / "a", [{"v": zlib.compress(variant(0, more=bytes(1_000_000)))}] * 200)
+    sizes = [len(batch) for batch in tfr.read_batches(path, max_record_bytes=1 << 20, **V)]
+    assert sum(sizes) == 200 and max(sizes) < 70
+
+
 def test_a_bomb_is_not_inflated(tmp_path):
     path = write_records(tmp_path / "a", [{"v": zlib.compress(variant(1))}, {"v": zlib.compress(bytes(100 << 20), 1)}])
     tfr.read_table(path, n_rows=1, **V)

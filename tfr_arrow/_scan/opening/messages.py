@@ -12,8 +12,9 @@ from tfr_arrow._payloads.message.descriptors import DescribedMessage, types_of
 from tfr_arrow._payloads.message.embedded import EmbeddedMessage, WithMessages
 from tfr_arrow._scan.opening.embedded import open_embedded
 
-# Zlib data can inflate to a thousand times its size, and a chunk this small still fits in one batch then.
-INFLATING_CHUNK_BYTES = 1 << 20
+# Zlib data can inflate to about this many times its size. Chunks are small enough to stay near `max_record_bytes` even
+# then, and to fit in one batch, but not so small that reading crawls.
+MOST_GROWTH, SMALLEST_CHUNK, LARGEST_CHUNK = 1024, 64 << 10, 1 << 20
 # What a short record with a short message in it takes.
 SHORT_RECORD_BYTES = 32
 
@@ -36,7 +37,8 @@ def open_with_messages(open_with: Callable[[ReadOptions], Source], options: Read
         open_with = partial(open_embedded, open_with, targets=layer, wrapper=wrapper)
     source = open_with(options)
     limits = [target.decoder.most_chunk_bytes(SHORT_RECORD_BYTES) for target in targets.values()]
-    return replace(source, most_chunk_bytes=min(source.most_chunk_bytes, INFLATING_CHUNK_BYTES, *limits))
+    limits.append(max(options.max_record_bytes // MOST_GROWTH, SMALLEST_CHUNK))
+    return replace(source, most_chunk_bytes=min(source.most_chunk_bytes, LARGEST_CHUNK, *limits))
 
 
 def _target(name: str, kind: DescribedMessage, options: ReadOptions) -> EmbeddedMessage:
