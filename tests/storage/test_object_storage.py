@@ -93,6 +93,13 @@ def test_credentials_in_a_uri_are_used_and_never_shown(bucket, secret):
     assert not [text for text in shown if "AKIDINTHEURI" in text or "top/secret" in text or "top%2F" in text]
 
 
+@pytest.mark.parametrize("content", [shard(range(5)), LARGE], ids=["small", "large"])
+def test_one_request_tells_what_an_object_holds(bucket, content):
+    bucket.put("data", content)
+    assert ids(bucket.uri("data"), n_rows=1) == [0]
+    assert gets_of(bucket, "data") == 2
+
+
 def test_a_small_shard_takes_one_request(bucket):
     for n in range(30):
         bucket.put(f"d/k={n}/part", gzip.compress(shard([n])) if n % 2 else shard([n]))

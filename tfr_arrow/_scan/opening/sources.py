@@ -1,7 +1,7 @@
 """From a user's source and options to a `Source`: list the files, and find out what they hold."""
 
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
@@ -93,6 +93,12 @@ def _open(listing: Listing, options: ReadOptions) -> Source:
 
 def open_files(listing: Listing, options: ReadOptions, *, is_known: bool = False) -> Source:
     """`is_known` says that a catalog vouches for the first file's format and payload, so that it need not be read."""
+    first = None if is_known else next((file for file in listing.files if file.size), None)
+    with first.holding_start() if first else nullcontext():
+        return _opened_files(listing, options, is_known)
+
+
+def _opened_files(listing: Listing, options: ReadOptions, is_known: bool) -> Source:
     raw = format_named("tfrecord").open(listing, options) if is_known else raw_source(listing, options)
     if isinstance(listing, event_logs.LogListing):
         return event_logs.log_source(listing, raw)
