@@ -112,8 +112,8 @@ def _cells(array: pa.Array) -> list[Any]:
     block = _block(items := array.flatten())
     cells = _cells(items) if block is None else block
     bounds = bounds_of(numbers_of(pc.list_value_length(array))).tolist()
-    rows = [cells[start:stop] for start, stop in pairwise(bounds)]
-    return list(map(_stacked, rows)) if block is None and types.is_fixed_size_list(array.type) else rows
+    lists = [cells[start:stop] for start, stop in pairwise(bounds)]
+    return list(map(_stacked, lists)) if block is None and types.is_fixed_size_list(array.type) else lists
 
 
 def _stacked(items: Any) -> Any:
