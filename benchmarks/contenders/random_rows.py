@@ -28,7 +28,7 @@ def take(path, count):
     return _asking(rows.take, len(rows), count)
 
 
-def _parsed(record):
+def parsed(record):
     features = SequenceExample.FromString(record).context.map
     return {name: getattr(feature, feature.WhichOneof("kind")).value[:] for name, feature in features.items()}
 
@@ -37,14 +37,14 @@ def array_record_one_row(paths, count):
     from array_record.python.array_record_data_source import ArrayRecordDataSource
 
     source = ArrayRecordDataSource(paths)
-    return _asking(_one_by_one(lambda index: _parsed(source[index])), len(source), count)
+    return _asking(_one_by_one(lambda index: parsed(source[index])), len(source), count)
 
 
 def array_record_take(paths, count):
     from array_record.python.array_record_data_source import ArrayRecordDataSource
 
     source = ArrayRecordDataSource(paths)
-    return _asking(lambda indices: list(map(_parsed, source.__getitems__(indices))), len(source), count)
+    return _asking(lambda indices: list(map(parsed, source.__getitems__(indices))), len(source), count)
 
 
 def opening(path, catalog):

@@ -12,11 +12,11 @@ import tfr_arrow as tfr
 from tests.support import example, frame, run_python, write_records
 
 
-@pytest.fixture(params=["decoded rows", "records"])
-def shuffling(request, tune):
-    """Rows are shuffled after decoding or before, whichever is smaller. Chunks are made tiny."""
-    tune(MOST_GROWTH=-1 if request.param == "records" else 1e9)
-    tune(PIECE_BYTES=20_000)
+@pytest.fixture
+def shuffling(tune, chunk_bytes):
+    """Windows and chunks are made tiny."""
+    tune(WINDOW_BYTES=2000)
+    chunk_bytes(20_000)
 
 
 def write_files(folder, sizes, compress=bytes):

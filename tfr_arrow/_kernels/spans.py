@@ -2,7 +2,7 @@
 
 from tfr_arrow._kernels.crc import length_crc, payload_crc
 from tfr_arrow._kernels.frame_layout import FOOTER, HEADER
-from tfr_arrow._kernels.intrinsics import copy, prefetch, store4, store8
+from tfr_arrow._kernels.intrinsics import prefetch, store4, store8
 from tfr_arrow._kernels.jit import Bytes, Ints, MutableBytes, MutableInt32s, helper, kernel
 from tfr_arrow._kernels.packing import put_bytes
 from tfr_arrow._kernels.wire import append
@@ -14,12 +14,6 @@ def gather_spans(out: MutableBytes, offsets: MutableInt32s, data: Bytes, starts:
     for index in range(len(starts)):
         at = append(out, at, data, starts[index], ends[index])
         offsets[index + 1] = at
-
-
-@kernel
-def scatter_spans(out: MutableBytes, places: Ints, data: Bytes, starts: Ints, ends: Ints) -> None:
-    for index in range(len(starts)):
-        copy(out, places[index], data, starts[index], ends[index] - starts[index])
 
 
 @helper

@@ -1,123 +1,138 @@
-"""Turn Arrow batches into slabs of NumPy rows, shuffle slabs together, and cut them into training batches.
+"""Turn Arrow batches into slabs of NumPy rows, and cut those into training batches.
 
-Scalar columns of the same form are stacked in one array, so that wide rows cost little Python.
+Narrow scalar columns of the same form are stacked in one array, so that rows of many columns cost little Python.
 """
 
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from itertools import accumulate, pairwise
-from math import prod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow._core.arrays import allocate
+from tfr_arrow._engines.numpy.cells import Cells, Lists, Ragged, joined
 from tfr_arrow._engines.numpy.choices import LeafForm
-from tfr_arrow._engines.numpy.forms import Cells, Numeric, Objects
+from tfr_arrow._engines.numpy.forms import ByteOffsets, Numeric, Objects
 from tfr_arrow._engines.numpy.shapes import leaves
 from tfr_arrow._payloads.misfit import Misfit, checked
 from tfr_arrow.errors import Place
 
-Batch = dict[str, np.ndarray]
-# From this size on, a row is better written straight to its place than copied twice by a quicker loop.
-WIDE_ROW_BYTES = 256
+# Each value is an array, or with ragged="offsets" it may be a `Ragged`.
+Batch = dict[str, Any]
+# Stacking copies the values, which is worth it only if they are about this small.
+NARROW_BYTES = 64
+
+
+class Stack(NamedTuple):
+    """The rows of the first named array, then those of the second, and so on."""
+
+    names: Sequence[str]
+    cells: Cells | Lists
 
 
 class Slab(NamedTuple):
-    """Some rows, as an array for each group of leaves. Its axes are the leaf, the row, and then the value's own."""
+    """Some rows, ready to be cut. Given a number of them, `position` says where the run is once those are used."""
 
     rows: int
-    groups: list[Cells]
+    stacks: list[Stack]
+    position: Callable[[int], Any]
+
+
+class Cut(NamedTuple):
+    """A training batch, which ends with the first `stop` rows of the slab whose `position` this is."""
+
+    batch: Batch
+    position: Callable[[int], Any]
+    stop: int
 
 
 class Arranger:
+    """Serves one run. Its threads may all make slabs at once."""
+
     def __init__(self, chosen: Mapping[str, LeafForm]) -> None:
-        self.leaves = chosen
+        self.chosen = chosen
         groups: dict[object, list[str]] = {}
         for name, leaf in chosen.items():
             # Unlike ==, repr tells -0.0 from 0.0, and finds NaN equal to NaN.
-            key = (leaf.kind, repr(leaf.form)) if isinstance(leaf.form, Numeric | Objects) else name
+            key = (leaf.kind, repr(leaf.form)) if isinstance(leaf.form, Numeric | Objects | ByteOffsets) else name
             groups.setdefault(key, []).append(name)
-        self.groups = list(groups.values())
+        # A copy has vocabularies of its own, so no run meets a lock that was held when the process forked.
+        self.groups = [(names, deepcopy(chosen[names[0]].form)) for names in groups.values()]
 
-    def slab(self, batch: pa.RecordBatch, place: Callable[[int], Place]) -> Slab:
+    def slab(self, batch: pa.RecordBatch, place: Callable[[int], Place], position: Callable[[int], Any]) -> Slab:
         """`place` tells where a row came from, in case it does not fit."""
         columns = zip(batch.schema.names, batch.columns, strict=True)
         arrays = {name: leaf for column, array in columns for name, leaf in leaves(column, array)}
+        is_narrow = batch.get_total_buffer_size() <= NARROW_BYTES * len(batch) * len(arrays)
+        stacks = []
         try:
-            return Slab(len(batch), [self._cells(names, arrays, len(batch)) for names in self.groups])
+            for group, form in self.groups:
+                for names in [group] if is_narrow or isinstance(form, Numeric) else [[name] for name in group]:
+                    own = [arrays[self.chosen[name].leaf] for name in names]
+                    stacks.append(Stack(names, form.cells(pa.concat_arrays(own) if len(own) > 1 else own[0])))
         except Misfit:
-            for name, leaf in self.leaves.items():
-                checked(name, leaf.form.cells, [arrays[name]], place)
+            for leaf in self.chosen.values():
+                checked(leaf.leaf, leaf.form.cells, [arrays[leaf.leaf]], place)
             raise
+        return Slab(len(batch), stacks, position)
 
-    def batches(self, slabs: Iterable[Slab], size: int, drop_last: bool) -> Generator[Batch, None, None]:
-        held: list[Batch] = []
-        room = size
+    def batches(self, slabs: Iterable[Slab], size: int, drop_last: bool) -> Iterator[Cut]:
+        held: list[dict[str, Cells | Lists]] = []
+        room, end = size, None
         for slab in slabs:
             start = 0
             while start < slab.rows:
                 stop = min(start + room, slab.rows)
-                held.append(self._batch(slab, slice(start, stop)))
-                start, room = stop, room - (stop - start)
-                if not room:
-                    yield _concatenated(held)
-                    held, room = [], size
+                room -= stop - start
+                if stop - start == size:
+                    yield Cut(self._batch(slab, start, stop), slab.position, stop)
+                else:
+                    held.append(_unstacked(slab, start, stop))
+                    end = slab.position, stop
+                    if not room:
+                        yield Cut(self._joined(held), *end)
+                start, room = stop, room or size
             del slab
-        if held and not drop_last:
-            yield _concatenated(held)
+        if held and end and not drop_last:
+            yield Cut(self._joined(held), *end)
 
-    def _batch(self, slab: Slab, rows: slice) -> Batch:
-        batch: dict[str, Any] = dict.fromkeys(self.leaves)
-        for names, (values, mask, objects) in zip(self.groups, slab.groups, strict=True):
-            lines = values[:, rows] if objects is None else objects.take(values[:, rows])
-            arrays = lines if mask is None else map(np.ma.MaskedArray, lines, mask[:, rows])
-            batch.update(zip(names, arrays, strict=False))
+    def _batch(self, slab: Slab, start: int, stop: int) -> Batch:
+        batch: Batch = dict.fromkeys(self.chosen)
+        for names, cells in slab.stacks:
+            if len(names) == 1:
+                batch[names[0]] = cells.rows(start, stop).finished()
+            else:
+                batch.update(zip(names, _finished_together(cells, slab.rows, start, stop), strict=False))
         return batch
 
-    def _cells(self, names: Sequence[str], arrays: Mapping[str, pa.Array], rows: int) -> Cells:
-        stacked = pa.concat_arrays([arrays[name] for name in names]) if len(names) > 1 else arrays[names[0]]
-        values, mask, objects = self.leaves[names[0]].form.cells(stacked)
-        shape = (len(names), rows, *values.shape[1:])
-        return Cells(values.reshape(shape), None if mask is None else mask.reshape(shape), objects)
+    def _joined(self, parts: list[dict[str, Cells | Lists]]) -> Batch:
+        """The list is emptied, for the next batch to use."""
+        batch = {name: joined([part[name] for part in parts]).finished() for name in self.chosen}
+        parts.clear()
+        return batch
 
 
-def shuffled(slabs: list[Slab], order: np.ndarray) -> Slab:
-    """Join the slabs into one whose row `i` is their row `order[i]`. The list is emptied, to free them."""
-    groups = []
-    for group in zip(*(slab.groups for slab in slabs), strict=True):
-        values, masks, tables = zip(*group, strict=True)
-        objects, distinct = tables[0], {id(table): table for table in tables}
-        if len(distinct) > 1:
-            objects = np.concatenate(list(distinct.values()))
-            first_codes = dict(zip(distinct, accumulate(map(len, distinct.values()), initial=0), strict=False))
-            values = tuple(codes + first_codes[id(table)] for codes, table in zip(values, tables, strict=True))
-        groups.append(Cells(_joined(values, order), None if masks[0] is None else _joined(masks, order), objects))
-    slabs.clear()
-    return Slab(len(order), groups)
+def _unstacked(slab: Slab, start: int, stop: int) -> dict[str, Cells | Lists]:
+    return {
+        name: cells.rows(index * slab.rows + start, index * slab.rows + stop)
+        for names, cells in slab.stacks
+        for index, name in enumerate(names)
+    }
 
 
-def _joined(parts: Sequence[np.ndarray], order: np.ndarray) -> np.ndarray:
-    bounds = [0, *accumulate(part.shape[1] for part in parts)]
-    shape, dtype = (len(parts[0]), bounds[-1], *parts[0].shape[2:]), parts[0].dtype
-    joined = allocate(prod(shape), dtype).reshape(shape)
-    if prod(shape[2:]) * dtype.itemsize < WIDE_ROW_BYTES:
-        in_order = np.concatenate(parts, 1, allocate(joined.size, dtype).reshape(shape))
-        return in_order.take(order, 1, joined, "wrap")  # The default mode copies once more.
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
-    for part, (start, stop) in zip(parts, pairwise(bounds), strict=True):
-        joined[0][places[start:stop]] = part[0]
-    return joined
+def _finished_together(cells: Cells | Lists, rows: int, start: int, stop: int) -> Iterable[Any]:
+    """Some rows of each scalar column in a stack, with no Python code run for each column."""
 
+    def lines(stacked: np.ndarray) -> np.ndarray:
+        return stacked.reshape(-1, rows)[:, start:stop]
 
-def _concatenated(batches: Sequence[Batch]) -> Batch:
-    if len(batches) == 1:
-        return batches[0]
-    whole = {}
-    for name, first in batches[0].items():
-        parts = [batch[name] for batch in batches]
-        whole[name] = np.concatenate([np.asarray(part) for part in parts])
-        if isinstance(first, np.ma.MaskedArray):
-            whole[name] = np.ma.MaskedArray(whole[name], np.concatenate([np.ma.getmask(part) for part in parts]))
-    return whole
+    if isinstance(cells, Cells):
+        values = lines(cells.values)
+        return values if cells.mask is None else map(np.ma.MaskedArray, values, lines(cells.mask))
+    assert isinstance(cells.items, Cells)
+    shape, strides = ((len(cells.offsets) - 1) // rows, stop - start + 1), (8 * rows, 8)
+    bounds = np.ndarray(shape, np.int64, cells.offsets, 8 * start, strides)
+    texts = map(cells.items.values.__getitem__, map(slice, bounds[:, 0].tolist(), bounds[:, -1].tolist()))
+    missing = repeat(None) if cells.missing is None else lines(cells.missing)
+    return map(tuple.__new__, repeat(Ragged), zip(texts, bounds - bounds[:, :1], missing, strict=False))

@@ -1,114 +1,252 @@
-"""Choose each leaf's NumPy form from its type, the sample, and the user's `defaults` and `pad_to`."""
+"""Choose each leaf's NumPy form from its type, the sample, and what the user asked for."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow._core.formats import Source
+from tfr_arrow._core.tensors import ANY, nested_type, variable_shape
 from tfr_arrow._core.types import is_bytes, is_text
-from tfr_arrow._engines.numpy.forms import WOULD_BE_ZERO, Dense, Form, Numeric, Objects, Ragged, Replacing
-from tfr_arrow._engines.numpy.shapes import LISTS, Axis, leaves, sampled_shapes
+from tfr_arrow._engines.numpy.forms import (
+    WOULD_BE_ZERO,
+    AnyForm,
+    ByteOffsets,
+    Dense,
+    Lengths,
+    ListOffsets,
+    Numeric,
+    Objects,
+    Replacing,
+    Separate,
+)
+from tfr_arrow._engines.numpy.shapes import LISTS, Axis, Shapes, leaves
 from tfr_arrow._payloads.conform import conform
 from tfr_arrow._payloads.misfit import Misfit
 from tfr_arrow.errors import SchemaError, unknown_column
 
-PadTo = int | Mapping[str, int | Sequence[int | None]] | None
+LONGEST = "longest"
+Size = int | Literal["longest"]
+PadTo = Size | Mapping[str, Size | Sequence[Size | None]] | None
+Truncate = bool | int | Mapping[str, bool | int | Sequence[int | None]]
 
 
 @dataclass(frozen=True)
 class LeafForm:
-    """One array of each batch. Its Arrow type is `kind`."""
+    """One array of each batch. It is made from a `leaf` of a `column`, whose Arrow type is `kind`."""
 
+    column: str
+    leaf: str
     kind: pa.DataType
-    form: Form | Replacing
+    form: AnyForm
 
 
-def chosen_leaves(
-    source: Source, schema: pa.Schema, defaults: Mapping[str, Any], pad_to: PadTo, masks_integers: bool
-) -> tuple[dict[str, LeafForm], float]:
-    """Each leaf's form by its name, and a decoded row's size over its record's."""
-    kinds: dict[str, tuple[str, pa.DataType]] = {}
-    for column in schema:
-        for name, leaf in leaves(column.name, pa.nulls(0, column.type)):
-            if name in kinds:
-                raise SchemaError(f"{name!r} is both a column and a struct's field; leave one out of columns")
-            kinds[name] = column.name, leaf.type
-    if not isinstance(pad_to, Mapping):
-        lists = [name for name, (_, kind) in kinds.items() if isinstance(kind, pa.ListType | pa.LargeListType)]
-        pad_to = {} if pad_to is None else dict.fromkeys(lists, pad_to)
-    for name in [*defaults, *pad_to]:
-        if name not in kinds:
-            raise unknown_column(name, kinds)
-    sampled = [
-        column
-        for name, (column, kind) in kinds.items()
-        if _item_type(kind) is not None or (defaults.get(name) is None and _dtype(kind).kind != "O")
-    ]
-    columns = tuple(dict.fromkeys(sampled))
-    shapes, growth = sampled_shapes(source, columns, len(schema) - len(columns))
-    chosen = {}
-    for name, (_, kind) in kinds.items():
-        choice = _Choice(name, kind, shapes.get(name, ()), masks_integers)
-        chosen[name] = LeafForm(kind, choice.form(defaults.get(name), pad_to.get(name)))
-    return chosen, growth
+@dataclass(frozen=True)
+class Wishes:
+    """The arguments of `training_batches` that decide its arrays."""
+
+    defaults: Mapping[str, Any]
+    pad_to: PadTo
+    truncate: Truncate
+    lengths: bool | Collection[str]
+    masked: bool
+    ragged: str
+
+    def __post_init__(self) -> None:
+        if self.ragged not in ("objects", "offsets"):
+            raise ValueError(f"ragged must be 'objects' or 'offsets', not {self.ragged!r}")
+        if isinstance(self.lengths, str):
+            vars(self)["lengths"] = [self.lengths]
 
 
-class _Choice:
-    def __init__(self, name: str, kind: pa.DataType, levels: Sequence[Axis], masks_integers: bool) -> None:
-        self.name = name
-        self.masks_integers = masks_integers
-        self.kinds = [kind]
-        while (item_type := _item_type(self.kinds[-1])) is not None:
-            self.kinds.append(item_type)
-        self.levels = [*levels, *[Axis()] * len(self.kinds)]
+def tensors_to_pad(schema: pa.Schema, pad_to: PadTo) -> dict[str, pa.Field]:
+    """The tensors of varying shape that `pad_to` covers, as the nested lists that can be padded."""
+    return {
+        field.name: field.with_type(nested_type(field.type[0].type.value_type, [ANY] * len(shape)))
+        for field in schema
+        if pad_to == LONGEST or (isinstance(pad_to, Mapping) and field.name in pad_to)
+        if (shape := variable_shape(field.type))
+    }
 
-    def form(self, default: Any, pad_to: int | Sequence[int | None] | None) -> Form | Replacing:
-        sizes = [] if pad_to is None else list(pad_to) if isinstance(pad_to, Sequence) else [pad_to]
-        if any(size is not None and (not isinstance(size, int | np.integer) or size < 1) for size in sizes):
-            raise ValueError(f"pad_to for {self.name!r} must be at least 1, not {pad_to!r}")
+
+class Chooser:
+    """Checks the wishes against a schema, and chooses the forms once the shapes are known."""
+
+    def __init__(self, schema: pa.Schema, wishes: Wishes) -> None:
+        self.leaves: dict[str, _Leaf] = {}
+        for column in schema:
+            for name, leaf in leaves(column.name, pa.nulls(0, column.type)):
+                if name in self.leaves:
+                    raise SchemaError(f"{name!r} is both a column and a struct's field; leave one out of columns")
+                self.leaves[name] = _Leaf(name, column.name, leaf.type, wishes)
+        for named in (wishes.defaults, wishes.pad_to, wishes.truncate, wishes.lengths):
+            for name in named if isinstance(named, Collection) and not isinstance(named, str) else ():
+                if name not in self.leaves:
+                    raise unknown_column(name, self.leaves)
+        if wishes.truncate is True and not any(any(leaf.limits) for leaf in self.leaves.values()):
+            raise ValueError("truncate=True cuts lists to their length in pad_to, but none has one; try truncate=512")
+        if wishes.lengths is True and wishes.pad_to is None:
+            raise ValueError("lengths are those of padded lists; pass pad_to too")
+
+    def unsettled(self, shapes: Shapes) -> tuple[str, ...]:
+        """The columns whose forms could change if more rows were measured."""
+        leaves = self.leaves.items()
+        return tuple(dict.fromkeys(leaf.column for name, leaf in leaves if leaf.is_unsettled(shapes.get(name, ()))))
+
+    def forms(self, shapes: Shapes) -> dict[str, LeafForm]:
+        """Each array's form, by its name in a batch."""
+        chosen = {}
+        for name, leaf in self.leaves.items():
+            form = leaf.form(shapes.get(name, ()))
+            chosen[name] = LeafForm(leaf.column, name, leaf.kind, form)
+            for key, lengths in leaf.lengths(form):
+                if key in self.leaves:
+                    raise SchemaError(f"the lengths of {name!r} would hide the column {key!r}; leave one of them out")
+                chosen[key] = LeafForm(leaf.column, name, leaf.kind, lengths)
+        return chosen
+
+
+@dataclass
+class _Leaf:
+    name: str
+    column: str
+    kind: pa.DataType
+    wishes: Wishes
+
+    @cached_property
+    def kinds(self) -> list[pa.DataType]:
+        """The type at each level, from the outermost list to the values."""
+        kinds = [self.kind]
+        while isinstance(kinds[-1], LISTS | pa.FixedShapeTensorType):
+            kinds.append(kinds[-1].value_type)
+        return kinds
+
+    @cached_property
+    def default(self) -> Any:
+        return self.wishes.defaults.get(self.name)
+
+    @cached_property
+    def sizes(self) -> list[Any]:
+        """What each level is padded to."""
+        return self._for_each_level("pad_to", self.wishes.pad_to)
+
+    @cached_property
+    def limits(self) -> list[int | None]:
+        """What each level is truncated to."""
+        truncate = self.wishes.truncate
+        own = truncate.get(self.name, False) if isinstance(truncate, Mapping) else truncate
+        if own is not True:
+            return self._for_each_level("truncate", None if own is False else truncate)
+        limits = [None if size == LONGEST else size for size in self.sizes]
+        if truncate is not True and not any(limits):
+            raise ValueError(f"truncate for {self.name!r} needs a length, either in place of True or in pad_to")
+        return limits
+
+    def _for_each_level(self, option: str, given: Any) -> list[Any]:
+        varies = [isinstance(kind, pa.ListType | pa.LargeListType) for kind in self.kinds]
+        own = given.get(self.name) if isinstance(given, Mapping) else given
+        if isinstance(own, str) and own == LONGEST and option == "pad_to":
+            if isinstance(given, Mapping) and len(self.kinds) == 1:
+                raise self._too_few_levels(option)
+            return [LONGEST if each else None for each in varies]
+        sizes = list(own) if isinstance(own, list | tuple) else [] if own is None else [own]
+        for size in sizes:
+            is_length = isinstance(size, int | np.integer) and not isinstance(size, bool) and size >= 1
+            if not (size is None or is_length or (size == LONGEST and option == "pad_to")):
+                other = "'longest'" if option == "pad_to" else "True"
+                raise ValueError(f"{option} for {self.name!r} must be at least 1, or {other}, not {own!r}")
+        if not isinstance(given, Mapping) and not varies[0]:
+            sizes = []
         if len(sizes) >= len(self.kinds):
-            fix = "declare a list type in schema_overrides"
-            raise SchemaError(f"pad_to needs more levels of lists than {self.name!r} has as {self.kinds[0]}; {fix}")
-        sizes += [None] * len(self.kinds)
-        if not isinstance(default, list | tuple | np.ndarray) or len(self.kinds) == 1:
-            return self._form_at(0, sizes, default, False)
-        self.levels[0] = self.levels[0]._replace(has_missing=False)
-        lists = self._form_at(0, sizes, None, False)
-        assert isinstance(lists, Dense | Ragged)
-        is_tensor = isinstance(self.kinds[0], pa.FixedShapeTensorType)
+            raise self._too_few_levels(option)
+        if any(
+            size and isinstance(kind, pa.FixedShapeTensorType) for size, kind in zip(sizes, self.kinds, strict=False)
+        ):
+            raise SchemaError(f"{option} cannot change the shape of the tensor {self.name!r}")
+        return sizes + [None] * (len(self.kinds) - len(sizes))
+
+    def _too_few_levels(self, option: str) -> SchemaError:
+        fix = "declare a list type in schema_overrides"
+        return SchemaError(f"{option} needs more levels of lists than {self.name!r} has as {self.kind}; {fix}")
+
+    @cached_property
+    def _dtype(self) -> np.dtype:
+        return pa.nulls(0, self.kinds[-1]).to_numpy(zero_copy_only=False).dtype
+
+    @cached_property
+    def _has_list_default(self) -> bool:
+        return isinstance(self.default, list | tuple | np.ndarray) and len(self.kinds) > 1
+
+    def is_unsettled(self, levels: Sequence[Axis]) -> bool:
+        """Whether a list could yet prove to be ragged, or the values to need a mask."""
+        is_masked = False
+        for depth, level in enumerate(self._all(levels)):
+            is_masked |= level.has_missing
+            if isinstance(self.kinds[depth], pa.ListType | pa.LargeListType) and self.sizes[depth] is None:
+                if level.shortest >= level.longest:
+                    return True
+                is_masked = False
+        may_mask = self._dtype.kind != "O" and (self.wishes.masked or self._dtype.kind not in "biu")
+        return may_mask and not is_masked and (self.default is None or self._has_list_default)
+
+    def _all(self, levels: Sequence[Axis]) -> list[Axis]:
+        return [*levels, *[Axis()] * (len(self.kinds) - len(levels))]
+
+    def form(self, levels: Sequence[Axis]) -> AnyForm:
+        levels, as_offsets = self._all(levels), self.wishes.ragged == "offsets"
+        if not self._has_list_default:
+            return self._form_at(0, levels, self.default, False, as_offsets)
+        levels[0] = levels[0]._replace(has_missing=False)
+        lists = self._form_at(0, levels, None, False, as_offsets)
+        is_tensor, default = isinstance(self.kind, pa.FixedShapeTensorType), self.default
         row = np.ravel(default).tolist() if is_tensor else default.tolist() if hasattr(default, "tolist") else default
-        array = self._typed(row, self.kinds[0].storage_type if is_tensor else self.kinds[0])
+        array = self._typed(row, self.kind.storage_type if is_tensor else self.kind)
         try:
             lists.cells(array)
         except Misfit:
             raise ValueError(f"the default for {self.name!r} does not have the column's shape") from None
-        return Replacing(lists, array[0])
+        return Replacing(replace(lists, fills=True) if isinstance(lists, ListOffsets) else lists, array[0])
 
-    def _form_at(self, depth: int, sizes: Sequence[int | None], default: Any, masked: bool) -> Form:
+    def lengths(self, form: AnyForm) -> Iterator[tuple[str, AnyForm]]:
+        """If they are wanted, the name and the form of the lengths at each padded level."""
+        wanted = self.wishes.lengths
+        depths = [depth for depth, size in enumerate(self.sizes) if size is not None]
+        if wanted is True or (wanted and self.name in wanted):
+            if wanted is not True and not depths:
+                raise ValueError(f"lengths are those of padded lists; name {self.name!r} in pad_to too")
+            for number, depth in enumerate(depths, 1):
+                yield f"{self.name}/lengths{number if number > 1 else ''}", _lengths_at(form, depth)
+
+    def _form_at(self, depth: int, levels: Sequence[Axis], default: Any, masked: bool, as_offsets: bool) -> Any:
         """`masked` says that a whole list of these, in the same array, may be missing."""
-        kind, level, size = self.kinds[depth], self.levels[depth], sizes[depth]
+        kind, level, size, most = self.kinds[depth], levels[depth], self.sizes[depth], self.limits[depth]
         masked |= level.has_missing
         if depth == len(self.kinds) - 1:
-            return self._values(kind, default, masked)
+            return self._values(kind, default, masked, as_offsets)
         if isinstance(kind, pa.FixedShapeTensorType):
-            if size is not None:
-                raise SchemaError(f"pad_to cannot change the shape of the tensor {self.name!r}")
-            return Dense(self._form_at(depth + 1, sizes, default, masked), kind.storage_type.list_size, tensor=kind)
-        if size is None and not isinstance(kind, pa.FixedSizeListType) and not 0 < level.shortest == level.longest:
-            return Ragged(self._form_at(depth + 1, sizes, default, False), default is not None)
-        items = self._form_at(depth + 1, sizes, default, masked)
-        return Dense(items, size or getattr(kind, "list_size", level.longest), padded=size is not None)
+            items = self._form_at(depth + 1, levels, default, masked, False)
+            return Dense(items, kind.storage_type.list_size, tensor=kind)
+        items = self._form_at(depth + 1, levels, default, masked, as_offsets and size is None)
+        if size is not None:
+            return Dense(items, None if size == LONGEST else size, True, most)
+        has_one_length = isinstance(kind, pa.FixedSizeListType) or 0 < level.shortest == level.longest
+        if has_one_length and not isinstance(items, ListOffsets | ByteOffsets):
+            length = getattr(kind, "list_size", level.longest)
+            return Dense(items, min(length, most or length), False, most)
+        items, fills = self._form_at(depth + 1, levels, default, False, as_offsets), default is not None
+        return ListOffsets(items, fills, most) if as_offsets else Separate(items, kind, fills, most)
 
-    def _values(self, kind: pa.DataType, default: Any, masked: bool) -> Numeric | Objects:
+    def _values(self, kind: pa.DataType, default: Any, masked: bool, as_offsets: bool) -> AnyForm:
         if default is not None and not pa.types.is_null(kind):
             default = self._typed(default, kind).to_numpy(zero_copy_only=False)[0]
-        if _dtype(kind).kind in "biu" and not self.masks_integers:
+        if self._dtype.kind in "biu" and not self.wishes.masked:
             return Numeric(default, False, WOULD_BE_ZERO)
-        if _dtype(kind).kind != "O":
+        if self._dtype.kind != "O":
             return Numeric(default, masked and default is None)
+        if as_offsets and is_bytes(kind):
+            return ByteOffsets(default)
         empty = "" if is_text(kind) else b"" if is_bytes(kind) else None
         return Objects(default, empty if default is None else default)
 
@@ -122,9 +260,8 @@ class _Choice:
             raise ValueError(f"the default for {self.name!r} should be {kind}, not {default!r}") from None
 
 
-def _item_type(kind: pa.DataType) -> pa.DataType | None:
-    return kind.value_type if isinstance(kind, LISTS | pa.FixedShapeTensorType) else None
-
-
-def _dtype(kind: pa.DataType) -> np.dtype:
-    return pa.nulls(0, kind).to_numpy(zero_copy_only=False).dtype
+def _lengths_at(form: Any, depth: int) -> Any:
+    """The same outer levels, around the lengths of the lists at this depth."""
+    if isinstance(form, Replacing):
+        return replace(form, lists=_lengths_at(form.lists, depth))
+    return replace(form, items=_lengths_at(form.items, depth - 1)) if depth else Lengths(form.most)

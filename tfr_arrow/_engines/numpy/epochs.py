@@ -1,161 +1,133 @@
-"""Read the epochs of a training run, and give their rows in their final order.
-
-To shuffle, the files are dealt into a few queues that are read side by side. Their chunks are gathered into windows,
-and each window is shuffled by itself. No window mixes two epochs.
-"""
+"""Read the epochs of a training run from start to end of its files, as they are or through a shuffle buffer."""
 
 import itertools
-from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from tfr_arrow._core.decoder import Columns
-from tfr_arrow._core.passes import Outcome, Pass, check_claims
+from tfr_arrow._core.decoder import Columns, RowFilter
+from tfr_arrow._core.passes import check_claims
 from tfr_arrow._core.run import Run
-from tfr_arrow._core.sizes import widened
-from tfr_arrow._engines.numpy.batches import Arranger, Slab, shuffled
-from tfr_arrow._engines.numpy.shuffled_records import ShuffledRecords, raw_chunks
-from tfr_arrow._scan.decoding import Decoded, Decoding
-from tfr_arrow._scan.dividing.selections import Selection, plan_of
-from tfr_arrow._scan.plan import ScanPlan
-from tfr_arrow.errors import Place
+from tfr_arrow._engines.numpy.pieces import (
+    EpochEnd,
+    Piece,
+    Shuffled,
+    Task,
+    decoded_pieces,
+    piece_of_records,
+    record_spans,
+)
+from tfr_arrow._engines.numpy.queues import Cursor, Part, QueueReader
+from tfr_arrow._engines.numpy.windows import Queue, key_of, queues_of, shuffled_order, windows
+from tfr_arrow._scan.decoding import Decoding
+from tfr_arrow._scan.dividing.selections import Selection
+from tfr_arrow._scan.dividing.sharding import Rank
+from tfr_arrow._scan.plan import ScanPlan, most_rows
 
-Item = TypeVar("Item", Slab, Outcome)
-Queues = Sequence[Sequence[Selection]]
-
-FILES_AT_ONCE = 4
-# Records that grow more than this as they are decoded are shuffled before decoding.
-MOST_GROWTH = 2
-# The most that a shuffled chunk holds, and should decode to. Smaller ones cost more Python.
-MOST_STORED_BYTES, PIECE_BYTES = 8 << 20, 24 << 20
-
-
-def queues_of(selections: Sequence[Selection]) -> Queues:
-    """Deal the selections into queues that end at about the same time."""
-    queues: list[list[Selection]] = [[] for _ in selections[:FILES_AT_ONCE]]
-    sizes = [0] * len(queues)
-    for selection in selections:
-        shortest = sizes.index(min(sizes))
-        queues[shortest].append(selection)
-        sizes[shortest] += selection.split.stop - selection.split.start + 1
-    return queues
+# Each piece costs about a millisecond of Python, so pieces are large: of decoded rows, and of records.
+PIECE_BYTES, CHUNKS_A_PIECE = 8 << 20, 2
 
 
-def interleaved(
-    plan: ScanPlan, queues: Queues, read: Callable[[Pass, int], Generator[Item, None, None]]
-) -> Generator[Item, None, None]:
-    """Take an item from each queue in turn. `read` gives the items of a pass, from the number of its first row."""
-    options = plan.source.options
-    threads = options.threads if len(queues) < 2 else min(options.workers, max(2, options.workers // len(queues)))
-    total = sum(selection.split.stop - selection.split.start for queue in queues for selection in queue)
-    counts: Counter[int] = Counter()
-    run = plan.source.run or Run(options)
-    unclaimed = replace(plan, source=replace(plan.source, claims=(), run=run)).with_options(threads=threads)
+class Mark(NamedTuple):
+    """The place `skip` rows into a window, which began at these cursors. Without any, it is the epoch's start."""
 
-    def items(queue: Sequence[Selection]) -> Generator[Item, None, None]:
-        # Row numbers are consecutive only within a selection, so each then needs its own pass.
-        for selections in [queue] if options.row_index_name is None else [[selection] for selection in queue]:
-            own = plan_of(unclaimed, selections)
-            scan_pass = own.scan_pass(None, None, None)
-            yield from read(scan_pass, own.first_row)
-            counts.update(scan_pass.counts)
+    epoch: int
+    window: int = 0
+    skip: int = 0
+    cursors: Sequence[Cursor] = ()
 
-    with run.showing_progress(total), ExitStack() as stack:
-        turns = deque(stack.enter_context(closing(items(queue))) for queue in queues if queue)
-        while turns:
-            queue = turns.popleft()
-            if (item := next(queue, None)) is not None:
-                turns.append(queue)
-                yield item
-    splits = [selection.split for queue in queues for selection in queue if not selection.subset]
-    check_claims(plan.source, splits, counts)
+    def stored(self) -> dict[str, Any]:
+        return self._asdict() | {"cursors": [list(map(int, cursor)) for cursor in self.cursors]}
+
+    @classmethod
+    def of(cls, stored: dict[str, Any]) -> "Mark":
+        return cls(stored["epoch"], stored["window"], stored["skip"], [Cursor(*each) for each in stored["cursors"]])
 
 
-@dataclass(frozen=True)
+@dataclass
 class Epochs:
-    """`count` epochs, or endless ones. `growth` is a decoded row's size over its record's."""
+    """The epochs from `start` up to number `stop`, or endless ones, of one shard."""
 
     plan: ScanPlan
     columns: Columns
+    row_filter: RowFilter | None
     selections: Sequence[Selection]
-    arranger: Arranger
-    growth: float
-    count: int | None
+    shard: Rank
+    start: Mark
+    stop: int | None
     batch_size: int
     shuffle_buffer: int
-    random: np.random.Generator
+    seed: int
+    _rows = 0
 
-    def pieces(self, is_stopped: Callable[[], bool]) -> Generator[Slab, None, None]:
-        rows = 0
-        for _ in itertools.count() if self.count is None else range(self.count):
-            before = rows
-            with closing(self._epoch(rows, is_stopped)) as slabs:
-                for slab in slabs:
-                    rows += slab.rows
-                    yield slab
-                    del slab
-            if rows == before:
+    def tasks(self, is_stopped: Callable[[], bool]) -> Generator[Task, None, None]:
+        for epoch in itertools.count(self.start.epoch) if self.stop is None else range(self.start.epoch, self.stop):
+            start = self.start if epoch == self.start.epoch else Mark(epoch)
+            yield from self._epoch(start, is_stopped)
+            if is_stopped():
                 return
+            yield Task(partial(EpochEnd, not start.cursors))
 
-    def _epoch(self, rows_before: int, is_stopped: Callable[[], bool]) -> Generator[Slab, None, None]:
-        plan = self.plan.within(Run(self.plan.source.options))
-        if not self.shuffle_buffer:
-            yield from interleaved(plan, [self.selections], self._decoded)
-            return
-        queues = queues_of([self.selections[index] for index in self.random.permutation(len(self.selections))])
-        # The chunks decide the order, so their size may not follow the number of threads, as the plan's does.
-        leaves = len(self.arranger.leaves)
-        piece, stored = widened(PIECE_BYTES, leaves), widened(MOST_STORED_BYTES, leaves)
-        size = max(int(piece / max(self.growth, piece / stored)), 4096)
-        plan = replace(plan, chunk_bytes=size)
-        if self._shuffles_records:
-            with closing(interleaved(plan, queues, raw_chunks)) as chunks:
-                windows = self._windows(chunks, queues, is_stopped)
-                records = ShuffledRecords(windows, self.random.permutation, size, self.batch_size, rows_before)
-                source = replace(plan.source, container=records, claims=(), known_counts={})
-                mixed = replace(plan, source=source, only=[selection.split for selection in self.selections])
-                yield from self._decoded(mixed.scan_pass(None, None, None), 0)
-        else:
-            with closing(interleaved(plan, queues, self._decoded)) as slabs:
-                for window in self._windows(slabs, queues, is_stopped):
-                    yield shuffled(window, self.random.permutation(sum(slab.rows for slab in window)))
+    def _epoch(self, start: Mark, is_stopped: Callable[[], bool]) -> Generator[Task, None, None]:
+        source = self.plan.source
+        options, run = source.options, Run(source.options)
+        queues = (
+            queues_of(self.selections, self._key(start.epoch, "files")) if self.shuffle_buffer else [self.selections]
+        )
+        threads = options.threads if len(queues) < 2 else min(options.workers, max(2, options.workers // len(queues)))
+        plan = replace(self.plan, source=replace(source, claims=(), run=run)).with_options(threads=threads)
+        reader = QueueReader(plan, self.columns, self.row_filter, not self._shuffles_records)
+        cursors = start.cursors or [Cursor()] * len(queues)
+        total = sum(selection.split.stop - selection.split.start for selection in self.selections)
+        with run.showing_progress(total), ExitStack() as stack:
+            parts = [stack.enter_context(closing(reader.parts(*pair))) for pair in zip(queues, cursors, strict=True)]
+            if not self.shuffle_buffer:
+                yield from (Task(partial(_as_it_is, part, start.epoch)) for part in parts[0])
+            else:
+                held = [Queue(each, len(queue)) for each, queue in zip(parts, queues, strict=True)]
+                yield from self._shuffled_tasks(self._shuffled(held, start, is_stopped), run)
+        check_claims(source.within(run), reader.whole, reader.counts)
 
     @property
     def _shuffles_records(self) -> bool:
+        """This decides what a window counts, records or rows that pass, so it is part of the stored format."""
         source = self.plan.source
         rows_are_records = source.format.holds_records and source.decoder.one_row_per_record
-        return rows_are_records and self.growth > MOST_GROWTH and source.options.row_index_name is None
+        return bool(self.shuffle_buffer) and rows_are_records and source.options.row_index_name is None
 
-    def _windows(self, parts: Iterable[Item], queues: Queues, is_stopped: Callable[[], bool]) -> Iterator[list[Item]]:
-        window: list[Item] = []
-        rows = 0
-        for part in parts:
-            if is_stopped():
-                return
-            window.append(part)
-            rows += part.rows
-            if rows >= self.shuffle_buffer and len(window) >= len(queues):
-                yield window
-                window, rows = [], 0
-        if window:
-            yield window
+    def _key(self, epoch: int, label: int | str) -> int:
+        return key_of(self.seed, *self.shard, epoch, label)
 
-    def _decoded(self, scan_pass: Pass, first_row: int) -> Generator[Slab, None, None]:
-        decoding = Decoding(scan_pass.source, self.columns, None, widen=False, places=True)
-        with closing(decoding.run(scan_pass, first_row)) as results:
-            for decoded in results:
-                if decoded.batch:
-                    yield self.arranger.slab(decoded.batch, partial(_place, decoded))
+    def _shuffled(self, queues: list[Queue], start: Mark, is_stopped: Callable[[], bool]) -> Iterator[Shuffled]:
+        number, skip = start.window, start.skip
+        for parts, cursors in windows(queues, self.shuffle_buffer, is_stopped):
+            order = shuffled_order(sum(len(part.rows) for part in parts), self._key(start.epoch, number))
+            yield Shuffled(parts, order, skip, partial(_in_window, Mark(start.epoch, number, 0, cursors)))
+            number, skip = number + 1, 0
+            del parts
+
+    def _shuffled_tasks(self, shuffled: Iterator[Shuffled], run: Run) -> Iterator[Task]:
+        if not self._shuffles_records:
+            for window in shuffled:
+                yield from (Task([piece].copy) for piece in decoded_pieces(window, PIECE_BYTES))
+            return
+        decoding = Decoding(self.plan.source, self.columns, self.row_filter, widen=False, places=True)
+        size, most = (
+            min(CHUNKS_A_PIECE * self.plan.chunk_bytes, self.plan.source.most_chunk_bytes),
+            most_rows(decoding.basis) // 4 + 1,
+        )
+        for spans in record_spans(shuffled, size, most, self.batch_size, self._rows):
+            self._rows += sum(span.table.shape[1] for span in spans)
+            yield Task(partial(piece_of_records, spans, decoding), run)
+            del spans
 
 
-def _place(decoded: Decoded, row: int) -> Place:
-    assert decoded.rows is not None
-    path, record, offset = decoded.rows.place(row)
-    return Place(
-        path, None if record is None or decoded.first_record is None else decoded.first_record + record, offset
-    )
+def _as_it_is(part: Part, epoch: int) -> list[Piece]:
+    cursor = part.cursor
+    return [Piece(part.rows, part.place, lambda rows: Mark(epoch, cursors=[cursor.after(rows)]).stored())]
+
+
+def _in_window(mark: Mark, rows: int) -> dict[str, Any]:
+    return mark._replace(skip=rows).stored()

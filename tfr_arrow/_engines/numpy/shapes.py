@@ -3,7 +3,7 @@
 NumPy has no struct of arrays, so a column is first taken apart into leaves, named `parent/child`.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -21,6 +21,8 @@ from tfr_arrow._scan.plan import most_rows
 LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType
 # Measuring shapes needs decoding, so their sample is this many times smaller than the schema's.
 SAMPLE_DIVISOR = 8
+# The first records usually show that a list is ragged, or that a value may be missing, and then no more are needed.
+FIRST_BYTES = 128 << 10
 
 
 class Axis(NamedTuple):
@@ -71,16 +73,33 @@ def flat_lists(array: pa.Array) -> pa.Array:
     return array.storage if isinstance(array.type, pa.FixedShapeTensorType) else array
 
 
-def sampled_shapes(source: Source, columns: tuple[str, ...], other_columns: int) -> tuple[Shapes, float]:
-    """The columns' shapes, and roughly a decoded row's size over its record's. All shards see the same sample."""
+def sampled_shapes(source: Source, unsettled: Callable[[Shapes], tuple[str, ...]]) -> Shapes:
+    """The shapes in a sample, which is the same for all shards.
+
+    `unsettled` gives the columns whose forms more rows could still change, given the shapes so far.
+    """
     size = source.options.infer_schema_bytes
     if size is not None and sum(file.size for file in source.files) > size:
         size = -(-size // SAMPLE_DIVISOR)
     # Only a source whose schema was sampled has been read from many places already.
-    extent = {"sample" if source.decoder.infers else "first": size}
-    inference = infer(replace(source, decoder=_Measuring(source)), columns, **extent)
-    shapes, decoded_bytes = inference.source.decoder.findings
-    return shapes, (decoded_bytes + 4 * other_columns * inference.records) / max(inference.stream_bytes, 1)
+    extents = {"first": min(size or FIRST_BYTES, FIRST_BYTES)}, {"sample" if source.decoder.infers else "first": size}
+    shapes: Shapes = {}
+    for extent in extents:
+        if columns := unsettled(shapes):
+            inference = infer(replace(source, decoder=_Measuring(source, shapes)), columns, **extent)
+            shapes = inference.source.decoder.findings
+            if inference.exact:
+                break
+    return shapes
+
+
+def shapes_in(batch: pa.RecordBatch) -> Shapes:
+    named = (pair for name in batch.schema.names for pair in leaves(name, batch[name]))
+    return {name: tuple(_levels(leaf)) for name, leaf in named}
+
+
+def merged(shapes: Shapes, others: Shapes) -> Shapes:
+    return {**shapes, **{name: tuple(map(Axis.merged, new, shapes.get(name, new))) for name, new in others.items()}}
 
 
 @dataclass(frozen=True)
@@ -89,13 +108,19 @@ class _Measuring(Decoder):
 
     source: Source
     shapes: Shapes = field(default_factory=dict)
-    decoded_bytes: int = 0
 
     infers = True
 
     @property
-    def findings(self) -> tuple[Shapes, int]:
-        return self.shapes, self.decoded_bytes
+    def findings(self) -> Shapes:
+        return self.shapes
+
+    def outline(self, columns: Columns = None) -> Any:
+        """What decides the forms. The lengths of lists that are already ragged do not."""
+        return {
+            name: [(axis.has_missing, axis.longest if axis.shortest == axis.longest else None) for axis in axes]
+            for name, axes in self.shapes.items()
+        }
 
     def schema(self, columns: Columns = None) -> pa.Schema:
         return self.source.decoder.schema(columns)
@@ -111,18 +136,11 @@ class _Measuring(Decoder):
         step = most_rows(decoder.schema(columns)) // 4 + 1  # Several threads measure at once.
         slices = (rows.take(slice(start, start + step)) for start in range(0, len(rows), step))
         for some in [located] if len(rows) <= step else (decoder.locate(part, columns) for part in slices):
-            measured = measured.learn(_measure(self.build(some, columns)))
+            measured = measured.learn(shapes_in(self.build(some, columns)))
         return replace(located, findings=measured.findings)
 
     def learn(self, findings: Any, first_record: int | None = None) -> "_Measuring":
-        shapes, decoded_bytes = findings
-        merged = {name: tuple(map(Axis.merged, new, self.shapes.get(name, new))) for name, new in shapes.items()}
-        return replace(self, shapes={**self.shapes, **merged}, decoded_bytes=self.decoded_bytes + decoded_bytes)
-
-
-def _measure(batch: pa.RecordBatch) -> tuple[Shapes, int]:
-    named = (pair for name in batch.schema.names for pair in leaves(name, batch[name]))
-    return {name: tuple(_levels(leaf)) for name, leaf in named}, batch.get_total_buffer_size()
+        return replace(self, shapes=merged(self.shapes, findings))
 
 
 def _levels(array: pa.Array) -> Iterator[Axis]:

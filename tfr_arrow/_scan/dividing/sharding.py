@@ -24,6 +24,7 @@ from tfr_arrow._scan.dividing.selections import END, HASHES, HashRange, OffsetRa
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import TFRecordError
 
+# Saved training states are places in shards, so these three numbers are part of a stored format.
 # A source this small is counted, which costs less than its schema's sample did.
 MOST_BYTES_COUNTED, MOST_FILES_COUNTED = 32 << 20, 1000
 # A cut moves to a file's end if that is within this fraction of a shard, since sharing a file costs extra reading.
@@ -63,17 +64,28 @@ class Sharding:
     files: Sequence[DataFile]
     columns: Columns
 
+    @property
+    def is_small(self) -> bool:
+        return len(self.files) <= MOST_FILES_COUNTED and sum(file.size for file in self.files) <= MOST_BYTES_COUNTED
+
+    @property
+    def rows(self) -> int:
+        return self._first_rows[-1]
+
     def selections(self, rank: Rank, *, by_rows: bool = False) -> list[Selection]:
         """A shard's selections, in the source's order."""
-        is_small = len(self.files) <= MOST_FILES_COUNTED and sum(file.size for file in self.files) <= MOST_BYTES_COUNTED
-        if self.source.options.row_index_name is not None or (rank.total > 1 and (by_rows or is_small)):
-            return self._by_rows(rank)
+        if self.source.options.row_index_name is not None or (rank.total > 1 and (by_rows or self.is_small)):
+            return self._between(self._cut_by_rows(rank), self._cut_by_rows(Rank(rank.position + 1, rank.total)))
         return self._by_bytes(rank)
+
+    def selections_of_rows(self, first: int, stop: int) -> list[Selection]:
+        """The selections that hold the rows with these numbers."""
+        return self._between(*(self._cut_at(row) if row else Cut(0, 0, 0) for row in (first, stop)))
 
     def fewest_rows(self, total: int) -> int:
         """The size of the smallest of `total` shards that are cut by rows."""
         if self.source.decoder.one_row_per_record:
-            return self._first_rows[-1] // total
+            return self.rows // total
         cuts = [self._cut_by_rows(Rank(position, total)) for position in range(total + 1)]
         return min(later.row - cut.row for cut, later in pairwise(cuts))
 
@@ -96,8 +108,7 @@ class Sharding:
                 selections.append(Selection(Split.whole(file), hashes))
         return selections
 
-    def _by_rows(self, rank: Rank) -> list[Selection]:
-        first, last = self._cut_by_rows(rank), self._cut_by_rows(Rank(rank.position + 1, rank.total))
+    def _between(self, first: Cut, last: Cut) -> list[Selection]:
         selections = []
         for place, file in enumerate(self.files[first.place : last.place + 1], first.place):
             start, row = (first.offset, first.row) if place == first.place else (0, self._first_rows[place])
@@ -111,10 +122,10 @@ class Sharding:
         return selections
 
     def _cut_by_rows(self, rank: Rank) -> Cut:
-        """Where a shard begins. The rows of one record stay together."""
-        if rank.position in (0, rank.total):
-            return Cut(len(self.files), 0, self._first_rows[-1]) if rank.position else Cut(0, 0, 0)
-        wanted = self._first_rows[-1] * rank.position // rank.total
+        return self._cut_at(self.rows * rank.position // rank.total) if rank.position else Cut(0, 0, 0)
+
+    def _cut_at(self, wanted: int) -> Cut:
+        """The cut before a row. The rows of one record stay together."""
         place = bisect_right(self._first_rows, wanted) - 1
         row = self._first_rows[place]
         if row == wanted:

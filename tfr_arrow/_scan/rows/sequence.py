@@ -27,7 +27,7 @@ class RandomAccess(Sequence[Row]):
     """Made by `tfr_arrow.random_access`. It holds no open file, thread or lock, so threads and forks may share it."""
 
     def __init__(self, source: Source, columns: Columns) -> None:
-        _require_random_access(source, columns)
+        require_random_access(source, columns)
         self._reader = reader = RowReader(ScanPlan.sampled(source, columns), columns, math.inf, widen=True)
         self._length = reader.place_all()
         self._schema = reader.plan.schema_of(columns)
@@ -96,7 +96,7 @@ class RandomAccess(Sequence[Row]):
         return self._single.row(*found) if self._single and (found := self._reader.payload_of(row)) else None
 
 
-def _require_random_access(source: Source, columns: Columns) -> None:
+def require_random_access(source: Source, columns: Columns) -> None:
     """Refuse a source in which each row would cost a read of all those before it."""
     container, schema = source.container, source.decoder.schema(columns)
 
