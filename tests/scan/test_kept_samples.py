@@ -41,7 +41,7 @@ def lay_out(folder, records, files, compress):
 
 
 @pytest.mark.parametrize("sample", [{}, SPREAD], ids=["all", "spread"])
-@pytest.mark.parametrize(("files", "compress"), [(1, bytes), (3, bytes), (100, bytes), (2, gzip.compress)])
+@pytest.mark.parametrize(("files", "compress"), [(1, bytes), (3, bytes), (100, bytes), (6, gzip.compress)])
 @pytest.mark.parametrize("columns", [None, ["tags", "row", "day"], []])
 @pytest.mark.parametrize("condition", [None, "id % 5 = 1 and day = 0"])
 def test_every_query_gives_the_same_rows(tmp_path, records, sample, files, compress, columns, condition):
@@ -80,6 +80,16 @@ def test_sampled_records_that_were_inside_a_payload_give_no_rows(tmp_path, recor
     path = write_records(tmp_path / "nested", rows)
     options = SPREAD | {"schema_overrides": {"text": pa.binary()}}
     assert tfr.dataset(path, **options).to_table()["id"].to_pylist() == [-2, *range(900), -1, *range(900)]
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+def test_damage_in_the_sample_is_raised_by_the_query(tmp_path, records, compress):
+    write_records(tmp_path / "part-0", records[:3000], compress)
+    (tmp_path / "part-1").write_bytes(compress(stream_of(records[3000:])[:-9]))
+    write_records(tmp_path / "part-2", records[:3000], compress)
+    data = tfr.dataset(tmp_path)
+    with pytest.raises(tfr.TruncatedFileError, match="part-1, record 2999"):
+        data.to_table()
 
 
 def test_a_feature_that_comes_late_in_the_sample_is_null_before(tmp_path, records, tune):

@@ -99,20 +99,23 @@ class Inference:
 
     def read_sample(self, size: int, keeps: bool) -> None:
         """Read everything if that is at most `size` bytes of records, and otherwise about that much, spread out."""
-        self._read_sample(size, keeps)
-        if self._keeper:
-            self.kept = self._keeper.kept(self.source.decoder.schema(self.columns), has_all=self.exact)
-        self._keeper = None
-
-    def _read_sample(self, size: int, keeps: bool) -> None:
         files = self.source.files
         most_files = MOST_LOCAL_FILES if all(file.is_local for file in files) else MOST_REMOTE_FILES
+        keeper = self._keeper = Keeper(self.source, self.columns) if keeps else None
+        is_sampled = False
         if len(files) <= most_files and sum(file.size for file in files) <= size:
-            self._keeper = Keeper(self.source, self.columns) if keeps else None
             self.read_first(size)
-            if self.exact or (len(files) == 1 and self.stream_bytes > size):
-                return
-        self._keeper = Keeper(self.source, self.columns) if keeps else None
+            is_sampled = self.exact or (len(files) == 1 and self.stream_bytes > size)
+            if keeper:
+                keeper.note_files_read_through(but_the_last=not self.exact)
+            self._keeper = None  # A further pass would give some of the same records again.
+        if not is_sampled:
+            self._read_spread(size, most_files)
+        if keeper:
+            self.kept, self._keeper = keeper.kept(self.source.decoder.schema(self.columns)), None
+
+    def _read_spread(self, size: int, most_files: int) -> None:
+        files = self.source.files
         throughout = _spread(files, MOST_FILES_SAMPLED_THROUGHOUT)
         if self.source.decoder.describes_itself:  # Each file's first record has its schema.
             size = min(size, len(throughout) << 16)
@@ -170,8 +173,8 @@ class Inference:
                     budget -= cost
                     if guess.is_right():
                         self._take(wider)
-                else:
-                    self._keeper = None  # A query must look at these records itself, to notice that they do not fit.
+                elif self._keeper:
+                    self._keeper.discard()  # A query must look at these records itself, to notice that they do not fit.
             guessed = unchecked
 
     def _is_changed_by(self, wider: Decoder) -> bool:

@@ -40,6 +40,7 @@ class Keeper:
         self._kept = KeptChunks()
         self._began = time.time()
         self._chunks: defaultdict[int, list[Chunk]] = defaultdict(list)
+        self._read_through: set[int] = set()
         self._room = MOST_KEPT_BYTES
 
     def decoded(self, decoder: Decoder, located: Located) -> DecodedRows | None:
@@ -63,14 +64,22 @@ class Keeper:
                 copy.rows = rows
         self._chunks[chunk.counts[0][0].number].append(copy)
 
-    def kept(self, schema: pa.Schema, *, has_all: bool) -> KeptChunks:
-        """`schema` is the settled one, and `has_all` says that the pass read every record of the source."""
-        for chunks in self._chunks.values():
+    def note_files_read_through(self, *, but_the_last: bool) -> None:
+        """Say that the pass read its files in order, each to its end."""
+        self._read_through = set(list(self._chunks)[: -1 if but_the_last else None])
+
+    def discard(self) -> None:
+        self._chunks.clear()
+
+    def kept(self, schema: pa.Schema) -> KeptChunks:
+        """`schema` is the settled one. A chunk that was decoded with another is of no use."""
+        for number, chunks in self._chunks.items():
             first = chunks[0]
             files = [self._files[file.number] for file, _ in first.counts]
             usable = [chunk for chunk in chunks if _fits(chunk, schema)]
-            is_a_whole_file = first.is_byte_range and first.start == 0 and first.end == files[0].size
-            if complete := len(usable) == len(chunks) and (has_all or len(files) > 1 or is_a_whole_file):
+            # Small files share a chunk only if it holds them whole.
+            is_whole = len(files) > 1 or (first.is_byte_range and first.start == 0 and first.end == files[0].size)
+            if complete := len(usable) == len(chunks) and (is_whole or number in self._read_through):
                 first.opens_split = True
             else:
                 usable = [chunk for chunk in usable if _is_worth_reading_around(chunk)]
