@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tfr_arrow import mindrecord as mindrecord
     from tfr_arrow import ray as ray
     from tfr_arrow import spark as spark
+    from tfr_arrow import torch as torch
     from tfr_arrow._api.cataloguing import CatalogResult, write_catalog
     from tfr_arrow._api.checking import CheckReport, repair, verify, write_index
     from tfr_arrow._api.files import extract, pack
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
     from tfr_arrow._engines.dataset.datasets import RecordDataset
     from tfr_arrow._engines.dataset.fragments import RecordFragment
     from tfr_arrow._engines.dataset.scanner import RecordScanner
+    from tfr_arrow._engines.numpy.cells import Ragged
+    from tfr_arrow._engines.numpy.runs import TrainingBatches
     from tfr_arrow._formats.tfrecord.iterator import RecordIterator
     from tfr_arrow._formats.tfrecord.open_file import RandomRecordReader
     from tfr_arrow._formats.tfrecord.writer import RecordWriter, ZlibOptions
@@ -42,11 +45,11 @@ if TYPE_CHECKING:
 
 # Type checkers understand only a list that is written out.
 __all__ = [
-    "CatalogResult", "CheckReport", "CorruptRecordError", "DecodeError", "Feature", "RandomAccess",
+    "CatalogResult", "CheckReport", "CorruptRecordError", "DecodeError", "Feature", "Ragged", "RandomAccess",
     "RandomRecordReader", "ReadOptions", "RecordDataset", "RecordFragment", "RecordIterator", "RecordScanner",
-    "RecordWriter", "Report", "SchemaError", "TFRecordError", "TruncatedFileError", "WriteResult", "ZlibOptions",
-    "convert", "count", "dataset", "extract", "feature_spec", "infer_schema", "inspect", "pack", "random_access",
-    "read_batches", "read_hparams", "read_pandas", "read_table", "read_tfrecord", "repair", "rewrite",
+    "RecordWriter", "Report", "SchemaError", "TFRecordError", "TrainingBatches", "TruncatedFileError", "WriteResult",
+    "ZlibOptions", "convert", "count", "dataset", "extract", "feature_spec", "infer_schema", "inspect", "pack",
+    "random_access", "read_batches", "read_hparams", "read_pandas", "read_table", "read_tfrecord", "repair", "rewrite",
     "scan_mindrecord", "scan_tfrecord", "training_batches", "verify", "write_array_record", "write_catalog",
     "write_index", "write_mindrecord", "write_tfrecord",
 ]  # fmt: skip
@@ -67,6 +70,8 @@ _MODULES = {
     "_engines.dataset.datasets": ["RecordDataset"],
     "_engines.dataset.fragments": ["RecordFragment"],
     "_engines.dataset.scanner": ["RecordScanner"],
+    "_engines.numpy.cells": ["Ragged"],
+    "_engines.numpy.runs": ["TrainingBatches"],
     "_formats.tfrecord.iterator": ["RecordIterator"],
     "_formats.tfrecord.open_file": ["RandomRecordReader"],
     "_formats.tfrecord.writer": ["RecordWriter", "ZlibOptions"],
@@ -78,7 +83,7 @@ _MODULE_OF = {name: module for module, names in _MODULES.items() for name in nam
 
 
 def _load(name: str) -> Any:
-    if name in ("mindrecord", "ray", "spark"):
+    if name in ("mindrecord", "ray", "spark", "torch"):
         return importlib.import_module(f"{__name__}.{name}")
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
