@@ -39,7 +39,7 @@ def test_returned_types_are_exported(tmp_path):
 
 
 def test_every_module_that_the_manual_does_not_name_is_private():
-    manual = "".join(path.read_text() for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")])
+    manual = "".join(path.read_text() for path in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")])
     public = [module.name for module in pkgutil.iter_modules(tfr.__path__) if not module.name.startswith("_")]
     assert public
     assert [name for name in public if not re.search(rf"\btfr(_arrow)?\.{name}\b", manual)] == []

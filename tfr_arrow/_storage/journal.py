@@ -1,4 +1,4 @@
-"""Notes of finished work that outlive a kill. docs/clusters.md describes the stored form.
+"""Notes of finished work that outlive a kill. docs/reference/clusters.md describes the stored form.
 
 Object storage cannot append, so a journal is a series of small files, its pages. A page that is cut short or damaged is
 passed over, which only costs doing its work again.

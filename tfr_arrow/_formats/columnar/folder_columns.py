@@ -1,6 +1,6 @@
 """The columns that a Parquet or IPC file leaves to its `key=value` folders, whose names hold no types.
 
-A note in the schema's metadata keeps their types and places. It is a stored format: see docs/converting.md.
+A note in the schema's metadata keeps their types and places. It is a stored format: see docs/reference/converting.md.
 """
 
 import base64

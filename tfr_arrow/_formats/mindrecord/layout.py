@@ -1,7 +1,8 @@
 """Which columns a shard's fields hold, and the note in its header that says so.
 
 The note is the last line of the schema's `desc`, the one place that survives an append by MindSpore. It is a stored
-format, described in docs/mindrecord.md: any change to it, or to what `columns.leaves` gives, needs a new VERSION.
+format, described in docs/reference/mindrecord.md: any change to it, or to what `columns.leaves` gives, needs a new
+VERSION.
 """
 
 import base64

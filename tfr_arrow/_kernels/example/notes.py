@@ -1,6 +1,6 @@
 """The notes in a record's annex: write and apply the corrections of float64 values, and find notes by key.
 
-A note is a 4-byte key, a varint size and a body. docs/annex.md describes the bodies.
+A note is a 4-byte key, a varint size and a body. docs/reference/annex.md describes the bodies.
 """
 
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""Store, parse and merge the Arrow schemas that our files carry in their annex (see docs/annex.md).
+"""Store, parse and merge the Arrow schemas that our files carry in their annex (see docs/reference/annex.md).
 
 A hint is one column of such a schema. It is only a hint because files may since have been joined or edited:
 if any record contradicts it, the column's type is inferred instead.

@@ -1,1 +1,4 @@
-"""The catalog: what one pass learnt of some TFRecord files, kept for later reads. docs/catalog.md has its format."""
+"""The catalog: what one pass learnt of some TFRecord files, kept for later reads.
+
+docs/reference/catalog.md has its format.
+"""
