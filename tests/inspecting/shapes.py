@@ -59,8 +59,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, chromium() as driver:
         folder = write_shapes(Path(scratch, "shapes"))
         page = Path(scratch, "report.html")
-        page.write_text(tfr.inspect(folder).to_html().replace(scratch, "/data"), "utf-8")
-        set_size(driver, 1240, 1330)
+        page.write_text(tfr.inspect(folder).to_html(), "utf-8")
+        set_size(driver, 1240, 1390)
         driver.get(page.as_uri())
-        picture = Image.open(io.BytesIO(driver.get_screenshot_as_png()))
-        picture.save(ROOT / "docs" / "report.webp", quality=88)
+        driver.execute_script("document.querySelector('h1').textContent = '/data/shapes'")  # Not the scratch folder.
+        driver.save_screenshot(ROOT / "docs" / "report.png")

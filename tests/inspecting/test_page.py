@@ -307,6 +307,7 @@ def test_rows_and_drift_by_file(tmp_path, show):
     page = show([tmp_path / name for name in "abcd"])
     listing = [(name, rows, group) for name, rows, _, group in page.cells(".listing")]
     assert listing == [("a", "3", "A"), ("b", "2", "B"), ("c", "5", "A"), ("d", "0", "")]
+    assert page.card("user", "p") == ["No one type holds its values: see Files."]
     assert page.cells(".drift") == [
         ["price", "int64 100%", "float and int64 100%"],
         ["user", "int64 100%", "bytes 50.0%"],

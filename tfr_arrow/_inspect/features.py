@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
 from tfr_arrow._core.wording import size_text
@@ -58,7 +59,7 @@ def sparkline(bins: list[Bin]) -> str:
     if len(counts) < 2 or not any(counts):
         return ""
     step = math.ceil(len(counts) / BAR_CELLS)
-    heights = [sum(counts[start : start + step]) for start in range(0, len(counts), step)]
+    heights = [fmean(counts[start : start + step]) for start in range(0, len(counts), step)]
     tallest = max(heights)
     return "".join(" ▁▂▃▄▅▆▇█"[math.ceil(8 * height / tallest)] for height in heights)
 

@@ -67,7 +67,7 @@ class Report:
         """
         from tfr_arrow._inspect.page.render import render
 
-        return render(self._summary(), self.features, self.rows, self.complete, self._notes(), self._contents)
+        return render(self._summary(), self.features, self.rows, self.complete, self.passed_over, self._contents)
 
     def _repr_html_(self) -> str:
         """What a notebook shows. Without the extra that is the printed report, and how to get the page."""
@@ -80,8 +80,7 @@ class Report:
         lines = [*grid(self._summary()), "", *self._table()] if self.features else grid(self._summary())
         # A narrow screen loses the end of the values, but never all of them.
         width = max(screen_width(), len(lines[-len(self.features) - 1]) + 24 if self.features else 0)
-        notes = self._notes()
-        return "\n".join([*(clipped(line, width) for line in lines), *[""] * bool(notes), *notes])
+        return "\n".join([*(clipped(line, width) for line in lines), *self._notes()])
 
     def _notes(self) -> list[str]:
         """These name files, so they are never cut to the screen's width."""
@@ -89,7 +88,7 @@ class Report:
         for name, kinds in self.conflicts.items():
             notes.append(f"feature {name!r} has no one type, so a query that uses it fails:")
             notes += [f"  {kind} in {_some(paths)}" for kind, paths in kinds.items()]
-        return list(map(printable, notes))
+        return ["", *map(printable, notes)] if notes else []
 
     def _summary(self) -> list[tuple[str, str]]:
         kinds = [kind if len(self.compression) == 1 else f"{kind} ({n:,})" for kind, n in self.compression.items()]

@@ -52,7 +52,7 @@ class Snippet:
             readable = [name for name in columns if name not in unreadable]
             arguments.append("columns=" + self._or_variable("columns", self._expression(readable)))
         if unreadable:
-            self._comments.append("Features whose kind differs between records are left out.")
+            self._comments.append("Features that no one type holds are left out.")
         if (size := sum(feature.bytes for feature in features)) > LARGEST_TABLE_BYTES:
             self._comments.append("These are the first rows. tfr.read_batches streams them all, in bounded memory.")
             arguments.append(f"n_rows={max(rows * FIRST_ROWS_BYTES // size, 1)}")

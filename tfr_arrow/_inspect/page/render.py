@@ -30,7 +30,7 @@ ROOM = {
     "cards": 500_000,
     "differences": 150_000,
     "shards": 900_000,
-    "notes": 20_000,
+    "names": 20_000,
     "total": 4_700_000,
 }
 MOST_CARDS = 200
@@ -62,7 +62,7 @@ def render(
     features: Sequence[Feature],
     rows: int,
     complete: bool,
-    notes: Sequence[str],
+    passed_over: Sequence[str],
     contents: Contents,
 ) -> str:
     template = _environment().get_template("report.html")
@@ -70,10 +70,10 @@ def render(
         page=Page(),
         facts=facts,
         features=[feature for feature in features if feature.present],
-        absent=[feature for feature in features if not feature.present],
+        absent=[feature.name for feature in features if not feature.present],
         rows=rows,
         complete=complete,
-        notes=notes,
+        passed_over=passed_over,
         contents=contents,
         sheets=list(views.picture_tiles(contents.galleries)),
         sounds=[gallery for gallery in contents.galleries if gallery.family == SOUNDS],

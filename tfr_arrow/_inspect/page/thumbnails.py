@@ -44,7 +44,7 @@ class Thumbnailer:
     def thumbnail(self, medium: Medium, side: int) -> Thumbnail | None:
         """None if the page has no work left for a picture of this size."""
         if medium.content is None:
-            return Thumbnail("", f"Too large to show: {size_text(medium.size)}")
+            return Thumbnail("", f"Too large to show\n{size_text(medium.size)}")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Pillow warns of large and odd files, which get a placeholder here.
             try:
@@ -52,7 +52,7 @@ class Thumbnailer:
             except Image.DecompressionBombError:
                 return Thumbnail("", "Too large to show")
             except Exception:  # Pillow's decoders raise errors of many classes on damaged files.
-                return Thumbnail("", f"Corrupt, or not a picture: {size_text(medium.size)}")
+                return Thumbnail("", f"Corrupt, or not a picture\n{size_text(medium.size)}")
 
     def _made(self, content: bytes | np.ndarray, side: int) -> Thumbnail | None:
         picture = _opened(content)
@@ -62,7 +62,7 @@ class Thumbnailer:
             is_slow = content.count(START_OF_SCAN) > MOST_SCANS
             work = WORK_FOR_A_PICTURE + 1 if is_slow else work // JPEG_PIXELS_FOR_ONE + len(content) // 2
         if work > WORK_FOR_A_PICTURE:
-            return Thumbnail("", f"Too large to show: {width:,} x {height:,}")
+            return Thumbnail("", f"Too large to show\n{width:,} x {height:,}")
         if work > self._work_left:
             return None
         self._work_left -= work

@@ -14,6 +14,7 @@ from tfr_arrow._inspect.contents import PICTURES, Box, Curve, Exhibit, Gallery, 
 from tfr_arrow._inspect.curves import MOST_POINTS, thinned
 from tfr_arrow._inspect.features import Feature, lengths_text, number_text, values_text
 from tfr_arrow._inspect.histograms import Bin
+from tfr_arrow._inspect.media_types import JSON, TEXT, UNKNOWN
 from tfr_arrow._inspect.page.thumbnails import Thumbnail, Thumbnailer, data_uri
 from tfr_arrow._payloads.file_types import file_type_of, looks_like_text
 from tfr_arrow._storage.listing import natural_key
@@ -46,7 +47,12 @@ def summary(feature: Feature, *, with_commonest: bool = False) -> str:
         parts.append(f"length {lengths_text(feature)}")
     if has_ranking and with_commonest:
         parts.append("commonest: " + ", ".join(value_text(value, feature) for value, _ in feature.commonest[:3]))
-    return "; ".join(filter(None, parts)) or "no values"
+    if feature.tensor_type:
+        parts.append(f"decode as {feature.tensor_type}")
+    is_conflict = " or " in feature.type
+    return "; ".join(filter(None, parts)) or (
+        "No one type holds its values: see Files." if is_conflict else "No values"
+    )
 
 
 def panels(feature: Feature) -> list[Panel]:
@@ -67,7 +73,9 @@ def panels(feature: Feature) -> list[Panel]:
 
 
 def _has_ranking(feature: Feature) -> bool:
-    """Where no value comes twice, a ranking says less than a histogram does."""
+    """A ranking says less than a histogram where no value comes twice, or where the values are whole files."""
+    if set(feature.holds) - {TEXT, JSON, UNKNOWN}:
+        return False
     has_histogram = len(feature.histogram or feature.size_histogram) > 1
     return bool(feature.commonest and (feature.commonest[0][1] > 1 or feature.class_names or not has_histogram))
 
