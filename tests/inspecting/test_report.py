@@ -209,6 +209,7 @@ def test_the_command_writes_the_page_and_replaces_nothing_unasked(tmp_path):
     assert (done.stdout, "report.html" in done.stderr) == ("", True)
     exec(code_of(page.read_text("utf-8")), namespace := {})
     assert namespace["table"].num_rows == 1
+    assert "Passed over" not in page.read_text("utf-8")
     assert "--overwrite" in run_command("inspect", path, "--html", page, check=False).stderr
     assert '"rows": 1' in run_command("inspect", path, "--html", page, "--overwrite", "--json").stdout
     assert page.read_text("utf-8") == tfr.inspect(path).to_html()

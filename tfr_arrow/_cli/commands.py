@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from importlib import import_module
 from typing import Annotated, Any
@@ -21,7 +22,7 @@ from tfr_arrow._cli.options import (
     reads,
     source_of,
 )
-from tfr_arrow._cli.output import print_grid, print_json, print_table, print_text, saving
+from tfr_arrow._cli.output import print_grid, print_json, print_table, print_text, saver
 from tfr_arrow._core.wording import counted
 from tfr_arrow.errors import printable
 
@@ -108,24 +109,26 @@ def inspect(
     **options: Any,
 ) -> None:
     """Say what is in a source: its format, and each feature's type, presence, lengths, values and size."""
-    if html is not None:
-        import_module("tfr_arrow._inspect.page.render")  # A missing extra is an error now, not after the long read.
-    if html is not None and _is_one_of(html, sources):
-        raise ValueError(f"--html {html!r} is the source; give the page a name of its own")
-    if html == "-" and as_json:
-        raise ValueError("--html - and --json cannot both have standard output; give --html a file")
-    with nullcontext(sys.stdout.buffer.write) if html in (None, "-") else saving("--html", html, overwrite) as save:
-        report = tfr.inspect(source_of(sources), columns=names_in(columns), n_rows=rows, **options)
-        if html is not None:
-            save(report.to_html().encode())
+    save_page = None if html is None else _page_saver(html, sources, overwrite, as_json)
+    report = tfr.inspect(source_of(sources), columns=names_in(columns), n_rows=rows, **options)
+    if save_page:
+        save_page(report.to_html().encode())
     if as_json:
         print_json(report.to_dict())
     elif html is None:
         print_text(str(report))
 
 
-def _is_one_of(path: str, sources: list[str]) -> bool:
-    return path != "-" and os.path.realpath(path) in map(os.path.realpath, sources)
+def _page_saver(dest: str, sources: list[str], overwrite: bool, as_json: bool) -> Callable[[bytes], object]:
+    """All that could keep the page from being written is an error now, and not after a long read."""
+    import_module("tfr_arrow._inspect.page.render")  # It says which extra it needs.
+    if dest == "-":
+        if as_json:
+            raise ValueError("--html - and --json cannot both have standard output; give --html a file")
+        return sys.stdout.buffer.write
+    if os.path.realpath(dest) in map(os.path.realpath, sources):
+        raise ValueError(f"--html {dest!r} is the source; give the page a name of its own")
+    return saver("--html", dest, overwrite)
 
 
 @reads()

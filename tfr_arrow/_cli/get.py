@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from tfr_arrow._cli.options import AsJson, Overwrite, Sources, reads, source_of
-from tfr_arrow._cli.output import json_line, print_text, saving
+from tfr_arrow._cli.output import json_line, print_text, saver
 from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.wording import counted
 from tfr_arrow.errors import printable
@@ -44,8 +44,7 @@ def get(
         value = value[item]
     content = (json_line(value) + "\n").encode() if as_json else _content(value, where)
     if output not in (None, "-"):
-        with saving("--output", output, overwrite) as save:
-            save(content)
+        saver("--output", output, overwrite)(content)
     elif sys.stdout.isatty():
         _show(content, where)
     else:

@@ -7,8 +7,7 @@ import json
 import posixpath
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from rich.cells import cell_len
@@ -24,9 +23,8 @@ ROWS_CONVERTED_AT_ONCE = 256
 IN_ASCII = str.maketrans("█▉▊▋▌▍▎▏▁▂▃▄▅▆▇…", "#####|||_.-=+*#~")
 
 
-@contextmanager
-def saving(flag: str, dest: str, overwrite: bool) -> Iterator[Callable[[bytes], None]]:
-    """Gives a function that writes the file whole. A destination that cannot be used is an error before the block."""
+def saver(flag: str, dest: str, overwrite: bool) -> Callable[[bytes], None]:
+    """A function that writes the file whole. A destination that cannot be used is an error now, before the work."""
     from tfr_arrow._storage.outputs import OutputSet
 
     store, path = store_for(dest)
@@ -34,15 +32,19 @@ def saving(flag: str, dest: str, overwrite: bool) -> Iterator[Callable[[bytes], 
     if not name:
         raise ValueError(f"{flag} must name a file, not the folder {store.shown(path)!r}")
 
+    def locked() -> OutputSet:
+        return OutputSet(store, folder, name, re.escape(name), overwrite=overwrite)
+
     def save(content: bytes) -> None:
-        temporary = outputs.temporary()
-        with store.create(temporary) as file:
-            file.write(content)
-        [shown] = outputs.publish({name: temporary})
+        with locked() as outputs:
+            temporary = outputs.temporary()
+            with store.create(temporary) as file:
+                file.write(content)
+            [shown] = outputs.publish({name: temporary})
         print(printable(f"wrote {counted(len(content), 'byte')} to {shown}"), file=sys.stderr)
 
-    with OutputSet(store, folder, name, re.escape(name), overwrite=overwrite) as outputs:
-        yield save
+    with locked():  # The lock is not kept, since its file may lie in the folder that is about to be read.
+        return save
 
 
 def print_text(text: str) -> None:

@@ -215,10 +215,8 @@ class BytesTally(Tally):
         fields: dict[str, Any] = {"size_histogram": histogram_of(sizes, *self.sizes.ends)}
         if self.are_short:
             distinct, counts = values.value_counts().flatten()
-            order = array_of_numbers(commonest_first(numbers_of(counts)))
-            fields["commonest"] = list(
-                zip(distinct.take(order).to_pylist(), counts.take(order).to_pylist(), strict=True)
-            )
+            order = commonest_first(numbers_of(counts)).tolist()
+            fields["commonest"] = [(distinct[index].as_py(), counts[index].as_py()) for index in order]
         return {**fields, "sampled": _sampled(self.sample, values, *fields)}
 
 
