@@ -131,6 +131,17 @@ def test_merged_row_groups_are_bounded_and_keep_every_type(tmp_path, tune, limit
     assert duckdb.read_parquet(path).filter("long >= '7'").count("*").fetchall() == [(last,)]
 
 
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string()])
+def test_long_values_that_stop_repeating(tmp_path, tune, kind):
+    tune(ROW_GROUP_BYTES=1, MOST_GROUP_ROWS=400, PAGE_BYTES=1000)
+    values = ["a" * 99, "b" * 99] * 200 + [None] * 600 + [f"{row:0200}" for row in range(600)]
+    table = pa.table({"text": pa.array(values, kind)})
+    path = converted(table, tmp_path, batch_rows=100)
+    assert pq.read_metadata(path).num_row_groups == 4
+    for read in READERS.values():
+        assert read(path).cast(table.schema) == table
+
+
 def test_encodings_follow_data_that_drifts(tmp_path, tune):
     tune(ROW_GROUP_BYTES=1, MOST_GROUP_ROWS=1)
     draw = np.random.default_rng(0)
@@ -180,7 +191,7 @@ def token_table(rows):
     values, required = items(count, -100, 1000, "int64"), pa.list_(pa.field("item", pa.int64(), nullable=False))
     columns["mask"] = ragged(items(count, 0, 2, "int64"), rows)
     columns["large"] = ragged(values, rows, build=pa.LargeListArray)
-    columns["fixed"] = pa.FixedSizeListArray.from_arrays(values, 40)
+    columns["fixed"] = pa.FixedSizeListArray.from_arrays(values, 40, mask=pa.array(draw.random(rows) < 0.1))
     columns["nested"] = ragged(ragged(ragged(values, 4 * rows), 2 * rows), rows)
     columns["required"] = ragged(values, rows, nulls=0, type=required)
     return pa.table(columns, pa.schema(pa.field(name, own.type, name != "required") for name, own in columns.items()))
