@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from tfr_arrow._core.options import ReadKeywords, ReadOptions, RecordKeywords, WriteOptions, public, require_at_least
-from tfr_arrow._engines.clusters import even_task_bytes, folder_of_parts, plan_read
+from tfr_arrow._engines.clusters import TASKS_PER_CORE, even_task_bytes, folder_of_parts, plan_read
 from tfr_arrow._engines.ray.tasks import RayRunner, cluster_cores
 from tfr_arrow._formats.registry import format_named
 from tfr_arrow._scan.dividing.tasks import open_for_tasks
@@ -40,7 +40,7 @@ def read_tfrecord(
     require_at_least(1, "task_bytes", task_bytes)
     caller, wanted = ReadOptions(**options), as_columns(columns)
     opened = open_for_tasks(source, caller)
-    size = task_bytes or even_task_bytes(opened, cluster_cores())
+    size = task_bytes or even_task_bytes(opened, TASKS_PER_CORE * cluster_cores())
     plan, tasks = plan_read(opened, wanted, size, RayRunner(caller.threads))
     return read_datasource(
         TFRecordDatasource(plan.within(None).with_options(on_problem=caller.on_problem), tasks, wanted),

@@ -294,6 +294,15 @@ def test_partitions_are_replaced_as_spark_would(spark, tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["_SUCCESS", "day=4"]
 
 
+def test_an_overwrite_removes_nothing_outside_its_folder(spark, logs, tmp_path):
+    (tmp_path / "linked").symlink_to(logs)
+    with pytest.raises(OSError, match="is a link to other data"):
+        save(spark.range(1), tmp_path, "overwrite")
+    with pytest.raises(NotADirectoryError, match="is a file"):
+        save(spark.range(1), logs / "day=1" / "a", "overwrite")
+    assert (os.listdir(tmp_path), len(files_in(logs))) == (["linked"], 3)
+
+
 def failing(spark, attempts):
     """Rows whose second partition fails its first `attempts`, after it has begun to write."""
 

@@ -23,9 +23,10 @@ TASKS_PER_CORE, LEAST_TASKS = 2, 16
 LEAST_TASK_BYTES, MOST_TASK_BYTES = 16 << 20, 128 << 20
 
 
-def even_task_bytes(source: Source, cores: int) -> int:
-    even_size = sum(file.size for file in source.files) // (TASKS_PER_CORE * cores) + 1
-    return min(max(even_size, LEAST_TASK_BYTES), MOST_TASK_BYTES)
+def even_task_bytes(source: Source, tasks: int) -> int:
+    """With some room to spare, shards that differ a little in size do not make an extra task."""
+    even_size = sum(file.size for file in source.files) // tasks
+    return min(max(even_size + even_size // 16, LEAST_TASK_BYTES), MOST_TASK_BYTES)
 
 
 def plan_read(source: Source, columns: Columns, task_bytes: int, runner: Runner) -> tuple[ScanPlan, list[Task]]:

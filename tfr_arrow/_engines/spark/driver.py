@@ -49,7 +49,8 @@ class _Noting:
         return super().format(source)  # type: ignore[misc]
 
     def option(self, key: str, value: Any) -> Self:
-        return self.options(**{key: value})
+        self._given |= _by_lower_name({key: value})
+        return super().option(key, value)  # type: ignore[misc]
 
     def options(self, **options: Any) -> Self:
         self._given |= _by_lower_name(options)

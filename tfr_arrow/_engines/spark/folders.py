@@ -4,11 +4,13 @@ Spark plans a write, runs its tasks and commits it in separate processes, so non
 throughout. The lock is taken at the start and again for the commit. In between, a hidden file marks the write as open.
 """
 
+import os
 import posixpath
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import compress
+from pathlib import Path
 from typing import Self
 
 from pyspark.errors import AnalysisException
@@ -19,7 +21,7 @@ from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.outputs import OutputSet
 from tfr_arrow._storage.patterns import is_visible
 from tfr_arrow._storage.sidecars import data_among
-from tfr_arrow._storage.stores import Entry, join
+from tfr_arrow._storage.stores import Entry, LocalStore, join
 from tfr_arrow.errors import TFRecordError
 
 SUCCESS = "_SUCCESS"
@@ -84,8 +86,7 @@ class SparkFolder(OutputSet):
 
     def _prepare(self) -> None:
         """Unlike other writes, this finds its own finished parts here when it takes the lock."""
-        if not self.overwrite:
-            self._existing()
+        self._existing()
 
     def _is_leftover(self, name: str) -> bool:
         """Other hidden files may be those of a job that is running, until this one has replaced the whole output."""
@@ -103,9 +104,18 @@ class SparkFolder(OutputSet):
         stand_in = DataFile.stored(self.store, Entry("part-0.tfrecord", False, 0, None))
         files = [*(DataFile.stored(self.store, entries[name]) for name in visible), stand_in]
         names = list(compress(visible, data_among(self.store, files, format_of_file)))
+        self._refuse_linked(names)
         names += [SUCCESS] * (self.overwrite != "partitions")
         checksums = [join(above, f".{name}.crc") for above, name in map(posixpath.split, names)]
         return {name: entries[name] for name in (*names, *checksums) if name in entries}
+
+    def _refuse_linked(self, names: list[str]) -> None:
+        """Files behind a link are another dataset's. They must not be removed, and must not stay among the new rows."""
+        if isinstance(self.store, LocalStore):
+            top = os.path.realpath(self.store.absolute(self.folder))
+            for below in set(map(posixpath.dirname, names)):
+                if not Path(top, below).resolve().is_relative_to(top):
+                    raise OSError(f"{join(self.shown, below)!r} is a link to other data; remove it before overwriting")
 
     def _in_use(self) -> Exception:
         advice = 'to change it, set the mode "overwrite" or "append"'
