@@ -213,7 +213,16 @@ def test_every_spark_type_comes_back(spark, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "value", ["interval 1 year", "make_interval(1)", "array(array(array(1)))", "struct()", "array(1, null)"]
+    "value",
+    [
+        "interval 1 year",
+        "make_interval(1)",
+        "array(array(array(1)))",
+        "struct()",
+        "map()",
+        "array(1, null)",
+        "array(string(x'ff'))",
+    ],
 )
 def test_what_could_not_come_back_is_refused_by_column(spark, tmp_path, value):
     with pytest.raises((tfr.SchemaError, errors.PythonException), match=r"column 'odd' cannot be"):

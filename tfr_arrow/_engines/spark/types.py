@@ -33,8 +33,8 @@ WIDER = {
 def arrow_type(name: str, kind: DataType) -> pa.DataType:
     try:
         return to_arrow_type(kind, timezone="UTC")
-    except PySparkException:
-        reason = f"PySpark has no Arrow type for {kind.simpleString()}; cast it to a number or a string"
+    except (PySparkException, ValueError):
+        reason = f"PySpark has no Arrow type for {kind.simpleString()}; cast it to another type"
         raise unstorable(name, reason) from None
 
 
@@ -63,6 +63,16 @@ def converted(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
         except pa.ArrowInvalid as error:
             raise SchemaError(f"column {field.name!r} has a value that Spark cannot hold: {error}") from None
     return batch_of(columns, schema, len(batch))
+
+
+def validated(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """A string of Spark's may hold any bytes, and one that is not UTF-8 would make its column come back as binary."""
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        try:
+            column.validate(full=True)
+        except pa.ArrowInvalid as error:
+            raise unstorable(name, f"{error}; cast text that is not UTF-8 to binary") from None
+    return batch
 
 
 def spark_field(field: pa.Field) -> StructField:

@@ -16,7 +16,7 @@ from tfr_arrow._engines.spark.folders import SparkFolder
 from tfr_arrow._engines.spark.options import NO_PATH, compression_of, payload_of, typed_options
 from tfr_arrow._engines.spark.output import SparkOutput
 from tfr_arrow._engines.spark.paths import Paths
-from tfr_arrow._engines.spark.types import converted, stored_schema
+from tfr_arrow._engines.spark.types import converted, stored_schema, validated
 from tfr_arrow._storage.resumable import FinishedPart
 from tfr_arrow._write.folders import check_keys
 from tfr_arrow._write.tasks import publish_finished
@@ -37,7 +37,7 @@ class TFRecordWriter(DataSourceArrowWriter):
     schema: pa.Schema
 
     def write(self, iterator: Iterator[pa.RecordBatch]) -> _Written:
-        batches = (converted(batch, self.schema) for batch in iterator)
+        batches = (validated(converted(batch, self.schema)) for batch in iterator)
         try:
             return _Written(write_parts(self.output, self.folder, self.schema, batches))
         finally:
