@@ -299,6 +299,9 @@ def test_other_payloads_and_containers_reach_the_workers(tmp_path):
 
     messages = write_records(tmp_path / "messages", [Duration(seconds=n).SerializeToString() for n in range(1, 9000)])
     assert table_of(read(messages, payload=Duration)) == tfr.read_table(messages, payload=Duration)
+    inner = write_records(tmp_path / "set" / "t-00001-of-00002", [{"d": Duration(seconds=300).SerializeToString()}])
+    options = {"messages": {"d": Duration}, "partial": True}
+    assert table_of(read(inner.parent, **options)).to_pylist() == [{"d": {"seconds": 300, "nanos": 0}}]
     table = pa.table({"id": range(5000), "text": [f"row {number}" * 5 for number in range(5000)]})
     tfr.write_mindrecord(table, tmp_path / "data.mindrecord")
     assert table_of(read(tmp_path / "data.mindrecord")).to_pydict() == table.to_pydict()

@@ -140,6 +140,8 @@ def test_options_may_be_python_objects(spark, tmp_path):
     path = write_records(tmp_path / "a", [Duration(seconds=7).SerializeToString()])
     rows = spark.read.format("tfrecord").option("payload", Duration).option("columns", ["seconds"]).load(path)
     assert [tuple(row) for row in rows.collect()] == [(7,)]
+    path = write_records(tmp_path / "b", [{"d": Duration(seconds=300).SerializeToString()}])
+    assert load(spark, path, messages={"d": Duration}).first().d.seconds == 300
 
 
 def test_hadoops_paths_and_sparks_options_for_files(spark, logs):
@@ -212,18 +214,10 @@ def test_every_spark_type_comes_back(spark, tmp_path):
     assert repr(back.collect()) == repr(load(spark, tmp_path, rows.schema).collect()) == expected
 
 
-@pytest.mark.parametrize(
-    "value",
-    [
-        "interval 1 year",
-        "make_interval(1)",
-        "array(array(array(1)))",
-        "struct()",
-        "map()",
-        "array(1, null)",
-        "array(string(x'ff'))",
-    ],
-)
+ODD_TYPES = ["interval 1 year", "make_interval(1)", "array(array(array(1)))", "struct()", "map()"]
+
+
+@pytest.mark.parametrize("value", [*ODD_TYPES, "array(1, null)", "array(string(x'ff'))"])
 def test_what_could_not_come_back_is_refused_by_column(spark, tmp_path, value):
     with pytest.raises((tfr.SchemaError, errors.PythonException), match=r"column 'odd' cannot be"):
         save(spark.sql(f"select 1 as id, {value} as odd"), tmp_path / "out")
@@ -436,8 +430,8 @@ def test_sequence_examples_and_byte_arrays(spark, tmp_path):
 def test_the_manuals_examples_run(spark, tmp_path, monkeypatch):
     (tmp_path / "sample.tfrecord").symlink_to(ROOT / "examples" / "sample.tfrecord")
     monkeypatch.chdir(tmp_path)
-    namespace = {}
-    for code in re.findall(r"^```python spark\n(.*?)^```", (ROOT / "docs" / "spark.md").read_text(), re.M | re.S):
+    namespace, manual = {}, "".join(page.read_text() for page in sorted((ROOT / "docs").rglob("*.md")))
+    for code in re.findall(r"^```python spark\n(.*?)^```", manual, re.M | re.S):
         exec(code, namespace)
     assert namespace["spark"] is spark
 
