@@ -131,3 +131,14 @@ def test_endless_epochs_of_nothing_end(source):
     assert ids(shuffled(source, epochs=None, filter="id < 0")) == []
     for options in ({}, {"shuffle_buffer": 5}):
         assert ids(tfr.training_batches(source, 4, epochs=None, filter="id < 0", **options)) == []
+
+
+def test_scattered_records_of_a_large_file(tmp_path):
+    path = write_records(tmp_path / "rows", [{"id": n, "pad": b"\xff" * (n % 900)} for n in range(9000)])
+    batches = shuffled(path, 50, shard=(3, 20))
+    first = next(batches)
+    assert list(map(len, first["pad"])) == (first["id"] % 900).tolist()
+    batches = shuffled(path, 50, shard=(3, 20))
+    path.write_bytes(path.read_bytes()[:2_000_000])
+    with pytest.raises(tfr.TFRecordError, match="the file changed"):
+        next(batches)

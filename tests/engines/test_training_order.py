@@ -240,3 +240,38 @@ def test_a_manifests_count_is_checked(tmp_path, shuffling, shuffle_buffer):
     assert rows(42) == 42
     with pytest.raises(tfr.CorruptRecordError, match="counts 43 records, but its files hold 42"):
         rows(43)
+
+
+@pytest.fixture
+def large_records(tmp_path, tune):
+    tune(WINDOW_BYTES=100_000, HOP_BYTES=70_000)
+    for number, rows in enumerate([range(90), range(0), range(90, 130)]):
+        write_records(tmp_path / f"part-{number}", [{"id": n, "data": b"\xff" * (20_000 - 150 * n)} for n in rows])
+    return tmp_path
+
+
+@pytest.mark.parametrize("options", [{}, {"shard": (1, 3)}, {"filter": "id % 2 = 0"}], ids=str)
+def test_large_records_come_in_the_same_order_when_they_are_read_late(large_records, tune, options):
+    def batches():
+        return tfr.training_batches(large_records, 8, shuffle_buffer=20, seed=0, epochs=2, **options)
+
+    late, states = batches(), []
+    found = [batch for batch in late if not states.append(late.state_dict())]
+    assert all(list(map(len, batch["data"])) == (20_000 - 150 * batch["id"]).tolist() for batch in found)
+    for least in (16 << 10, 1 << 30):
+        tune(LARGE_RECORD_BYTES_READ_LATE=least)
+        assert ids(batches()) == ids(found)
+        for done in (2, 7):
+            (resumed := batches()).load_state_dict(states[done])
+            assert ids(resumed) == ids(found[done + 1 :])
+
+
+@pytest.mark.parametrize("damage", ["header", "payload", "cut"])
+def test_damage_to_large_records_names_its_place(large_records, damage):
+    path = large_records / "part-0"
+    offset = tfr.read_table(path, payload="raw")["offset"][50].as_py()
+    content = bytearray(path.read_bytes())
+    content[offset + (3 if damage == "header" else 900)] ^= 1
+    path.write_bytes(content[: offset + 800] if damage == "cut" else content)
+    with pytest.raises(tfr.CorruptRecordError, match=f"part-0, record 50, byte {offset}"):
+        list(tfr.training_batches(large_records, 8, shuffle_buffer=20, infer_schema_bytes=1000))

@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from itertools import groupby, pairwise
-from operator import itemgetter
+from itertools import pairwise, repeat
 
 import numpy as np
 
@@ -14,6 +13,8 @@ from tfr_arrow._storage.stores import LocalStore
 LOCAL_GAP_BYTES, REMOTE_GAP_BYTES = 2 << 10, 256 << 10
 # Ranges are joined only within blocks of this size, which bounds the memory that a request takes.
 REQUEST_BYTES = 4 << 20
+# From this many ranges of one file on, a kernel reads them, which is worth opening the file once more.
+MANY_RANGES = 24
 
 # A file's number, an offset in the file, and where those bytes start and end in the buffer.
 Range = tuple[int, int, int, int]
@@ -27,26 +28,44 @@ def read_ranges(
     is_apart = (file_numbers[1:] != file_numbers[:-1]) | (offsets[1:] // REQUEST_BYTES != offsets[:-1] // REQUEST_BYTES)
     # Ranges that touch become one.
     firsts = np.flatnonzero(np.concatenate([[len(offsets) > 0], is_apart | (gaps != 0)]))
-    places = [*edges[firsts].tolist(), int(edges[-1])]
-    ranges = zip(file_numbers[firsts].tolist(), offsets[firsts].tolist(), places, places[1:], strict=False)
+    numbers, offsets, edges = file_numbers[firsts], offsets[firsts], np.append(edges[firsts], edges[-1])
     target = buffer.data
     remote: list[Sequence[Range]] = []
-    for number, group in groupby(ranges, itemgetter(0)):
-        file, own = files[number], list(group)
-        if not file.is_local:
-            remote += _requests(own, REMOTE_GAP_BYTES)
-            continue
-        is_dense = own[-1][1] - own[0][1] - (own[-1][2] - own[0][2]) < LOCAL_GAP_BYTES * (len(own) - 1)
+    for first, stop in pairwise([*np.flatnonzero(np.diff(numbers, prepend=-1)).tolist(), len(numbers)]):
+        file = files[number := numbers.item(first)]
         origin = file.origin
-        if not is_dense and isinstance(origin, tuple) and isinstance(origin[0], LocalStore) and hasattr(os, "preadv"):
-            origin[0].read_ranges(origin[1], own, target, may_grow=file.may_grow)
-        else:
-            for request in _requests(own, LOCAL_GAP_BYTES):
+        gap_bytes = offsets.item(stop - 1) - offsets.item(first) - (edges.item(stop - 1) - edges.item(first))
+        is_sparse = gap_bytes >= LOCAL_GAP_BYTES * (stop - first - 1)
+        if is_sparse and isinstance(origin, tuple) and isinstance(origin[0], LocalStore) and hasattr(os, "preadv"):
+            if stop - first >= MANY_RANGES:
+                first += _read_many(file, offsets[first:stop], edges[first : stop + 1], buffer)
+            # This finishes any read that fell short, and checks that the file has not changed meanwhile.
+            rest = _listed(number, offsets[first:stop], edges[first : stop + 1])
+            origin[0].read_ranges(origin[1], rest, target, may_grow=file.may_grow)
+        elif file.is_local:
+            for request in _requests(_listed(number, offsets[first:stop], edges[first : stop + 1]), LOCAL_GAP_BYTES):
                 _fetch(file, request, target)
+        else:
+            remote += _requests(_listed(number, offsets[first:stop], edges[first : stop + 1]), REMOTE_GAP_BYTES)
     if remote:
         origin = files[remote[0][0][0]].origin
         assert isinstance(origin, tuple)
         origin[0].each(lambda request: _fetch(files[request[0][0]], request, target), remote)
+
+
+def _listed(number: int, offsets: np.ndarray, edges: np.ndarray) -> list[Range]:
+    places = edges.tolist()
+    return list(zip(repeat(number), offsets.tolist(), places, places[1:], strict=False))
+
+
+def _read_many(file: DataFile, offsets: np.ndarray, edges: np.ndarray, buffer: np.ndarray) -> int:
+    """Read ranges of a file on a disk, and return how many were read whole."""
+    from tfr_arrow._kernels.reading import c_function, read_each  # Numba is slow to load.
+
+    assert isinstance(file.origin, tuple)
+    store, entry = file.origin
+    with store.open(entry, may_grow=file.may_grow) as opened:
+        return read_each(c_function("pread"), opened.fileno(), offsets, edges, buffer)
 
 
 def _requests(ranges: Sequence[Range], most_gap: int) -> list[Sequence[Range]]:

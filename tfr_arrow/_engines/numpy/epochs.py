@@ -4,12 +4,13 @@ import itertools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from tfr_arrow._core.decoder import Columns, RowFilter
 from tfr_arrow._core.passes import check_claims
 from tfr_arrow._core.run import Run
+from tfr_arrow._engines.numpy.large_records import are_read_late
 from tfr_arrow._engines.numpy.pieces import (
     EpochEnd,
     Piece,
@@ -78,7 +79,7 @@ class Epochs:
         )
         threads = options.threads if len(queues) < 2 else min(options.workers, max(2, options.workers // len(queues)))
         plan = replace(self.plan, source=replace(source, claims=(), run=run)).with_options(threads=threads)
-        reader = QueueReader(plan, self.columns, self.row_filter, not self._shuffles_records)
+        reader = QueueReader(plan, self.columns, self.row_filter, not self._shuffles_records, self._reads_late)
         cursors = start.cursors or [Cursor()] * len(queues)
         total = sum(selection.split.stop - selection.split.start for selection in self.selections)
         with run.showing_progress(total), ExitStack() as stack:
@@ -96,6 +97,10 @@ class Epochs:
         source = self.plan.source
         rows_are_records = source.format.holds_records and source.decoder.one_row_per_record
         return bool(self.shuffle_buffer) and rows_are_records and source.options.row_index_name is None
+
+    @cached_property
+    def _reads_late(self) -> bool:
+        return self._shuffles_records and are_read_late(self.plan.source, self.selections)
 
     def _key(self, epoch: int, label: int | str) -> int:
         return key_of(self.seed, *self.shard, epoch, label)
@@ -120,7 +125,7 @@ class Epochs:
         )
         for spans in record_spans(shuffled, size, most, self.batch_size, self._rows):
             self._rows += sum(span.table.shape[1] for span in spans)
-            yield Task(partial(piece_of_records, spans, decoding), run)
+            yield Task(partial(piece_of_records, spans, decoding, self._reads_late), run)
             del spans
 
 

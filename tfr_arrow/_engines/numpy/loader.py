@@ -113,7 +113,7 @@ class Loader:
         self._in_use = with_filter_columns(columns, self.row_filter)
         if request.shuffle:
             self._reader = RowReader(self.plan, self._in_use, math.inf, widen=True)
-            self._source_rows = self._reader.place_all()
+            self._source_rows = self._reader.place_all(widens=False)
             self.plan = self._reader.plan
         self.chosen = self._forms()
         if not self.chosen and (columns is not None or self.plan.count()):

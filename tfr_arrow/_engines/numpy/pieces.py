@@ -13,10 +13,11 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow._core.arrays import allocate, bounds_of
-from tfr_arrow._core.records import Records
+from tfr_arrow._core.formats import Container
+from tfr_arrow._core.records import Records, Rows
 from tfr_arrow._core.run import Run
 from tfr_arrow._engines.numpy.queues import Part
-from tfr_arrow._kernels.frame_layout import HEADER
+from tfr_arrow._kernels.frame_layout import HEADER, OVERHEAD
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._kernels.shuffling import gather_from
 from tfr_arrow._scan.decoding import Decoding
@@ -137,24 +138,24 @@ def _table_of(part: Part) -> np.ndarray:
     return np.stack([addresses, records.ends - records.starts, records.file_numbers, numbers, records.offsets])
 
 
-def piece_of_records(spans: Sequence[Span], decoding: Decoding) -> list[Piece]:
+def piece_of_records(spans: Sequence[Span], decoding: Decoding, reads_late: bool) -> list[Piece]:
+    """With `reads_late`, the records are not in memory yet."""
     addresses, sizes, file_numbers, numbers, offsets = np.concatenate([span.table for span in spans], 1)
     files = {number: file for span in spans for number, file in span.files.items()}
-    bounds = HEADER + bounds_of(sizes)  # Kernels may load a few bytes from before a payload.
-    data = allocate(int(bounds[-1]) + PAD)
-    gather_from(data, bounds[:-1], addresses, sizes)
     # The decoder is given each record's place in the piece as its number, to tell which ones it keeps.
-    records = Records(files, file_numbers, np.arange(len(sizes)), offsets, data, bounds[:-1], bounds[1:])
+    places = Rows(files, file_numbers, np.arange(len(sizes)), offsets)
 
     def true_place(row: int) -> Place:
         return Place(files[file_numbers[row]].path, int(numbers[row]) if numbers[row] >= 0 else None, int(offsets[row]))
 
     def renumbered(error: TFRecordError) -> TFRecordError:
-        places = map(true_place, np.flatnonzero(offsets == error.offset).tolist())
-        error.record = next((place.record for place in places if place.path == error.path), None)
+        found = map(true_place, np.flatnonzero(offsets == error.offset).tolist())
+        error.record = next((place.record for place in found if place.path == error.path), None)
         return error
 
     try:
+        container = decoding.source.container
+        records = _read(places, sizes, container) if reads_late else _gathered(places, sizes, addresses)
         outcome = decoding.outcome_of(records)
     except TFRecordError as error:
         raise renumbered(error) from None
@@ -170,3 +171,15 @@ def piece_of_records(spans: Sequence[Span], decoding: Decoding) -> list[Piece]:
         return window_position(first + last - firsts[index] + 1)
 
     return [Piece(decoded.batch, lambda row: true_place(kept[row]), position, list(map(renumbered, outcome.problems)))]
+
+
+def _gathered(places: Rows, sizes: np.ndarray, addresses: np.ndarray) -> Records:
+    bounds = HEADER + bounds_of(sizes)  # Kernels may load a few bytes from before a payload.
+    data = allocate(int(bounds[-1]) + PAD)
+    gather_from(data, bounds[:-1], addresses, sizes)
+    return Records(places.files, places.file_numbers, places.numbers, places.offsets, data, bounds[:-1], bounds[1:])
+
+
+def _read(places: Rows, sizes: np.ndarray, container: Container) -> Records:
+    order = np.lexsort((places.offsets, places.file_numbers))
+    return container.records_at(places.take(order), sizes[order] + OVERHEAD).take(np.argsort(order))

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from tfr_arrow._core.decoder import Columns, RowFilter
 from tfr_arrow._core.passes import Outcome, Pass
 from tfr_arrow._core.records import Records, Rows, Split
 from tfr_arrow._core.sizes import CHUNK_BYTES
+from tfr_arrow._engines.numpy.large_records import unread_records
 from tfr_arrow._payloads.layouts import movable, take_rows
 from tfr_arrow._scan.decoding import Decoding
 from tfr_arrow._scan.dividing.selections import HashRange, Selection, plan_of
@@ -63,6 +64,7 @@ Found = tuple[Part, tuple[int, int], int]
 class QueueReader:
     """Gives records, or if it `decodes`, the `columns` of the rows that pass the filter.
 
+    With `reads_late`, records come without their bytes.
     Afterwards `counts` has the records that it passed in the files that it read whole, which are `whole`.
     """
 
@@ -70,6 +72,7 @@ class QueueReader:
     columns: Columns
     row_filter: RowFilter | None
     decodes: bool
+    reads_late: bool
     counts: Counter[int] = field(default_factory=Counter)
     whole: list[Split] = field(default_factory=list)
 
@@ -115,10 +118,18 @@ class QueueReader:
             plan.decoding(self.columns, self.row_filter).check_starts(
                 split.file for split in plan.splits if split.start
             )
-            scan_pass = plan.scan_pass(self.columns, self.row_filter, None)
-            yield from self._decoded(scan_pass, plan.first_row) if self.decodes else _records(scan_pass)
-            self.counts.update(scan_pass.counts)
+            if self.reads_late:
+                yield from (found for split in plan.splits for found in self._unread(split))
+            else:
+                scan_pass = plan.scan_pass(self.columns, self.row_filter, None)
+                yield from self._decoded(scan_pass, plan.first_row) if self.decodes else _records(scan_pass)
+                self.counts.update(scan_pass.counts)
             self.whole += [selection.split for selection in some if not selection.subset]
+
+    def _unread(self, split: Split) -> Iterator[Found]:
+        for records in unread_records(self.plan.source, split):
+            self.counts[split.file.number] += len(records)
+            yield Part(records, records, None if split.start else 0), (split.file.number, int(records.offsets[0])), 0
 
     def _decoded(self, scan_pass: Pass, first_row: int) -> Generator[Found, None, None]:
         source, columns, row_filter = scan_pass.source, self.columns, self.row_filter

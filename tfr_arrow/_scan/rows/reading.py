@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow._core.arrays import array_of_numbers
-from tfr_arrow._core.decoder import Columns
+from tfr_arrow._core.decoder import Columns, RawDecoder
 from tfr_arrow._core.passes import Outcome, Pass
 from tfr_arrow._core.records import Records, Rows, Split
 from tfr_arrow._core.sizes import CHUNK_BYTES
@@ -56,11 +56,18 @@ class RowReader:
             except WrongIndex as wrong:
                 self.finder.distrust(*wrong.args)
 
-    def place_all(self) -> int:
-        """Find every row, and return their number. The schema then fits all that was read, and widens no more."""
+    def place_all(self, *, widens: bool = True) -> int:
+        """Find every row, and return their number. The schema then fits all that was read, and widens no more.
+
+        Without `widens`, records are only framed, which is several times quicker, and the schema stays the sample's.
+        """
+        source, decoding = self.plan.source, self.decoding
+        only_frames = not widens and source.format.holds_records and source.options.on_error == "raise"
+        if only_frames:
+            decoding = Decoding(replace(source, decoder=RawDecoder()), (), None, widen=False)
         self.finder.look_for_indexes()
-        row_map = self.finder.find(None, self.decoding, lambda *passing: None)
-        unread = [stretch.split.file for stretch in row_map.stretches if not stretch.was_read]
+        row_map = self.finder.find(None, decoding, lambda *passing: None)
+        unread = [stretch.split.file for stretch in row_map.stretches if only_frames or not stretch.was_read]
         if not self.plan.exact:
             self.decoding.check_starts(unread)
         self._started.update(file.number for file in unread)

@@ -1,0 +1,76 @@
+"""Many small reads of an open file, without the GIL. These are the only kernels that do I/O.
+
+Python would hand the GIL over at every read, which costs several times as much as a read from the page cache. The
+C library's functions are passed in as addresses, so the kernels also compile where there are no such functions.
+"""
+
+import ctypes
+from functools import cache
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from tfr_arrow._kernels.frame_layout import HEADER, OVERHEAD
+from tfr_arrow._kernels.framing import is_header
+from tfr_arrow._kernels.intrinsics import I8, I32, I64, address_in, load8, operation
+from tfr_arrow._kernels.jit import Ints, MutableBytes, MutableInts, kernel
+
+# Linux fetches at most its read-ahead size for one piece of advice, and this is the usual one.
+ADVICE_BYTES = 128 << 10
+POSIX_FADV_WILLNEED = 3
+
+
+@cache
+def c_function(name: str) -> int:
+    return ctypes.cast(getattr(ctypes.CDLL(None), name), ctypes.c_void_p).value or 0
+
+
+def _call(builder: Any, function: Any, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(builder.inttoptr(function, kind.as_pointer()), arguments)
+
+
+@operation(types.int64)
+def _pread(context: Any, builder: Any, pread: Any, descriptor: Any, out: Any, at: Any, size: Any, offset: Any) -> Any:
+    target = address_in(context, builder, out, at, size, I8)
+    return _call(builder, pread, I64, builder.trunc(descriptor, I32), target, size, offset)
+
+
+@operation(types.void)
+def _will_need(context: Any, builder: Any, fadvise: Any, descriptor: Any, offset: Any) -> None:
+    _call(builder, fadvise, I32, builder.trunc(descriptor, I32), offset, I64(ADVICE_BYTES), I32(POSIX_FADV_WILLNEED))
+
+
+@kernel
+def read_each(pread: int, descriptor: int, offsets: Ints, edges: Ints, out: MutableBytes) -> int:
+    """Fill `out[edges[i]:edges[i + 1]]` from `offsets[i]`. Returns how many were filled before one read fell short."""
+    for index in range(len(offsets)):
+        size = edges[index + 1] - edges[index]
+        if _pread(pread, descriptor, out, edges[index], size, offsets[index]) != size:
+            return index
+    return len(offsets)
+
+
+@kernel
+def hop_headers(
+    pread: int, fadvise: int, descriptor: int, stop: int, size: int, longest: int, header: MutableBytes,
+    bounds: MutableInts,
+) -> int:  # fmt: skip
+    """From the record at `bounds[0]`, note where each one that begins before `stop` ends, and return their number.
+
+    It ends early at a bad header, or at a record that does not fit in the file's `size`. No payload is read, but the
+    system is told to fetch them all, so that a disk still sees one long read.
+    """
+    position, count = bounds[0], 0
+    for step in range((stop - position) // ADVICE_BYTES + 1):
+        _will_need(fadvise, descriptor, position + step * ADVICE_BYTES)
+    while position < stop and count + 1 < len(bounds):
+        if _pread(pread, descriptor, header, 0, HEADER, position) != HEADER or not is_header(header, 0):
+            break
+        length = load8(header, 0)
+        if length < 0 or length > longest or length > size - position - OVERHEAD:
+            break
+        position, count = position + length + OVERHEAD, count + 1
+        bounds[count] = position
+    return count
