@@ -275,3 +275,12 @@ def test_damage_to_large_records_names_its_place(large_records, damage):
     path.write_bytes(content[: offset + 800] if damage == "cut" else content)
     with pytest.raises(tfr.CorruptRecordError, match=f"part-0, record 50, byte {offset}"):
         list(tfr.training_batches(large_records, 8, shuffle_buffer=20, infer_schema_bytes=1000))
+    with pytest.raises(tfr.CorruptRecordError, match=f"part-0, record 50, byte {offset}"):
+        list(tfr.training_batches(large_records, 8, shuffle="global", infer_schema_bytes=1000))
+
+
+def test_large_records_have_the_same_global_order_however_they_are_found(large_records, tune):
+    hopped = ids(tfr.training_batches(large_records, 8, shuffle="global", seed=0))
+    tune(LARGE_RECORD_BYTES_READ_LATE=1 << 30)
+    assert hopped == ids(tfr.training_batches(large_records, 8, shuffle="global", seed=0))
+    assert sorted(hopped) == list(range(130))

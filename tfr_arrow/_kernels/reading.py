@@ -11,6 +11,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
+from tfr_arrow._kernels.chosen_records import is_intact
 from tfr_arrow._kernels.frame_layout import HEADER, OVERHEAD
 from tfr_arrow._kernels.framing import is_header
 from tfr_arrow._kernels.intrinsics import I8, I32, I64, address_in, load8, operation
@@ -50,6 +51,20 @@ def read_each(pread: int, descriptor: int, offsets: Ints, edges: Ints, out: Muta
         if _pread(pread, descriptor, out, edges[index], size, offsets[index]) != size:
             return index
     return len(offsets)
+
+
+@kernel
+def read_intact(
+    pread: int, descriptor: int, rows: Ints, offsets: Ints, edges: Ints, longest: int, out: MutableBytes
+) -> bool:
+    """As `read_each`, for some rows that are records. Each one's CRCs are checked while it is still in the cache."""
+    for row in rows:
+        start, end = edges[row], edges[row + 1]
+        if _pread(pread, descriptor, out, start, end - start, offsets[row]) != end - start:
+            return False
+        if not is_intact(out, start, end, longest):
+            return False
+    return True
 
 
 @kernel

@@ -131,8 +131,12 @@ def _finished_together(cells: Cells | Lists, rows: int, start: int, stop: int) -
         values = lines(cells.values)
         return values if cells.mask is None else map(np.ma.MaskedArray, values, lines(cells.mask))
     assert isinstance(cells.items, Cells)
-    shape, strides = ((len(cells.offsets) - 1) // rows, stop - start + 1), (8 * rows, 8)
-    bounds = np.ndarray(shape, np.int64, cells.offsets, 8 * start, strides)
+    width = cells.offsets.itemsize
+    shape = (len(cells.offsets) - 1) // rows, stop - start + 1
+    bounds = np.ndarray(shape, cells.offsets.dtype, cells.offsets, width * start, (width * rows, width)).astype(
+        np.int64
+    )
     texts = map(cells.items.values.__getitem__, map(slice, bounds[:, 0].tolist(), bounds[:, -1].tolist()))
     missing = repeat(None) if cells.missing is None else lines(cells.missing)
-    return map(tuple.__new__, repeat(Ragged), zip(texts, bounds - bounds[:, :1], missing, strict=False))
+    bounds -= bounds[:, :1].copy()
+    return map(tuple.__new__, repeat(Ragged), zip(texts, bounds, missing, strict=False))

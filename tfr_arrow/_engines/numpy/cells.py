@@ -34,7 +34,10 @@ class Cells(NamedTuple):
 
 
 class Lists(NamedTuple):
-    """Lists that take their shape only once their batch is known: by `pad`, or without it as a `Ragged`."""
+    """Lists that take their shape only once their batch is known: by `pad`, or without it as a `Ragged`.
+
+    Text keeps Arrow's own offsets, of any width and from any start, until `rows` takes some of it.
+    """
 
     items: "Cells | Lists"
     offsets: np.ndarray
@@ -44,7 +47,12 @@ class Lists(NamedTuple):
     def rows(self, start: int, stop: int) -> "Lists":
         offsets = self.offsets[start : stop + 1]
         missing = None if self.missing is None else self.missing[start:stop]
-        return Lists(self.items.rows(offsets[0], offsets[-1]), offsets - offsets[0], missing, self.pad)
+        return Lists(
+            self.items.rows(offsets[0], offsets[-1]),
+            np.subtract(offsets, offsets[0], dtype=np.int64),
+            missing,
+            self.pad,
+        )
 
     def finished(self) -> np.ndarray | Ragged:
         return self.pad(self).finished() if self.pad else Ragged(self.items.finished(), self.offsets, self.missing)
@@ -52,6 +60,8 @@ class Lists(NamedTuple):
 
 def joined(parts: Sequence[Cells | Lists]) -> Cells | Lists:
     """The rows of parts that are all of one form."""
+    if len(parts) == 1:
+        return parts[0]
     fields = list(zip(*parts, strict=True))
     if isinstance(first := parts[0], Cells):
         return Cells(np.concatenate(fields[0]), None if first.mask is None else np.concatenate(fields[1]))

@@ -90,10 +90,10 @@ class Chooser:
         if wishes.lengths is True and wishes.pad_to is None:
             raise ValueError("lengths are those of padded lists; pass pad_to too")
 
-    def unsettled(self, shapes: Shapes) -> tuple[str, ...]:
+    def unsettled(self, shapes: Shapes, *, items_may_lack: bool) -> tuple[str, ...]:
         """The columns whose forms could change if more rows were measured."""
-        leaves = self.leaves.items()
-        return tuple(dict.fromkeys(leaf.column for name, leaf in leaves if leaf.is_unsettled(shapes.get(name, ()))))
+        found = (leaf for name, leaf in self.leaves.items() if leaf.is_unsettled(shapes.get(name, ()), items_may_lack))
+        return tuple(dict.fromkeys(leaf.column for leaf in found))
 
     def forms(self, shapes: Shapes) -> dict[str, LeafForm]:
         """Each array's form, by its name in a batch."""
@@ -179,7 +179,7 @@ class _Leaf:
     def _has_list_default(self) -> bool:
         return isinstance(self.default, list | tuple | np.ndarray) and len(self.kinds) > 1
 
-    def is_unsettled(self, levels: Sequence[Axis]) -> bool:
+    def is_unsettled(self, levels: Sequence[Axis], items_may_lack: bool) -> bool:
         """Whether a list could yet prove to be ragged, or the values to need a mask."""
         is_masked = False
         for depth, level in enumerate(self._all(levels)):
@@ -187,6 +187,8 @@ class _Leaf:
             if isinstance(self.kinds[depth], pa.ListType | pa.LargeListType) and self.sizes[depth] is None:
                 if level.shortest >= level.longest:
                     return True
+                if not items_may_lack and len(self.kinds) == 2:
+                    return False
                 is_masked = False
         may_mask = self._dtype.kind != "O" and (self.wishes.masked or self._dtype.kind not in "biu")
         return may_mask and not is_masked and (self.default is None or self._has_list_default)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tfr_arrow._core.decoder import Columns, RowFilter
 from tfr_arrow._core.passes import check_claims
 from tfr_arrow._core.run import Run
-from tfr_arrow._engines.numpy.large_records import are_read_late
+from tfr_arrow._engines.numpy.large_records import LateReader, are_read_late
 from tfr_arrow._engines.numpy.pieces import (
     EpochEnd,
     Piece,
@@ -123,9 +123,10 @@ class Epochs:
             min(CHUNKS_A_PIECE * self.plan.chunk_bytes, self.plan.source.most_chunk_bytes),
             most_rows(decoding.basis) // 4 + 1,
         )
+        late = LateReader(self.plan.source) if self._reads_late else None
         for spans in record_spans(shuffled, size, most, self.batch_size, self._rows):
             self._rows += sum(span.table.shape[1] for span in spans)
-            yield Task(partial(piece_of_records, spans, decoding, self._reads_late), run)
+            yield Task(partial(piece_of_records, spans, decoding, late), run)
             del spans
 
 

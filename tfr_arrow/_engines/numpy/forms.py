@@ -244,8 +244,7 @@ class ByteOffsets:
         # Arrow allows bytes beneath a null, though nearly no writer leaves any.
         if array.null_count and ((offsets[1:] != offsets[:-1]) > validity_of(array)).any():
             return self.cells(array.fill_null(""))._replace(missing=missing)
-        values = _writable(np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]])
-        return Lists(Cells(values), np.subtract(offsets, offsets[0], allocate(len(offsets), np.int64)), missing)
+        return Lists(Cells(_writable(np.frombuffer(data or b"", np.uint8))), offsets, missing)
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,25 @@ That saves holding them in a window and copying them out of it. The order of the
 """
 
 import os
+import weakref
+from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
+from typing import BinaryIO
 
 import numpy as np
 
+from tfr_arrow._core.arrays import allocate, bounds_of
 from tfr_arrow._core.formats import Source
 from tfr_arrow._core.framing import header_length
+from tfr_arrow._core.offsets import OffsetArray
 from tfr_arrow._core.passes import Outcome, Pass
-from tfr_arrow._core.records import Records, Split
-from tfr_arrow._kernels.frame_layout import HEADER, OVERHEAD
+from tfr_arrow._core.records import Records, Rows, Split
+from tfr_arrow._kernels.frame_layout import FOOTER, HEADER, OVERHEAD
 from tfr_arrow._kernels.jit import PAD
-from tfr_arrow._kernels.reading import c_function, hop_headers
+from tfr_arrow._kernels.reading import c_function, hop_headers, read_intact
 from tfr_arrow._scan.dividing.selections import Selection
+from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.stores import LocalStore
 from tfr_arrow.errors import TFRecordError
 
@@ -41,13 +47,13 @@ def are_read_late(source: Source, selections: Sequence[Selection]) -> bool:
 def unread_records(source: Source, split: Split) -> Iterator[Records]:
     """The split's records, with their places and sizes but no bytes. They are numbered from the split's start."""
     file, number = split.file, 0
-    assert isinstance(file.origin, tuple) and source.run
+    assert source.run
     position = _first_offset(source, split) if split.start else 0
     functions, longest = (c_function("pread"), c_function("posix_fadvise")), source.options.max_record_bytes
     while position < split.stop:
         bounds, stop = np.empty(MOST_HOPS + 1, np.int64), min(position + HOP_BYTES, split.stop)
         bounds[0] = position
-        with file.origin[0].open(file.origin[1]) as opened:
+        with _opened(file) as opened:
             count = hop_headers(*functions, opened.fileno(), stop, file.size, longest, np.empty(PAD, np.uint8), bounds)
         if not count:
             raise _damage_at(source, Split(file, position, split.stop), None if split.start else number)
@@ -56,6 +62,52 @@ def unread_records(source: Source, split: Split) -> Iterator[Records]:
         source.run.advance(int(bounds[count]) - position)
         yield Records({file.number: file}, *places, np.empty(0, np.uint8), np.zeros(count, np.int64), sizes)
         position, number = int(bounds[count]), number + count
+
+
+def hopped_index(source: Source, file: DataFile) -> OffsetArray:
+    """A file's offsets, from its headers alone."""
+    found = unread_records(source.quietly(), Split.whole(file))
+    return OffsetArray(np.concatenate([*(records.offsets for records in found), [file.size]]))
+
+
+class LateReader:
+    """Reads records for one run's threads. It uses its buffers again, since the system must clear each new one."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._spare: deque[np.ndarray] = deque()
+
+    def records(self, places: Rows, sizes: np.ndarray) -> Records:
+        """The records at these places, whose payloads have these sizes."""
+        edges, order = bounds_of(sizes + OVERHEAD), np.lexsort((places.offsets, places.file_numbers))
+        data, longest = self._buffer(int(edges[-1]) + PAD), self._source.options.max_record_bytes
+        for rows in np.split(order, np.flatnonzero(np.diff(places.file_numbers[order])) + 1):
+            file = places.files[places.file_numbers.item(rows[0])]
+            with _opened(file) as opened:
+                is_read = read_intact(c_function("pread"), opened.fileno(), rows, places.offsets, edges, longest, data)
+            if not is_read:  # The usual reader says what is wrong.
+                found = self._source.container.records_at(places.take(order), sizes[order] + OVERHEAD)
+                return found.take(np.argsort(order))
+            file.read(0, 0)  # This checks that the file has not changed meanwhile.
+        starts, ends = edges[:-1] + HEADER, edges[1:] - FOOTER
+        return Records(places.files, places.file_numbers, places.numbers, places.offsets, data, starts, ends)
+
+    def _buffer(self, size: int) -> np.ndarray:
+        """It becomes spare only when nothing refers to it any more."""
+        whole = np.empty(0, np.uint8)
+        with suppress(IndexError):
+            whole = self._spare.pop()
+        whole = whole if len(whole) >= size else allocate(size + size // 4)
+        # A view of a view refers to the whole, so this one is made through a memoryview, where that chain ends.
+        data = np.frombuffer(whole.data[:size], np.uint8)
+        weakref.finalize(data, self._spare.append, whole)
+        return data
+
+
+def _opened(file: DataFile) -> BinaryIO:
+    assert isinstance(file.origin, tuple)
+    store, entry = file.origin
+    return store.open(entry)
 
 
 def _first_offset(source: Source, split: Split) -> int:

@@ -6,7 +6,7 @@ import operator
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,12 +17,14 @@ from tfr_arrow._core.options import require_at_least
 from tfr_arrow._engines.numpy.choices import Chooser, LeafForm, Wishes, tensors_to_pad
 from tfr_arrow._engines.numpy.epochs import Epochs, Mark
 from tfr_arrow._engines.numpy.global_order import GlobalOrder, Steps
+from tfr_arrow._engines.numpy.large_records import are_read_late, hopped_index
 from tfr_arrow._engines.numpy.passing import PassingRows
 from tfr_arrow._engines.numpy.queues import with_filter_columns
 from tfr_arrow._engines.numpy.shapes import leaves, merged, sampled_shapes, shapes_in
 from tfr_arrow._engines.numpy.state import State, job_of, refuse_differences, sealed, short_text, verified
 from tfr_arrow._payloads.declared import Declared
 from tfr_arrow._payloads.detect import with_declared
+from tfr_arrow._payloads.example.decoder import ExampleDecoder
 from tfr_arrow._payloads.misfit import checked
 from tfr_arrow._scan.dividing.selections import Selection
 from tfr_arrow._scan.dividing.sharding import Rank, Sharding
@@ -113,7 +115,9 @@ class Loader:
         self._in_use = with_filter_columns(columns, self.row_filter)
         if request.shuffle:
             self._reader = RowReader(self.plan, self._in_use, math.inf, widen=True)
-            self._source_rows = self._reader.place_all(widens=False)
+            are_large = are_read_late(source, list(map(Selection, source.splits)))
+            make_index = partial(hopped_index, source) if are_large else None
+            self._source_rows = self._reader.place_all(widens=False, make_index=make_index)
             self.plan = self._reader.plan
         self.chosen = self._forms()
         if not self.chosen and (columns is not None or self.plan.count()):
@@ -122,7 +126,9 @@ class Loader:
 
     def _forms(self) -> dict[str, LeafForm]:
         source, chooser = self.plan.source, Chooser(self.plan.schema_of(self.request.columns), self.wishes)
-        shapes = sampled_shapes(source, chooser.unsettled)
+        # An Example's feature cannot have a gap among its values, so no sample need look for one.
+        is_flat = isinstance(source.decoder, ExampleDecoder) and source.decoder.payload == "example"
+        shapes = sampled_shapes(source, partial(chooser.unsettled, items_may_lack=not is_flat))
         chosen = chooser.forms(shapes)
         if not any(map(source.container.known_compression, source.files)):
             return chosen

@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow._core.arrays import allocate, bounds_of
-from tfr_arrow._core.formats import Container
 from tfr_arrow._core.records import Records, Rows
 from tfr_arrow._core.run import Run
+from tfr_arrow._engines.numpy.large_records import LateReader
 from tfr_arrow._engines.numpy.queues import Part
-from tfr_arrow._kernels.frame_layout import HEADER, OVERHEAD
+from tfr_arrow._kernels.frame_layout import HEADER
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._kernels.shuffling import gather_from
 from tfr_arrow._scan.decoding import Decoding
@@ -138,8 +138,8 @@ def _table_of(part: Part) -> np.ndarray:
     return np.stack([addresses, records.ends - records.starts, records.file_numbers, numbers, records.offsets])
 
 
-def piece_of_records(spans: Sequence[Span], decoding: Decoding, reads_late: bool) -> list[Piece]:
-    """With `reads_late`, the records are not in memory yet."""
+def piece_of_records(spans: Sequence[Span], decoding: Decoding, late: LateReader | None) -> list[Piece]:
+    """With a `late` reader, the records are not in memory yet."""
     addresses, sizes, file_numbers, numbers, offsets = np.concatenate([span.table for span in spans], 1)
     files = {number: file for span in spans for number, file in span.files.items()}
     # The decoder is given each record's place in the piece as its number, to tell which ones it keeps.
@@ -154,8 +154,7 @@ def piece_of_records(spans: Sequence[Span], decoding: Decoding, reads_late: bool
         return error
 
     try:
-        container = decoding.source.container
-        records = _read(places, sizes, container) if reads_late else _gathered(places, sizes, addresses)
+        records = late.records(places, sizes) if late else _gathered(places, sizes, addresses)
         outcome = decoding.outcome_of(records)
     except TFRecordError as error:
         raise renumbered(error) from None
@@ -178,8 +177,3 @@ def _gathered(places: Rows, sizes: np.ndarray, addresses: np.ndarray) -> Records
     data = allocate(int(bounds[-1]) + PAD)
     gather_from(data, bounds[:-1], addresses, sizes)
     return Records(places.files, places.file_numbers, places.numbers, places.offsets, data, bounds[:-1], bounds[1:])
-
-
-def _read(places: Rows, sizes: np.ndarray, container: Container) -> Records:
-    order = np.lexsort((places.offsets, places.file_numbers))
-    return container.records_at(places.take(order), sizes[order] + OVERHEAD).take(np.argsort(order))

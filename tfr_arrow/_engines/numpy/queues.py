@@ -162,7 +162,7 @@ def _records(scan_pass: Pass) -> Generator[Found, None, None]:
         return Outcome(len(rows), rows, 2 * rows.data.nbytes)
 
     # Nothing is decoded here, so a chunk's size need not allow for growth.
-    scan_pass.chunk_bytes, scan_pass.most_rows = CHUNK_BYTES, math.inf
+    scan_pass.chunk_bytes, scan_pass.most_rows = 2 * CHUNK_BYTES, math.inf
     with closing(scan_pass.run(keep)) as outcomes:
         for outcome in outcomes:
             if outcome.rows:

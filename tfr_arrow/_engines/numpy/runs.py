@@ -75,9 +75,7 @@ def _slabs(
     budget = threads * LOOKAHEAD_BYTES_A_THREAD
     with (
         closing(order.tasks(is_stopped)) as tasks,
-        closing(
-            ordered_map(work, [tasks], threads, weigh=lambda done: done[3], budget=budget, cautious=True)
-        ) as results,
+        closing(ordered_map(work, [tasks], threads, weigh=lambda done: done[3], budget=budget)) as results,
     ):
         for run, slabs, problems, _ in results:
             if isinstance(run, EpochEnd):

@@ -22,7 +22,7 @@ LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType
 # Measuring shapes needs decoding, so their sample is this many times smaller than the schema's.
 SAMPLE_DIVISOR = 8
 # The first records usually show that a list is ragged, or that a value may be missing, and then no more are needed.
-FIRST_BYTES = 128 << 10
+FIRST_BYTES = 512 << 10
 
 
 class Axis(NamedTuple):

@@ -19,10 +19,12 @@ from tfr_arrow._core.records import Records, Rows, Split
 from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._scan.decoding import Decoding
 from tfr_arrow._scan.plan import ScanPlan
+from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import TFRecordError
 
 # Is given wanted rows that a search passes, the record number that they count from, and their numbers in the source.
 OnPassing = Callable[[Rows, int | None, np.ndarray], None]
+MakeIndex = Callable[[DataFile], Offsets]
 
 
 class Stretch(NamedTuple):
@@ -92,11 +94,14 @@ class RowFinder:
         self._wrong_indexes: set[int] = set()
         self._claim_check: ClaimCheck | None = plan.claim_check or ClaimCheck(plan.source)
 
-    def look_for_indexes(self) -> None:
-        """Before anything is found, look for those of all the files at once, since in a bucket each look waits."""
+    def look_for_indexes(self, make_index: MakeIndex | None = None) -> None:
+        """Before anything is found, look for those of all the files at once, since in a bucket each look waits.
+
+        `make_index` is a quicker way than reading to the offsets of a file that has no index.
+        """
         source = self.plan.source
         if source.options.on_error == "raise":
-            told = look_at_each(lambda file: self._told(Split.whole(file)), source.files, source.options)
+            told = look_at_each(lambda file: self._told(Split.whole(file), make_index), source.files, source.options)
             by_number = {file.number: known for file, known in zip(source.files, told, strict=True)}
             self._alone.update(number for number, known in by_number.items() if known.total is not None)
             self._groups = self._grouped()
@@ -172,9 +177,10 @@ class RowFinder:
         split = group[0]
         return split.file.number in self._alone and split.is_whole and self.plan.source.options.on_error == "raise"
 
-    def _told(self, split: Split) -> Known:
+    def _told(self, split: Split, make_index: MakeIndex | None = None) -> Known:
         source, file = self.plan.source, split.file
         offsets = None if file.number in self._wrong_indexes else source.container.index_of(file)
+        offsets = make_index(file) if offsets is None and make_index else offsets
         count = source.known_counts.get(file.number) if offsets is None else len(offsets)
         if count is None or (offsets is None and source.container.reads_at_offsets(file)):
             return Known()

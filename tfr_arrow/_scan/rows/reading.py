@@ -17,7 +17,7 @@ from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._scan.decoding import Decoding
 from tfr_arrow._scan.plan import ScanPlan, most_rows
 from tfr_arrow._scan.rows.copies import CopiedRows
-from tfr_arrow._scan.rows.finding import RowFinder, Stretch
+from tfr_arrow._scan.rows.finding import MakeIndex, RowFinder, Stretch
 from tfr_arrow._scan.rows.picking import in_order, no_such_row, out_of_bounds, pick_row, rows_are_records
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import CorruptRecordError, TFRecordError
@@ -56,7 +56,7 @@ class RowReader:
             except WrongIndex as wrong:
                 self.finder.distrust(*wrong.args)
 
-    def place_all(self, *, widens: bool = True) -> int:
+    def place_all(self, *, widens: bool = True, make_index: MakeIndex | None = None) -> int:
         """Find every row, and return their number. The schema then fits all that was read, and widens no more.
 
         Without `widens`, records are only framed, which is several times quicker, and the schema stays the sample's.
@@ -65,7 +65,7 @@ class RowReader:
         only_frames = not widens and source.format.holds_records and source.options.on_error == "raise"
         if only_frames:
             decoding = Decoding(replace(source, decoder=RawDecoder()), (), None, widen=False)
-        self.finder.look_for_indexes()
+        self.finder.look_for_indexes(make_index)
         row_map = self.finder.find(None, decoding, lambda *passing: None)
         unread = [stretch.split.file for stretch in row_map.stretches if only_frames or not stretch.was_read]
         if not self.plan.exact:
