@@ -13,9 +13,9 @@ IMAGES = {
 
 
 def shuffled_images(path, index, batch_size, shuffle_buffer):
-    """The pipeline is built beforehand, and runs on from one epoch to the next."""
+    """The pipeline is built beforehand, and runs on from epoch to epoch. The older executor is the faster here."""
 
-    @pipeline_def(batch_size=batch_size, num_threads=os.cpu_count(), device_id=None, seed=0)
+    @pipeline_def(batch_size=batch_size, num_threads=os.cpu_count(), device_id=None, seed=0, exec_dynamic=False)
     def pipeline():
         shuffling = {"random_shuffle": True, "initial_fill": shuffle_buffer}
         return tuple(fn.readers.tfrecord(path=path, index_path=index, features=IMAGES, **shuffling).values())
