@@ -40,72 +40,146 @@ Names = str | Sequence[str] | None
 
 
 class Option(NamedTuple):
-    """An option with no `help` is not a flag of the command. One that `changes_rows` must stay the same on a resume."""
+    """An option with no `help` is not a flag of the command. One that `changes_rows` must stay the same on a resume.
+
+    `in_python` is what the reference for functions says after the `help`, and is not true of the flag.
+    """
 
     default: Any
     help: str = ""
     metavar: str | None = None
     changes_rows: bool = True
+    in_python: str = ""
 
 
 def warn_of_problem(problem: TFRecordError) -> None:
     warnings.warn(f"skipped {problem}", stacklevel=2)
 
 
+# fmt: off
 class MachineKeywords(TypedDict, total=False):
     """For reading and for writing."""
 
-    filesystem: Annotated[Any, Option(None, changes_rows=False)]
-    threads: Annotated[int | None, Option(None, "How many threads to use. By default, one a usable core.", None, False)]
+    filesystem: Annotated[Any, Option(
+        None, changes_rows=False,
+        in_python="A pyarrow or fsspec file system in which to look up paths. A URI needs none.",
+    )]
+    threads: Annotated[int | None, Option(
+        None, "How many threads to use. By default, one for each core that the process may use.", "N",
+        changes_rows=False,
+    )]
 
 
 class TableKeywords(MachineKeywords, total=False):
     """For reading any format."""
 
-    payload: Annotated[Any, Option("auto", "What records hold: auto, raw, example, sequence_example or event.", "KIND")]
-    schema: Annotated[Any, Option(None, "All the columns that are wanted, with their types.", "NAME=TYPE")]
-    schema_overrides: Annotated[Any, Option(None, "Other types for some columns.", "NAME=TYPE")]
-    infer_schema_bytes: Annotated[int | None, Option(64 << 20, "How much a lazy reader samples.", "BYTES|all", False)]
-    include_file_paths: Annotated[str | None, Option(None, "Name of an extra column with each row's file.")]
-    row_index_name: Annotated[str | None, Option(None, "Name of an extra column with each row's number.")]
-    tensors: Annotated[Mapping[str, Any] | None, Option(None, "Types for bytes that hold arrays.", "NAME=uint8[28,28]")]
-    messages: Annotated[Mapping[str, Any] | None, Option(None, "Types for bytes that hold protobufs.", "NAME=pkg.Type")]
-    partial: Annotated[bool, Option(False, "Read the shards that are there, though others are missing.", None, False)]
-    catalog: Annotated[Any, Option("auto", "A shared catalog's folder, or none to use no catalog.", "FOLDER", False)]
-    on_error: Annotated[str, Option("raise", "raise, or skip to pass over damaged and undecodable records.")]
-    max_errors: Annotated[int | None, Option(None, "Stop after skipping this many problems.", changes_rows=False)]
-    on_problem: Annotated[Callable[[TFRecordError], object], Option(warn_of_problem, changes_rows=False)]
-    progress: Annotated[bool | Callable[[int, int], object], Option(False, "Show a progress bar.", changes_rows=False)]
+    payload: Annotated[Any, Option(
+        "auto",
+        "What the records hold: example, sequence_example, event (a TensorBoard log) or raw (bytes that "
+        "are not decoded). auto finds out from the first records.", "NAME",
+        in_python="It may also be a protobuf message class.",
+    )]
+    schema: Annotated[Any, Option(
+        None, "Read only these columns, with these types, and infer nothing.", "NAME=TYPE",
+        in_python="Give a `pyarrow.Schema`, or a dict from names to Arrow types, Polars types or their names.",
+    )]
+    schema_overrides: Annotated[Any, Option(
+        None, "Use these types for some columns, and infer the others.", "NAME=TYPE",
+        in_python="It takes the same forms as `schema`.",
+    )]
+    infer_schema_bytes: Annotated[int | None, Option(
+        64 << 20, "How many bytes to sample for the schema, where it is needed before all records are read.",
+        "BYTES|all", changes_rows=False, in_python="`None` reads them all.",
+    )]
+    include_file_paths: Annotated[str | None, Option(
+        None, "Add a column of this name, with the file that each row came from.", "NAME",
+    )]
+    row_index_name: Annotated[str | None, Option(
+        None, "Add a column of this name, with each row's number in the source, from 0.", "NAME",
+    )]
+    tensors: Annotated[Mapping[str, Any] | None, Option(
+        None, "Decode a bytes feature as an array of this type and shape.", "NAME=uint8[28,28]",
+        in_python='For example, `{"image": "uint8[28,28]"}`.',
+    )]
+    messages: Annotated[Mapping[str, Any] | None, Option(
+        None, "Decode a bytes feature or field as a protobuf message of this type.", "NAME=pkg.Type",
+        in_python="Give a dict from names to message classes.",
+    )]
+    partial: Annotated[bool, Option(
+        False, "Read the shards that exist even if others of their set are missing.", changes_rows=False,
+    )]
+    catalog: Annotated[Any, Option(
+        "auto", "The folder of a shared catalog. auto uses the one in your cache, if you have made one.", "FOLDER|none",
+        changes_rows=False, in_python="`False` uses no catalog.",
+    )]
+    on_error: Annotated[str, Option(
+        "raise",
+        "What to do with a record that is damaged or cannot be decoded: raise an error, or skip the "
+        "record.", "raise|skip",
+    )]
+    max_errors: Annotated[int | None, Option(
+        None, "When skipping, allow this many problems, and fail at the next.", "N", changes_rows=False,
+    )]
+    on_problem: Annotated[Callable[[TFRecordError], object], Option(
+        warn_of_problem, changes_rows=False,
+        in_python="A function to call with the error for each problem that is skipped. By default, each gives a "
+        "warning.",
+    )]
+    progress: Annotated[bool | Callable[[int, int], object], Option(
+        False, "Show a progress bar on a terminal.", changes_rows=False,
+        in_python="It may also be a function, which is called with the bytes done and their total.",
+    )]
 
 
 class RowKeywords(TableKeywords, total=False):
     """For reading formats that store records one after another."""
 
-    compression: Annotated[
-        str | None, Option("auto", "The input's: auto, none, gzip, zlib, zstd, bzip2, snappy or deflate.")
-    ]
-    scalars: Annotated[bool, Option(True, "Give single values as scalars and text as strings, not as lists.")]
-    offset_name: Annotated[str | None, Option(None, "Name of an extra column with each record's byte offset.")]
-    split: Annotated[str | None, Option(None, "The split of a TFDS folder to read.")]
-    max_record_bytes: Annotated[int, Option(MAX_RECORD_BYTES, "Refuse a longer record.")]
-    max_columns: Annotated[int, Option(20_000, "Refuse a source with more features.", changes_rows=False)]
-    max_depth: Annotated[int, Option(100, "Refuse a message that is nested deeper.")]
+    compression: Annotated[str | None, Option(
+        "auto",
+        "The source's compression: none, gzip, zlib, zstd, bzip2, hadoop_snappy, snappy or deflate. auto "
+        "recognises all but the last two.", "NAME",
+    )]
+    scalars: Annotated[bool, Option(
+        True,
+        "Read a feature that never has several values as a plain column, and text as strings. Turned off, "
+        "every feature is a list of int64, float32 or bytes, as it is stored.",
+    )]
+    offset_name: Annotated[str | None, Option(
+        None, "Add a column of this name, with the byte at which each record starts in its uncompressed file.", "NAME",
+    )]
+    split: Annotated[str | None, Option(
+        None, "Which split of a TensorFlow Datasets (TFDS) folder to read, such as train.", "NAME",
+    )]
+    max_record_bytes: Annotated[int, Option(MAX_RECORD_BYTES, "Fail if a record is longer than this.", "BYTES")]
+    max_columns: Annotated[int, Option(
+        20_000, "Fail if the source has more features than this, unless you choose some columns.", "N",
+        changes_rows=False,
+    )]
+    max_depth: Annotated[int, Option(100, "Fail if a protobuf message is nested deeper than this.", "N")]
 
 
 class TextKeywords(TableKeywords, total=False):
     """For reading CSV and JSON Lines."""
 
-    encoding: Annotated[str | None, Option(None, "CSV and JSON Lines: the text's encoding, if not UTF-8.", "NAME")]
-    skip_rows: Annotated[int, Option(0, "CSV and JSON Lines: lines to pass over at the top of each file.")]
+    encoding: Annotated[str | None, Option(
+        None, "CSV and JSON Lines: the text's encoding, such as cp1252, if it is not UTF-8.", "NAME",
+    )]
+    skip_rows: Annotated[int, Option(0, "CSV and JSON Lines: how many lines to skip at the top of each file.", "N")]
 
 
 class CsvKeywords(TextKeywords, total=False):
     """For reading CSV."""
 
-    separator: Annotated[str | None, Option(None, "CSV: what is between fields. By default it is detected.", "CHAR")]
-    quote_char: Annotated[str, Option('"', "CSV: what quotes a field, or '' for nothing.", "CHAR")]
-    decimal_point: Annotated[str | None, Option(None, "CSV: what stands before a fraction, . or ,", "CHAR")]
-    column_names: Annotated[Names, Option(None, "CSV: the columns of a file that has no header.", "A,B")]
+    separator: Annotated[str | None, Option(
+        None, "CSV: the character between fields. By default it is detected.", "CHAR",
+    )]
+    quote_char: Annotated[str, Option(
+        '"', "CSV: the character that quotes a field, or '' if quotes are ordinary text.", "CHAR",
+    )]
+    decimal_point: Annotated[str | None, Option(
+        None, "CSV: the decimal separator, which is a point or a comma.", "CHAR",
+    )]
+    column_names: Annotated[Names, Option(None, "CSV: the names of the columns, for a file that has no header.", "A,B")]
 
 
 class ReadKeywords(RowKeywords, CsvKeywords, total=False):
@@ -115,43 +189,86 @@ class ReadKeywords(RowKeywords, CsvKeywords, total=False):
 class OutputKeywords(MachineKeywords, total=False):
     """For writing any format."""
 
-    shards: Annotated[int | None, Option(None, "Write this many files, of even length.")]
-    shuffle: Annotated[int | None, Option(None, "Shuffle all rows, through the disk.", "SEED")]
-    partition_by: Annotated[Names, Option((), "Write key=value folders for these columns.", "A,B")]
-    overwrite: Annotated[bool | Literal["partitions"], Option(False, changes_rows=False)]
+    shards: Annotated[int | None, Option(
+        None, "Write this many files, with the rows divided evenly between them.", "N",
+    )]
+    shuffle: Annotated[int | None, Option(
+        None,
+        "Shuffle all rows with this seed. They go through a temporary file, so they need not fit in "
+        "memory.", "SEED",
+    )]
+    partition_by: Annotated[Names, Option(
+        (), "Write a folder for each value of these columns, named like day=3.", "A,B",
+    )]
+    overwrite: Annotated[bool | Literal["partitions"], Option(
+        False, changes_rows=False,
+        in_python='`True` replaces an existing output. `"partitions"` replaces only the `partition_by` folders that '
+        "get rows.",
+    )]
 
 
 class FileKeywords(OutputKeywords, total=False):
     """For writing formats whose files are compressed, and need not know how many others there are."""
 
-    compression: Annotated[str | None, Option(None, "The output's. For TFRecord, by default from DEST's name.")]
-    compression_level: Annotated[int | None, Option(None, "Its level.")]
-    max_rows_per_file: Annotated[int | None, Option(None, "Start a new file after this many rows.")]
-    max_bytes_per_file: Annotated[int | None, Option(None, "The same, in bytes before compression.")]
+    compression: Annotated[str | None, Option(
+        None,
+        "The output's compression, such as gzip, zstd or none. For TFRecord, the default follows from the "
+        "name's ending: .gz, .zz (zlib) or .zst.", "NAME",
+    )]
+    compression_level: Annotated[int | None, Option(
+        None, "How hard to compress. A higher level is slower and gives smaller files.", "N",
+    )]
+    max_rows_per_file: Annotated[int | None, Option(None, "Start a new file after this many rows.", "N")]
+    max_bytes_per_file: Annotated[int | None, Option(
+        None, "Start a new file at this many bytes, counted before compression.", "BYTES",
+    )]
 
 
 class RecordKeywords(FileKeywords, total=False):
     """For writing formats that hold serialized records."""
 
-    payload: Annotated[Any, Option("auto")]
-    feature_lists: Annotated[Names, Option((), "Store these lists a value a step.", "A,B")]
-    plain: Annotated[bool, Option(False, "Write no annex: types are not kept, and float64 is rounded.")]
+    payload: Annotated[Any, Option(
+        "auto",
+        in_python='What the records are to hold. `"raw"` writes the bytes of a `record` column unchanged, '
+        '`"example"` writes Examples, and `"sequence_example"` also allows feature lists. `"auto"` chooses'
+        " by the columns.",
+    )]
+    feature_lists: Annotated[Names, Option(
+        (), "Store these list columns as the feature lists of a SequenceExample, with one step for each item.", "A,B",
+    )]
+    plain: Annotated[bool, Option(
+        False,
+        "Leave out the annex, the extra field that keeps Arrow types. Columns then read back as TFRecord's"
+        " own types, and float64 is rounded to float32.",
+    )]
 
 
 class MindRecordKeywords(OutputKeywords, total=False):
     """For writing MindRecord."""
 
-    index_fields: Annotated[Names, Option(None, "MindRecord: the fields to index.", "A,B")]
-    page_size: Annotated[int | None, Option(None, "MindRecord: the size of a page.", "BYTES")]
-    header_size: Annotated[int | None, Option(None, "MindRecord: the room for the header.", "BYTES")]
-    description: Annotated[str | None, Option(None, "MindRecord: the schema's description.")]
-    statistics: Annotated[Sequence[Mapping[str, Any]] | None, Option(None, "MindRecord: header statistics.", "JSON")]
-    fill_null: Annotated[Mapping[str, Any] | None, Option(None, "MindRecord: a value for nulls.", "NAME=VALUE")]
-    append: Annotated[bool, Option(False, "MindRecord: add to an existing set.")]
+    index_fields: Annotated[Names, Option(
+        None, "MindRecord: the columns to copy into the index. By default, the integer columns.", "A,B",
+    )]
+    page_size: Annotated[int | None, Option(
+        None, "MindRecord: the size of a page, which must hold a row. By default, 32 MiB.", "BYTES",
+    )]
+    header_size: Annotated[int | None, Option(
+        None, "MindRecord: the space to reserve for the header. By default, 16 MiB, or more for many categories.",
+        "BYTES",
+    )]
+    description: Annotated[str | None, Option(None, "MindRecord: a description to store in the header.", "TEXT")]
+    statistics: Annotated[Sequence[Mapping[str, Any]] | None, Option(
+        None, "MindRecord: a list of statistics to store in the header.", "JSON",
+    )]
+    fill_null: Annotated[Mapping[str, Any] | None, Option(
+        None, "MindRecord: the value to write in place of a column's nulls, since the format has none.", "NAME=VALUE",
+    )]
+    append: Annotated[bool, Option(False, "MindRecord: add the rows after those that the destination already has.")]
 
 
 class WriteKeywords(RecordKeywords, MindRecordKeywords, total=False):
     """All the writing options."""
+# fmt: on
 
 
 def declared_in(keywords: type) -> dict[str, Option]:
@@ -196,7 +313,7 @@ def _with_fields_of(keywords: type) -> Callable[[Options], Options]:
 
 @_with_fields_of(ReadKeywords)
 class ReadOptions(_Options):
-    """How to read a source. Each field is a keyword of every reading function."""
+    """A checked and frozen set of the reading options, with a field for each."""
 
     if TYPE_CHECKING:
 
