@@ -210,6 +210,16 @@ def test_a_new_name_in_every_record_meets_the_column_limit(tmp_path, chunk_bytes
         tfr.infer_schema(path, max_columns=50)
 
 
+@pytest.mark.parametrize("limit", [2, 7])
+def test_naming_columns_is_a_way_past_the_limit_in_the_first_record_too(tmp_path, limit):
+    path = write_records(tmp_path / "data", [{f"f{n}": n for n in range(10)}] * 3)
+    for read in (tfr.read_table, tfr.scan_tfrecord, tfr.infer_schema):
+        with pytest.raises(tfr.SchemaError, match=f"max_columns={limit}"):
+            read(path, max_columns=limit)
+    assert tfr.read_table(path, max_columns=limit, columns=["f7"]).to_pydict() == {"f7": [7] * 3}
+    assert tfr.scan_tfrecord(path, max_columns=limit, columns=["f7"]).collect()["f7"].to_list() == [7] * 3
+
+
 @pytest.mark.parametrize(
     ("payloads", "columns"),
     [

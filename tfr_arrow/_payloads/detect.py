@@ -10,6 +10,7 @@ from tfr_arrow._core.records import Records
 from tfr_arrow._kernels.example.tape import ANNEX, SEEN
 from tfr_arrow._payloads.declared import Declared
 from tfr_arrow._payloads.example.decoder import ExampleDecoder
+from tfr_arrow._payloads.example.tape import TooManyColumns
 
 # No bytes, or an Example or SequenceExample with no features: such a record says nothing of the rest.
 EMPTY_PAYLOADS = (b"", b"\x0a\x00", b"\x12\x00", b"\x0a\x00\x12\x00")
@@ -31,12 +32,14 @@ def choose_decoder(first: Records | None, has_records: bool, options: ReadOption
     if first is None:
         is_raw = options.payload == "auto" and has_records and not declared.fields
         return RawDecoder() if is_raw else decoder
-    located = replace(decoder, declared=Declared({}, False)).locate(first, None)
-    if options.payload == "auto" and not _is_example(
-        first.payload(0) if located.work.tape.rewritten else None, located
-    ):
-        return with_declared(RawDecoder(), declared)
-    return decoder.learn(located.findings, 0)
+    try:
+        located = replace(decoder, declared=Declared({}, False)).locate(first, None)
+        irregular_payload = first.payload(0) if located.work.tape.rewritten else None
+        if options.payload == "auto" and not _is_example(irregular_payload, located):
+            return with_declared(RawDecoder(), declared)
+        return decoder.learn(located.findings, 0)
+    except TooManyColumns:  # A read of some columns works, and a read of all raises this again.
+        return decoder
 
 
 def with_declared(decoder: Decoder, declared: Declared) -> Decoder:

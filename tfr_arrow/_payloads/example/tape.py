@@ -202,10 +202,13 @@ def _record_bytes(records: Records) -> int:
     return int(records.ends.sum() - records.starts.sum())
 
 
-def too_many_columns(limit: int, path: str | None) -> SchemaError:
-    return SchemaError(
-        f"there are more features than the limit, max_columns={limit}; raise it, or name `columns`", path
-    )
+class TooManyColumns(SchemaError):
+    """The records have more features than `max_columns`."""
+
+
+def too_many_columns(limit: int, path: str | None) -> TooManyColumns:
+    reason = f"there are more features than the limit, max_columns={limit}; raise it, or name `columns`"
+    return TooManyColumns(reason, path)
 
 
 def _new_keys(slots: np.ndarray, key_bytes: np.ndarray, entries: np.ndarray, irregular: np.ndarray) -> list[Key]:
