@@ -12,6 +12,7 @@ from tfr_arrow._core.options import ReadKeywords, ReadOptions, public, require_a
 from tfr_arrow._engines.numpy.cells import Ragged
 from tfr_arrow._engines.numpy.choices import PadTo, Truncate, Wishes
 from tfr_arrow._engines.numpy.loader import ALONE, Loader, Request, Seat, Start
+from tfr_arrow._engines.numpy.resuming import redivided, restored, state_of
 from tfr_arrow._engines.numpy.runs import TrainingBatches
 from tfr_arrow._engines.numpy.state import FORMAT
 from tfr_arrow._scan.dividing.sharding import Rank
@@ -106,7 +107,7 @@ class Batches(IterableDataset):
                 "only the loader's workers know where they are; use torchdata's StatefulDataLoader and its state_dict()"
             )
         seat = self._seat()
-        return self._run.state_dict() if self._run else self._loader.state(seat, self._start(seat))
+        return self._run.state_dict() if self._run else state_of(self._loader, seat, self._start(seat))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from a state.
@@ -116,7 +117,7 @@ class Batches(IterableDataset):
         """
         seat = self._seat()
         if get_worker_info() is not None:
-            self._own_start = self._loader.restored(seat, state)
+            self._own_start = restored(self._loader, seat, state)
         else:
             states = list(_states_in(state)) or [state]
             # By default the loader notes its workers' states after every step, and otherwise counts the steps since.
@@ -151,13 +152,13 @@ class Batches(IterableDataset):
 
     def _resumed(self, seat: Seat, states: Sequence[Any], later_steps: int) -> Start:
         if self._loader.request.shuffle:
-            return self._loader.redivided(seat, states, later_steps)
+            return redivided(self._loader, seat, states, later_steps)
         if len(states) > 1 or later_steps:
             raise ValueError(
                 "give this state to the loader's own load_state_dict, with as many workers as before; "
                 "only shuffle='global' can change their number"
             )
-        return self._loader.restored(seat, states[0])
+        return restored(self._loader, seat, states[0])
 
 
 def _states_in(value: Any) -> Iterator[Mapping[str, Any]]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tfr_arrow._engines.numpy.cells import Cells, Lists, Ragged, joined
+from tfr_arrow._engines.numpy.cells import Cells, Coded, Lists, Ragged, joined
 from tfr_arrow._engines.numpy.choices import LeafForm
 from tfr_arrow._engines.numpy.forms import ByteOffsets, Numeric, Objects
 from tfr_arrow._engines.numpy.shapes import leaves
@@ -28,7 +28,7 @@ class Stack(NamedTuple):
     """The rows of the first named array, then those of the second, and so on."""
 
     names: Sequence[str]
-    cells: Cells | Lists
+    cells: Cells | Coded | Lists
 
 
 class Slab(NamedTuple):
@@ -70,7 +70,8 @@ class Arranger:
             for group, form in self.groups:
                 for names in [group] if is_narrow or isinstance(form, Numeric) else [[name] for name in group]:
                     own = [arrays[self.chosen[name].leaf] for name in names]
-                    stacks.append(Stack(names, form.cells(pa.concat_arrays(own) if len(own) > 1 else own[0])))
+                    convert = form.vocabulary.coded if isinstance(form, Objects) else form.cells
+                    stacks.append(Stack(names, convert(pa.concat_arrays(own) if len(own) > 1 else own[0])))
         except Misfit:
             for leaf in self.chosen.values():
                 checked(leaf.leaf, leaf.form.cells, [arrays[leaf.leaf]], place)
@@ -121,12 +122,14 @@ def _unstacked(slab: Slab, start: int, stop: int) -> dict[str, Cells | Lists]:
     }
 
 
-def _finished_together(cells: Cells | Lists, rows: int, start: int, stop: int) -> Iterable[Any]:
+def _finished_together(cells: Cells | Coded | Lists, rows: int, start: int, stop: int) -> Iterable[Any]:
     """Some rows of each scalar column in a stack, with no Python code run for each column."""
 
     def lines(stacked: np.ndarray) -> np.ndarray:
         return stacked.reshape(-1, rows)[:, start:stop]
 
+    if isinstance(cells, Coded):
+        return cells.objects.take(lines(cells.codes))
     if isinstance(cells, Cells):
         values = lines(cells.values)
         return values if cells.mask is None else map(np.ma.MaskedArray, values, lines(cells.mask))

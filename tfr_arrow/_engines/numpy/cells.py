@@ -33,6 +33,16 @@ class Cells(NamedTuple):
         return self.values if self.mask is None else np.ma.MaskedArray(self.values, self.mask)
 
 
+class Coded(NamedTuple):
+    """Places in an array of objects. The objects are looked up a batch at a time, while they fit in the cache."""
+
+    codes: np.ndarray
+    objects: np.ndarray
+
+    def rows(self, start: int, stop: int) -> Cells:
+        return Cells(self.objects.take(self.codes[start:stop]))
+
+
 class Lists(NamedTuple):
     """Lists that take their shape only once their batch is known: by `pad`, or without it as a `Ragged`.
 

@@ -59,6 +59,8 @@ class Wishes:
             raise ValueError(f"ragged must be 'objects' or 'offsets', not {self.ragged!r}")
         if isinstance(self.lengths, str):
             vars(self)["lengths"] = [self.lengths]
+        if not isinstance(self.truncate, int | np.integer | Mapping):
+            raise TypeError(f"truncate must be True, a length, or a dict of those by column, not {self.truncate!r}")
 
 
 def tensors_to_pad(schema: pa.Schema, pad_to: PadTo) -> dict[str, pa.Field]:

@@ -125,7 +125,7 @@ class Epochs:
         )
         late = LateReader(self.plan.source) if self._reads_late else None
         for spans in record_spans(shuffled, size, most, self.batch_size, self._rows):
-            self._rows += sum(span.table.shape[1] for span in spans)
+            self._rows += sum(len(span.rows) for span in spans)
             yield Task(partial(piece_of_records, spans, decoding, late), run)
             del spans
 

@@ -2,7 +2,8 @@
 
 import math
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfr_arrow._core.arrays import allocate, array_of_numbers, bounds_of, numbers_of, validity_of
-from tfr_arrow._engines.numpy.cells import Cells, Lists
+from tfr_arrow._engines.numpy.cells import Cells, Coded, Lists
 from tfr_arrow._engines.numpy.shapes import flat_lists
 from tfr_arrow._kernels.repeats import SLOT_WORDS, number_strings
 from tfr_arrow._payloads.misfit import Misfit
@@ -26,17 +27,24 @@ WOULD_BE_ZERO = "has no value here, which NumPy and PyTorch would take for 0; na
 class Vocabulary:
     """Makes one Python object for each distinct string. When full, it starts afresh. Threads may share it."""
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
+    def __init__(self, default: Any) -> None:
+        self._default, self._lock = default, threading.Lock()
         self._clear(0)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Vocabulary, ()
+        return Vocabulary, (self._default,)
 
-    def objects(self, strings: pa.Array) -> np.ndarray:
-        with self._lock:
-            codes, objects = self._encode(strings)
-        return objects.take(codes)
+    def coded(self, array: pa.Array) -> Coded:
+        """Code 0 is for a missing value, and stands for the default."""
+        if array.type in (pa.string(), pa.binary()) and len(array):
+            with self._lock:
+                codes, objects = self._encode(array)
+        else:
+            objects = np.concatenate([_boxed(self._default)[None], array.to_numpy(zero_copy_only=False)])
+            codes = np.arange(1, len(objects))
+        if array.null_count:
+            codes[np.flatnonzero(~validity_of(array))] = 0
+        return Coded(codes, objects)
 
     def _encode(self, strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         """A code for each string, and the objects that they index. Later calls never change those objects."""
@@ -53,7 +61,7 @@ class Vocabulary:
     def _clear(self, slots: int) -> None:
         self._slots = allocate(slots * SLOT_WORDS, np.int64)
         self._slots.fill(0)
-        self._objects, self._count, self._bytes = np.empty(0, object), 0, 0
+        self._objects, self._count, self._bytes = _boxed(self._default)[None], 1, 0
 
     def _add(self, strings: pa.Array) -> None:
         start, self._count = self._count, self._count + len(strings)
@@ -97,16 +105,13 @@ class Objects:
 
     default: Any
     padding: Any
-    vocabulary: Vocabulary = field(default_factory=Vocabulary, repr=False)
 
     def cells(self, array: pa.Array) -> Cells:
-        if array.type in (pa.string(), pa.binary()) and len(array):
-            objects = self.vocabulary.objects(array)
-        else:
-            objects = array.to_numpy(zero_copy_only=False)
-        if array.null_count:
-            objects[np.flatnonzero(~validity_of(array))] = _boxed(self.default)
-        return Cells(objects)
+        return self.vocabulary.coded(array).rows(0, len(array))
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.default)
 
     def filler(self, dtype: np.dtype, *, is_missing: bool) -> Any:
         return _boxed(self.default if is_missing else self.padding)

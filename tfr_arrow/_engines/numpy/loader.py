@@ -1,6 +1,5 @@
 """A source that is ready for training: its schema and forms are settled, and each worker can work out its own part."""
 
-import json
 import math
 import operator
 import secrets
@@ -14,18 +13,18 @@ import numpy as np
 from tfr_arrow._core.decoder import Columns
 from tfr_arrow._core.formats import Source
 from tfr_arrow._core.options import require_at_least
+from tfr_arrow._engines.numpy.batches import Arranger
 from tfr_arrow._engines.numpy.choices import Chooser, LeafForm, Wishes, tensors_to_pad
 from tfr_arrow._engines.numpy.epochs import Epochs, Mark
 from tfr_arrow._engines.numpy.global_order import GlobalOrder, Steps
 from tfr_arrow._engines.numpy.large_records import are_read_late, hopped_index
 from tfr_arrow._engines.numpy.passing import PassingRows
 from tfr_arrow._engines.numpy.queues import with_filter_columns
-from tfr_arrow._engines.numpy.shapes import leaves, merged, sampled_shapes, shapes_in
-from tfr_arrow._engines.numpy.state import State, job_of, refuse_differences, sealed, short_text, verified
+from tfr_arrow._engines.numpy.shapes import merged, sampled_shapes, shapes_in
+from tfr_arrow._engines.numpy.state import job_of
 from tfr_arrow._payloads.declared import Declared
 from tfr_arrow._payloads.detect import with_declared
 from tfr_arrow._payloads.example.decoder import ExampleDecoder
-from tfr_arrow._payloads.misfit import checked
 from tfr_arrow._scan.dividing.selections import Selection
 from tfr_arrow._scan.dividing.sharding import Rank, Sharding
 from tfr_arrow._scan.filters.conditions import Filter, check_filter
@@ -55,8 +54,8 @@ class Request:
         for name in ("batch_size", "shuffle_buffer", "seed", "epochs"):
             if (value := getattr(self, name)) is not None:
                 vars(self)[name] = operator.index(value)
-            require_at_least(name == "batch_size", name, value)
-        if self.shuffle not in (None, "global"):
+            require_at_least(1 if name == "batch_size" else 0, name, value)
+        if self.shuffle not in (None, False, "global"):
             raise ValueError(
                 f"shuffle must be 'global' or None, not {self.shuffle!r}; the other kind is shuffle_buffer"
             )
@@ -137,12 +136,9 @@ class Loader:
         for part in rows_with_gaps(self.plan, dict(chosen), self.row_filter):
             shapes = merged(shapes, shapes_in(part.rows))
             chosen = chooser.forms(shapes)
-            arrays = {
-                name: leaf for column in part.rows.schema.names for name, leaf in leaves(column, part.rows[column])
-            }
-            for leaf in chosen.values():
-                if leaf.leaf in arrays:
-                    checked(leaf.leaf, leaf.form.cells, [arrays[leaf.leaf]], part.place)
+            # Making a slab of these rows raises the error, if their columns' forms still refuse them.
+            read = {name: leaf for name, leaf in chosen.items() if leaf.column in part.rows.schema.names}
+            Arranger(read).slab(part.rows, part.place, lambda rows: None)
         return chosen
 
     @cached_property
@@ -174,16 +170,16 @@ class Loader:
         if seat.has_equal_shards and seat.shard.total > 1 and self.rows < seat.shard.total:
             raise ValueError(f"the source has too few rows for {seat.shard.total} equal shards")
         if request.shuffle:
-            return Start(seed, first_epoch, True, {"row": seat.worker.position * self._steps(seat).rows})
+            return Start(seed, first_epoch, True, {"row": seat.worker.position * self.steps(seat).rows})
         return Start(seed, first_epoch, by_rows, Mark(first_epoch).stored())
 
     def order(self, seat: Seat, start: Start, threads: int | None) -> tuple[Epochs | GlobalOrder, int | None]:
         """What gives the rows, and the most batches that may be made of them."""
         request = self.request
         if request.shuffle:
-            stream = self._passing, self.rows, start.seed, start.first_epoch, self._steps(seat)
+            stream = self._passing, self.rows, start.seed, start.first_epoch, self.steps(seat)
             return GlobalOrder(self._reader, request.columns, *stream, start.position["row"], seat.worker.total), None
-        selections, _, most = self._share(seat, start.by_rows)
+        selections, _, most = self.share(seat, start.by_rows)
         stop = None if request.epochs is None else start.first_epoch + request.epochs
         epochs = Epochs(
             self.plan.with_options(threads=threads), request.columns, self.row_filter, selections, seat.overall,
@@ -194,7 +190,7 @@ class Loader:
     def length(self, seat: Seat) -> int:
         """The batches of a shard that is cut by rows, from all of its workers together."""
         if self.request.shuffle:
-            return self._steps(seat).count()
+            return self.steps(seat).count()
         position, total = seat.shard
         own = self.rows * (position + 1) // total - self.rows * position // total
         return self._batches_in(self.rows // total if seat.has_equal_shards else own)
@@ -204,12 +200,12 @@ class Loader:
         assert request.epochs is not None
         return (request.epochs * rows + (0 if request.drop_last else request.batch_size - 1)) // request.batch_size
 
-    def _steps(self, seat: Seat) -> Steps:
+    def steps(self, seat: Seat) -> Steps:
         request = self.request
         end = math.inf if request.epochs is None else request.epochs * self.rows
         return Steps(seat.shard, request.batch_size, end, seat.has_equal_shards, request.drop_last)
 
-    def _share(self, seat: Seat, by_rows: bool) -> Share:
+    def share(self, seat: Seat, by_rows: bool) -> Share:
         if (seat, by_rows) not in self._shares:
             is_counted = by_rows and seat.overall.total > 1
             selections, most = self._share_of_rows(seat) if is_counted else (self._share_of_files(seat), None)
@@ -261,52 +257,3 @@ class Loader:
             "ragged": None if wishes.ragged == "objects" else wishes.ragged,
         }
         return job_of(self.plan.source, arguments)
-
-    def state(self, seat: Seat, start: Start) -> State:
-        return sealed(start._asdict() | {"job": self.job | _seat_texts(seat), "part": self._part(seat, start.by_rows)})
-
-    def _part(self, seat: Seat, by_rows: bool) -> str | None:
-        """A digest of the records that the reader has, which shows if the source is ever divided in another way."""
-        return None if self.request.shuffle else self._share(seat, by_rows).digest
-
-    def restored(self, seat: Seat, saved: Any) -> Start:
-        """Where a reader goes on from its own state. In a global order, that may be the state of any shard."""
-        state = verified(saved)
-        if self.request.shuffle and seat.worker == ALONE and state["job"].get("worker") is None:
-            return self.redivided(seat, [saved], 0)
-        before, now = dict(state["job"]), self.job | _seat_texts(seat)
-        if self.request.shuffle and "shard" in before and json.loads(before["shard"])[1] == seat.shard.total:
-            before["shard"] = now["shard"]
-        is_movable = self.request.shuffle and before.get("shuffle") == now["shuffle"]
-        advice = "to change the number of workers, give the loader's state to Batches.load_state_dict"
-        has_moved = any(before.get(name) != now.get(name) for name in ("shard", "worker"))
-        refuse_differences(before, now, advice if is_movable and has_moved else "")
-        start = Start(*(state[name] for name in Start._fields))
-        if state["part"] != self._part(seat, start.by_rows):
-            raise ValueError("the state is of a run that divided the files in another way; start without the state")
-        return start
-
-    def redivided(self, seat: Seat, saved: Sequence[Any], later_steps: int) -> Start:
-        """Where a reader of a global order goes on, from the states of all the workers that shared any one shard.
-
-        Between them, they gave `later_steps` more batches after those states were taken.
-        """
-        states = list(map(verified, saved))
-        first = min(states, key=lambda state: state["position"].get("row", 0))
-        before, now = first["job"], self.job | _seat_texts(seat)
-        shards, workers = (json.loads(before.get(name, "[0, 1]"))[1] for name in ("shard", "worker"))
-        # With another number of shards, a job may want another batch size, to keep the rows of a step the same.
-        free = {"shard", "worker"} | ({"batch_size", "equal_shards"} if shards != seat.shard.total else set())
-        refuse_differences(before, now, ignoring=free)
-        if len(states) != workers:
-            raise ValueError(f"the states of all {workers} loader workers are needed; pass the loader's whole state")
-        row = first["position"]["row"] + later_steps * shards * int(before["batch_size"])
-        row += seat.worker.position * self._steps(seat).rows
-        return Start(first["seed"], first["first_epoch"], True, {"row": row}, first["batches"])
-
-
-def _seat_texts(seat: Seat) -> dict[str, str]:
-    texts = {
-        name: short_text(rank) for name, rank in {"shard": seat.shard, "worker": seat.worker}.items() if rank != ALONE
-    }
-    return texts | ({"equal_shards": "true"} if seat.has_equal_shards else {})

@@ -6,7 +6,7 @@ Records are shuffled before they are decoded, which leaves less to hold and to m
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,12 +89,13 @@ def decoded_pieces(window: Shuffled, piece_bytes: int) -> Iterator[Piece]:
 
 @dataclass(frozen=True)
 class Span:
-    """Neighbours in a shuffled window of records. The first of them is number `first` there.
+    """Some `rows` of a window of records, which follow each other in its order from place `first` on.
 
-    The lines of `table` are their addresses in memory, sizes, file numbers, record numbers and offsets.
+    The lines of `table` have the whole window's addresses in memory, sizes, file numbers, record numbers and offsets.
     """
 
     table: np.ndarray
+    rows: np.ndarray
     first: int
     position: Position
     files: Mapping[int, DataFile]
@@ -108,19 +109,19 @@ def record_spans(
     spans: list[Span] = []
     held_rows = held_bytes = 0
     for parts, order, skip, position in windows:
-        table = np.concatenate([_table_of(part) for part in parts], 1).take(order[skip:], 1)
+        table, order = _table_of(parts), order[skip:]
         files = {number: file for part in parts for number, file in part.rows.files.items()}
         buffers = [part.rows.data for part in parts]
-        bounds, start = bounds_of(table[1] + HEADER), 0
-        while start < table.shape[1]:
+        bounds, start = bounds_of(table[1].take(order) + HEADER), 0
+        while start < len(order):
             fitting, most = (
                 min(int(bounds.searchsorted(bounds[start] + size - held_bytes)), start + most_rows - held_rows)
                 for size in (piece_bytes, MOST_PIECE_BYTES)
             )
             batch_end = start + batch_size - rows_before % batch_size
             wanted = max(min(batch_end + max(fitting - batch_end, 0) // batch_size * batch_size, most), start + 1)
-            stop = min(wanted, table.shape[1])
-            spans.append(Span(table[:, start:stop], skip + start, position, files, buffers))
+            stop = min(wanted, len(order))
+            spans.append(Span(table, order[start:stop], skip + start, position, files, buffers))
             held_rows, held_bytes = held_rows + stop - start, held_bytes + int(bounds[stop] - bounds[start])
             rows_before, start = rows_before + stop - start, stop
             if stop == wanted:
@@ -131,16 +132,25 @@ def record_spans(
         yield spans
 
 
-def _table_of(part: Part) -> np.ndarray:
-    records: Records = part.rows
-    numbers = records.numbers + (UNKNOWN if part.first_record is None else part.first_record)
-    addresses = records.starts + records.data.ctypes.data
-    return np.stack([addresses, records.ends - records.starts, records.file_numbers, numbers, records.offsets])
+def _table_of(parts: Sequence[Part]) -> np.ndarray:
+    bounds = list(accumulate((len(part.rows) for part in parts), initial=0))
+    table = allocate(5 * bounds[-1], np.int64).reshape(5, -1)
+    for (records, _, first_record, _), (start, stop) in zip(parts, pairwise(bounds), strict=True):
+        addresses, sizes, file_numbers, numbers, offsets = table[:, start:stop]
+        np.add(records.starts, records.data.ctypes.data, addresses)
+        np.subtract(records.ends, records.starts, sizes)
+        np.add(records.numbers, UNKNOWN if first_record is None else first_record, numbers)
+        file_numbers[:], offsets[:] = records.file_numbers, records.offsets
+    return table
 
 
 def piece_of_records(spans: Sequence[Span], decoding: Decoding, late: LateReader | None) -> list[Piece]:
     """With a `late` reader, the records are not in memory yet."""
-    addresses, sizes, file_numbers, numbers, offsets = np.concatenate([span.table for span in spans], 1)
+    firsts = list(accumulate((len(span.rows) for span in spans), initial=0))
+    addresses, sizes, file_numbers, numbers, offsets = lines = allocate(5 * firsts[-1], np.int64).reshape(5, -1)
+    for span, first in zip(spans, firsts, strict=False):
+        for line, own in zip(lines, span.table, strict=True):
+            own.take(span.rows, 0, line[first : first + len(span.rows)], "wrap")  # The default mode copies once more.
     files = {number: file for span in spans for number, file in span.files.items()}
     # The decoder is given each record's place in the piece as its number, to tell which ones it keeps.
     places = Rows(files, file_numbers, np.arange(len(sizes)), offsets)
@@ -160,7 +170,6 @@ def piece_of_records(spans: Sequence[Span], decoding: Decoding, late: LateReader
         raise renumbered(error) from None
     decoded = outcome.value
     kept = decoded.rows.numbers if decoded.passing is None else decoded.rows.numbers[decoded.passing]
-    firsts = list(accumulate((span.table.shape[1] for span in spans), initial=0))
     origins = [(span.position, span.first) for span in spans]  # A position must not keep the buffers alive.
 
     def position(rows: int) -> Any:

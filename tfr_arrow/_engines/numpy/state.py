@@ -1,4 +1,4 @@
-"""The state of a training run, as plain JSON. This is a stored format, which docs/training.md describes."""
+"""The state of a training run, as plain JSON. This is a stored format, which docs/reference/training.md describes."""
 
 import hashlib
 import json

@@ -62,34 +62,45 @@ class Queue:
 
     def __init__(self, parts: Iterator[Part], length: int) -> None:
         self.has_ended = False
-        self.rows = self.bytes = 0
+        self.rows = 0
         self._parts, self._end = parts, Cursor(length)
         self._held: list[Part] = []
-        self._sizes: list[np.ndarray] = []
+        # The running total of bytes before each row that is held, and after the last. It is joined when needed.
+        self._bounds = [np.zeros(1, np.int64)]
 
     def read(self) -> None:
         if (part := next(self._parts, None)) is None:
             self.has_ended = True
             return
         self._held.append(part)
-        self._sizes.append(ROW_BYTES + _sizes(part))
-        self.rows, self.bytes = self.rows + len(part.rows), self.bytes + int(self._sizes[-1].sum())
+        self._bounds.append(np.cumsum(ROW_BYTES + _sizes(part)))
+        self._bounds[-1] += self._bounds[-2][-1]
+        self.rows += len(part.rows)
+
+    @property
+    def bytes(self) -> int:
+        return self._bounds[-1].item(-1) - self._bounds[0].item(0)
 
     @property
     def cursor(self) -> Cursor:
         return self._held[0].cursor if self._held else self._end
 
-    def bytes_before(self) -> np.ndarray:
-        """The bytes before each row that is held, and last those of all."""
-        self._sizes = [np.concatenate(self._sizes)] if len(self._sizes) > 1 else self._sizes
-        return bounds_of(self._sizes[0] if self._sizes else np.zeros(0, np.int64))
+    def bytes_in(self, rows: int) -> int:
+        """The bytes in the first so many rows, or in all."""
+        bounds = self._joined_bounds()
+        return bounds.item(min(rows, self.rows)) - bounds.item(0)
+
+    def _joined_bounds(self) -> np.ndarray:
+        if len(self._bounds) > 1:
+            self._bounds = [np.concatenate(self._bounds)]
+        return self._bounds[0]
 
     def take(self, rows: int) -> list[Part]:
-        """Up to so many rows. `bytes_before` must have been called since the last read."""
+        """Up to so many rows."""
         taken: list[Part] = []
-        self._sizes = [sizes[rows:] for sizes in self._sizes]
-        self.rows, self.bytes = max(self.rows - rows, 0), sum(int(sizes.sum()) for sizes in self._sizes)
-        while rows and self._held:
+        rows = min(rows, self.rows)
+        self._bounds, self.rows = [self._joined_bounds()[rows:]], self.rows - rows
+        while rows:
             part = self._held.pop(0)
             if len(part.rows) > rows:
                 self._held.insert(0, part.cut(rows))
@@ -124,11 +135,10 @@ def _share(queues: Sequence[Queue], least_rows: int, least_bytes: int) -> int | 
         or sum(queue.bytes for queue in queues) < least_bytes
     ):
         return None
-    bounds = [queue.bytes_before() for queue in queues]
 
     def fills(share: int) -> bool:
-        rows = [min(share, queue.rows) for queue in queues]
-        return sum(rows) >= least_rows and sum(map(np.ndarray.item, bounds, rows)) >= least_bytes
+        rows = sum(min(share, queue.rows) for queue in queues)
+        return rows >= least_rows and sum(queue.bytes_in(share) for queue in queues) >= least_bytes
 
     share = bisect_left(range(most + 1), True, key=fills)
     return share if share <= most else None if open_rows else most
