@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 import tfr_arrow as tfr
-from tests.support import example, write_records
+from tests.support import Empty, example, write_records
 
 USUAL = {"n": 1, "x": 0.5, "pair": [1, 2], "text": "a"}
 
@@ -43,6 +43,11 @@ def test_what_the_user_has_provided_for_is_no_error(tmp_path):
 def test_a_missing_float_is_masked_from_the_first_batch(tmp_path):
     [batch] = catalogued(tmp_path, without("x"))()
     assert batch["x"].mask.nonzero()[0].tolist() == [1600] and type(batch["n"]) is np.ndarray
+
+
+def test_an_empty_list_makes_its_column_ragged_from_the_first_batch(tmp_path):
+    [batch] = catalogued(tmp_path, USUAL | {"pair": Empty(int)})()
+    assert [row.tolist() for row in batch["pair"][1599:1602]] == [[1, 2], [], [1, 2]]
 
 
 def test_a_missing_step(tmp_path):

@@ -64,7 +64,7 @@ class Arranger:
         """`place` tells where a row came from, in case it does not fit."""
         columns = zip(batch.schema.names, batch.columns, strict=True)
         arrays = {name: leaf for column, array in columns for name, leaf in leaves(column, array)}
-        is_narrow = batch.get_total_buffer_size() <= NARROW_BYTES * len(batch) * len(arrays)
+        is_narrow = batch.nbytes <= NARROW_BYTES * len(batch) * len(arrays)
         stacks = []
         try:
             for group, form in self.groups:

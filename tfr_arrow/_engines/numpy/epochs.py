@@ -29,6 +29,7 @@ from tfr_arrow._scan.plan import ScanPlan, most_rows
 
 # Each piece costs about a millisecond of Python, so pieces are large: of decoded rows, and of records.
 PIECE_BYTES, CHUNKS_A_PIECE = 8 << 20, 2
+MOST_SLAB_BYTES = 32 << 20
 
 
 class Mark(NamedTuple):
@@ -85,7 +86,9 @@ class Epochs:
         with run.showing_progress(total), ExitStack() as stack:
             parts = [stack.enter_context(closing(reader.parts(*pair))) for pair in zip(queues, cursors, strict=True)]
             if not self.shuffle_buffer:
-                yield from (Task(partial(_as_it_is, part, start.epoch)) for part in parts[0])
+                yield from (
+                    Task(partial(_as_it_is, part, start.epoch)) for whole in parts[0] for part in _slices(whole)
+                )
             else:
                 held = [Queue(each, len(queue)) for each, queue in zip(parts, queues, strict=True)]
                 yield from self._shuffled_tasks(self._shuffled(held, start, is_stopped), run)
@@ -128,6 +131,12 @@ class Epochs:
             self._rows += sum(len(span.rows) for span in spans)
             yield Task(partial(piece_of_records, spans, decoding, late), run)
             del spans
+
+
+def _slices(part: Part) -> Iterator[Part]:
+    """Making a slab may copy its rows, so a very large part is taken a slice at a time."""
+    step = max(len(part.rows) * MOST_SLAB_BYTES // (part.rows.get_total_buffer_size() + 1), 1)
+    return (part.cut(start, start + step) for start in range(0, len(part.rows), step))
 
 
 def _as_it_is(part: Part, epoch: int) -> list[Piece]:

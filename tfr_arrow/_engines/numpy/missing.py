@@ -7,6 +7,7 @@ from functools import cache
 import pyarrow as pa
 
 from tfr_arrow._core.decoder import Columns, RowFilter
+from tfr_arrow._core.formats import Source
 from tfr_arrow._core.records import Split
 from tfr_arrow._core.types import innermost, storage_of
 from tfr_arrow._engines.numpy.choices import LeafForm
@@ -19,27 +20,14 @@ from tfr_arrow._scan.catalog.container import Catalogued
 from tfr_arrow._scan.catalog.surveys import parse_survey
 from tfr_arrow._scan.decoding import Decoding
 from tfr_arrow._scan.plan import ScanPlan
+from tfr_arrow._storage.files import DataFile
 
 
 def rows_with_gaps(plan: ScanPlan, chosen: Mapping[str, LeafForm], row_filter: RowFilter | None) -> Iterator[Part]:
-    """For each form that would refuse a missing value, some rows that pass the filter and have one, if any do."""
+    """For each form that would refuse a missing value or an empty list, some passing rows with one, if any have."""
     source, container = plan.source, plan.source.container
     assert isinstance(container, Catalogued)
-    joined = source.decoder.findings if isinstance(source.decoder.findings, Survey) else None
-    entries = {number: entry for number, entry in container.entries.items() if entry.is_decoded and entry.rows}
-    survey_of = cache(lambda text: parse_survey(text, source.files[0]))
-    suspects = {
-        name: leaf for name, leaf in chosen.items() if _refused_levels(leaf) and _may_lack(joined, joined, leaf)
-    }
-    if joined is None:  # Other payloads have no surveys, so the catalog's copy of their columns is searched.
-        schemas = {name: source.decoder.schema((leaf.column,)) for name, leaf in suspects.items()}
-        files = [file for file in source.files if file.number in entries]
-        suspects = {name: suspects[name] for name in suspects if all(container.holds(f, schemas[name]) for f in files)}
-    else:
-        lacks = cache(lambda text: any(_may_lack(survey_of(text), joined, leaf) for leaf in suspects.values()))
-        files = [
-            file for file in source.files if file.number in entries and lacks(entries[file.number].survey("surveys"))
-        ]
+    suspects, files = _suspects(source, container, chosen)
     if not suspects or not files:
         return
     if row_filter and source.options.row_index_name in row_filter.columns:
@@ -59,6 +47,34 @@ def rows_with_gaps(plan: ScanPlan, chosen: Mapping[str, LeafForm], row_filter: R
                 return
 
 
+def _suspects(
+    source: Source, container: Catalogued, chosen: Mapping[str, LeafForm]
+) -> tuple[dict[str, LeafForm], list[DataFile]]:
+    """The forms that may meet a gap that they refuse, and the files in which they may."""
+    entries = {number: entry for number, entry in container.entries.items() if entry.is_decoded and entry.rows}
+    files, joined = [file for file in source.files if file.number in entries], source.decoder.findings
+    if not isinstance(joined, Survey):  # Only Examples have surveys. For the rest, the catalog's copy is searched.
+
+        def is_copied(leaf: LeafForm) -> bool:
+            return all(container.holds(file, source.decoder.schema((leaf.column,))) for file in files)
+
+        return {name: leaf for name, leaf in chosen.items() if _refused_levels(leaf) and is_copied(leaf)}, files
+    suspects = {name: leaf for name, leaf in chosen.items() if _may_lack(joined, joined, leaf)}
+
+    @cache
+    def has_suspect(survey_text: str) -> bool:
+        survey = parse_survey(survey_text, source.files[0])
+        return any(_may_lack(survey, joined, leaf) for leaf in suspects.values())
+
+    return suspects, [file for file in files if suspects and has_suspect(entries[file.number].survey("surveys"))]
+
+
+def _refuses_empty(leaf: LeafForm) -> bool:
+    """Whether the form takes all lists to have the sample's one length."""
+    form = leaf.form.lists if isinstance(leaf.form, Replacing) else leaf.form
+    return isinstance(form, Dense) and not form.padded and isinstance(leaf.kind, pa.ListType | pa.LargeListType)
+
+
 def _refused_levels(leaf: LeafForm) -> list[int]:
     """The levels of nesting at which the form would refuse a missing value."""
     form, refused, depth = leaf.form, list[int](), 0
@@ -73,22 +89,21 @@ def _refused_levels(leaf: LeafForm) -> list[int]:
 
 
 def _has_refused_gap(leaf: LeafForm, levels: Sequence[Axis]) -> bool:
-    return any(levels[depth].has_missing for depth in _refused_levels(leaf))
+    has_empty = _refuses_empty(leaf) and levels[0].shortest == 0
+    return has_empty or any(levels[depth].has_missing for depth in _refused_levels(leaf))
 
 
-def _may_lack(survey: Survey | None, joined: Survey | None, leaf: LeafForm) -> bool:
+def _may_lack(survey: Survey, joined: Survey, leaf: LeafForm) -> bool:
     """Whether the records of one survey may have a gap that the form refuses. `joined` covers the whole source."""
-    if survey is None or joined is None:
-        return True
-    levels = _refused_levels(leaf)
     name = next((name for name in (leaf.leaf, leaf.column) if _flags(joined, name)), None)
     if name is None:
         return False
-    own, absent = _flags(survey, name), MISSING if pa.types.is_nested(storage_of(leaf.kind)) else MISSING | EMPTY
-    steps_absent = MISSING if innermost(leaf.kind)[1] > 1 else MISSING | EMPTY
-    return bool(
-        (0 in levels and (not own or own & absent)) or (1 in levels and survey.flags_of((STEPS, name)) & steps_absent)
-    )
+    levels, own, of_steps = _refused_levels(leaf), _flags(survey, name) or MISSING, survey.flags_of((STEPS, name))
+    # Where one value is expected, an empty list is a missing value too.
+    absent = MISSING if pa.types.is_nested(storage_of(leaf.kind)) else MISSING | EMPTY
+    step_absent = MISSING if innermost(leaf.kind)[1] > 1 else MISSING | EMPTY
+    has_gap = (0 in levels and own & absent) or (1 in levels and of_steps & step_absent)
+    return bool(has_gap or (_refuses_empty(leaf) and own & EMPTY))
 
 
 def _flags(survey: Survey, name: str) -> int:
