@@ -10,7 +10,7 @@ import ast
 import importlib
 import re
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,12 @@ import typer
 
 from tfr_arrow._cli.main import app
 from tfr_arrow._cli.options import READING, WRITING
-from tfr_arrow._core.options import Option, ReadKeywords, WriteKeywords, declared_in
+from tfr_arrow._core.options import ReadKeywords, WriteKeywords, declared_in
 
 ROOT = Path(__file__).resolve().parent.parent
 MARK = "<!-- The rest of this page is written from the code by `python -m docs.make_reference`. Do not edit it. -->"
 SHARED = {READING: declared_in(ReadKeywords), WRITING: declared_in(WriteKeywords)}
+MIB = 1 << 20
 Definition = ast.FunctionDef | ast.ClassDef
 
 
@@ -51,7 +52,7 @@ def functions_page() -> Iterator[str]:
     yield from ["## Functions", *sections.pop("Functions")]
     for title, options in SHARED.items():
         rows = [
-            (f"`{name}`", python_default(option), f"{escaped(option.help)} {getattr(option, 'in_python', '')}")
+            (f"`{name}`", default_text(option.default, repr), f"{escaped(option.help)} {option.in_python}")
             for name, option in options.items()
         ]
         yield from [f"## {title}", table(("Option", "Default", "Meaning"), rows)]
@@ -84,58 +85,67 @@ def definition(module: str, name: str) -> tuple[str, Definition]:
 
 def described(name: str, module: str, node: Definition) -> Iterator[str]:
     if isinstance(node, ast.FunctionDef):
-        yield from [code(signature(name, node)), docstring(node), options_taken(module, node)]
+        yield from [code(signature(name, module, node)), docstring(node), options_taken(module, node)]
+        return
+    if name.endswith("Error"):
+        yield docstring(node)
         return
     methods = {each.name: each for each in node.body if isinstance(each, ast.FunctionDef)}
-    fields = [each for each in node.body if isinstance(each, ast.AnnAssign) and each.target.id[0] != "_"]
+    fields = [
+        parameter(module, each.target.id, each.annotation, None if isinstance(each.value, ast.Call) else each.value)
+        for each in node.body
+        if isinstance(each, ast.AnnAssign) and not each.target.id.startswith("_")
+    ]
     # Users never call the constructor of a class that a function makes for them.
     constructor = None if docstring(node).startswith("Made by") else methods.get("__init__")
     if constructor:
-        yield code(signature(name, constructor))
-    elif fields:
-        yield code("\n    ".join([f"class {name}:", *(parameter(f.target.id, f.annotation, f.value) for f in fields)]))
-    yield docstring(node)
-    yield options_taken(module, constructor) if constructor else ""
-    yield "\n".join(
-        f"- `{member(method)}`: {' '.join(docstring(method).split())}"
+        yield from [code(signature(name, module, constructor)), docstring(node), options_taken(module, constructor)]
+    else:
+        yield from [code("\n    ".join([f"class {name}:", *fields])) if fields else "", docstring(node)]
+    rows = [
+        (f"`{member(module, method)}`", " ".join(docstring(method).split()))
         for method in methods.values()
-        if method.name[0] != "_" and docstring(method)
-    )
+        if docstring(method) and not method.name.startswith("_")
+    ]
+    yield table(("Member", "Meaning"), rows) if rows else ""
 
 
 def docstring(node: Definition) -> str:
     return ast.get_docstring(node) or ""
 
 
-def member(method: ast.FunctionDef) -> str:
+def member(module: str, method: ast.FunctionDef) -> str:
     is_property = any(ast.unparse(decorator).endswith("property") for decorator in method.decorator_list)
-    return method.name if is_property else f"{method.name}({', '.join(parameters(method))})"
+    return method.name if is_property else f"{method.name}({', '.join(parameters(module, method))})"
 
 
-def signature(name: str, function: ast.FunctionDef) -> str:
-    listed = parameters(function)
-    result = "" if function.name == "__init__" else f" -> {type_text(function.returns)}"
-    line = f"{name}({', '.join(listed)}){result}"
+def signature(name: str, module: str, function: ast.FunctionDef) -> str:
+    listed = parameters(module, function)
+    result = type_text(function.returns)
+    ending = ")" if result in ("None", "Any") else f") -> {result}"
+    line = f"{name}({', '.join(listed)}{ending}"
     if len(line) <= 100:
         return line
     # Lines are broken only between parameters, so the spaces within one are hidden while it is wrapped.
     wrapped = textwrap.fill(", ".join(each.replace(" ", "\0") for each in listed), 96, break_long_words=False)
-    return f"{name}(\n{textwrap.indent(wrapped, '    ')}\n){result}".replace("\0", " ")
+    return f"{name}(\n{textwrap.indent(wrapped, '    ')}\n{ending}".replace("\0", " ")
 
 
-def parameters(function: ast.FunctionDef) -> list[str]:
+def parameters(module: str, function: ast.FunctionDef) -> list[str]:
     given = function.args
     defaults = [None] * (len(given.args) - len(given.defaults)) + given.defaults
     positional, keywords = (
-        [parameter(each.arg, each.annotation, default) for each, default in pairs if each.arg != "self"]
+        [parameter(module, each.arg, each.annotation, default) for each, default in pairs if each.arg != "self"]
         for pairs in (zip(given.args, defaults, strict=True), zip(given.kwonlyargs, given.kw_defaults, strict=True))
     )
     star = [f"*{given.vararg.arg}"] if given.vararg else ["*"] if keywords else []
     return [*positional, *star, *keywords, *([f"**{given.kwarg.arg}"] if given.kwarg else [])]
 
 
-def parameter(name: str, annotation: ast.expr | None, default: ast.expr | None) -> str:
+def parameter(module: str, name: str, annotation: ast.expr | None, default: ast.expr | None) -> str:
     text = name if annotation is None or type_text(annotation) == "Any" else f"{name}: {type_text(annotation)}"
+    if isinstance(default, ast.Name):  # The name of a private constant would tell the reader nothing.
+        return f"{text} = {getattr(importlib.import_module(module), default.id)!r}"
     return text if default is None else f"{text} = {ast.unparse(default)}"
 
 
@@ -150,41 +160,42 @@ def options_taken(module: str, function: ast.FunctionDef) -> str:
         return ""
     home, group = definition(module, function.args.kwarg.annotation.slice.id)
     taken = declared_in(getattr(importlib.import_module(home), group.name))
-    in_both = SHARED[READING].keys() & SHARED[WRITING].keys()
-    links = [
-        link_to_shared(title, [name for name in options if name not in taken])
-        for title, options in SHARED.items()
-        if taken.keys() & options.keys() - in_both
-    ]
-    return f"`options` are {' and '.join(links)}."
+    return shared_taken("`options` are", taken, SHARED)
 
 
-def link_to_shared(title: str, left_out: Sequence[str]) -> str:
-    link = f"the [{title.lower()}](#{title.lower().replace(' ', '-')})"
-    return f"{link} (except {', '.join(f'`{name}`' for name in left_out)})" if left_out else link
+def shared_taken(opening: str, taken: Collection[str], shared: Mapping[str, Collection[str]]) -> str:
+    """A sentence that links to each table of shared options that applies, and names the exceptions."""
+    in_both = {*shared[READING]} & {*shared[WRITING]}
+    links = []
+    for title, names in shared.items():
+        if any(name in taken and name not in in_both for name in names):
+            left_out = ", ".join(f"`{name}`" for name in names if name not in taken)
+            link = f"the [{title.lower()}](#{title.lower().replace(' ', '-')})"
+            links.append(f"{link} (except {left_out})" if left_out else link)
+    return f"{opening} {' and '.join(links)}." if links else ""
 
 
-def python_default(option: Option) -> str:
-    return "" if callable(option.default) else f"`{option.default!r}`"
+def default_text(value: Any, spell: Callable[[Any], str]) -> str:
+    if value is None or callable(value):
+        return ""
+    return f"`{value}` ({value // MIB:,} MiB)" if isinstance(value, int) and value >= MIB else f"`{spell(value)}`"
 
 
 def commands_page() -> Iterator[str]:
     commands = typer.main.get_command(app).commands
-    # `convert` has every shared flag, so the tables of those are made from it.
+    # `count` has every reading flag, and `pack` every writing flag.
     shared = {
-        title: {each.opts[0]: each for each in commands["convert"].params if each.rich_help_panel == title}
-        for title in SHARED
+        title: {each.opts[0]: each for each in commands[name].params if each.rich_help_panel == title}
+        for title, name in ((READING, "count"), (WRITING, "pack"))
     }
-    yield "## Commands"
     for name, command in commands.items():
         arguments = [each for each in command.params if each.param_type_name == "argument"]
-        flags = [each for each in command.params if each not in arguments]
-        own = [each for each in flags if each.rich_help_panel not in SHARED]
-        yield f"### {name}"
+        flags = {each.opts[0]: each for each in command.params if each not in arguments}
+        taken = [flag for flag, each in flags.items() if flag in shared.get(each.rich_help_panel, ())]
+        own = [*arguments, *(each for flag, each in flags.items() if flag not in taken)]
         usage = ["tfr-arrow", name, *(each.metavar for each in arguments), *(["[OPTIONS]"] if flags else [])]
-        yield code(" ".join(usage), "text")
-        yield escaped(command.help)
-        yield flag_table([*arguments, *own]) if command.params else ""
+        yield from [f"## {name}", code(" ".join(usage), "text"), escaped(command.help)]
+        yield from [flag_table(own) if own else "", shared_taken("It also takes", taken, shared)]
     for title, flags in shared.items():
         yield from [f"## {title}", flag_table(flags.values())]
 
@@ -192,15 +203,14 @@ def commands_page() -> Iterator[str]:
 def flag_table(flags: Iterable[Any]) -> str:
     rows = []
     for flag in flags:
-        if flag.param_type_name == "argument":
-            rows.append((f"`{flag.metavar}`", "", escaped(flag.help)))
-            continue
         names = ", ".join([*flag.opts, *flag.secondary_opts])
-        default = "on" if flag.default is True else "" if flag.default is None or flag.default is False else None
-        default = f"`{flag.default}`" if default is None else default
-        rows.append(
-            (f"`{names}`" if flag.is_flag else f"`{names} {flag.metavar or 'VALUE'}`", default, escaped(flag.help))
-        )
+        if flag.param_type_name == "argument":
+            spelled, default = flag.metavar, ""
+        elif flag.is_flag:
+            spelled, default = names, "on" if flag.default else ""
+        else:
+            spelled, default = f"{names} {flag.metavar}", default_text(flag.default, str)
+        rows.append((f"`{spelled}`", default, escaped(flag.help)))
     return table(("Argument", "Default", "Meaning"), rows)
 
 

@@ -1,7 +1,8 @@
 """The exceptions. Each says where and why, and survives pickling."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple, Self
 
 
@@ -23,9 +24,11 @@ class Place(NamedTuple):
 
 
 class TFRecordError(Exception):
-    """The base of this library's errors. `path`, `record` and `offset` are None where unknown.
+    """The base of this library's errors, raised itself for a limit, a missing shard or a file that changed.
 
-    `size` is the number of bytes that were passed over, on an error given to `on_problem`.
+    `reason` says what is wrong. `path`, `record` (counted from 0) and `offset` (in uncompressed bytes) say where, and
+    each is None if it is unknown. On an error that is given to `on_problem`, `size` is the number of bytes that were
+    skipped.
     """
 
     def __init__(
@@ -57,19 +60,19 @@ class TFRecordError(Exception):
 
 
 class CorruptRecordError(TFRecordError):
-    """The framing or the compression is damaged, or the file is of another format."""
+    """A CRC does not match, the compressed stream is damaged, or the file is of another format."""
 
 
 class TruncatedFileError(CorruptRecordError):
-    """The file ends inside a record or inside a compressed stream."""
+    """A `CorruptRecordError` for a file that ends in the middle of a record or of a compressed stream."""
 
 
 class DecodeError(TFRecordError):
-    """A record is intact, but is not the message that it should be."""
+    """A record is intact, but does not parse as the message that was expected, such as an Example."""
 
 
 class SchemaError(TFRecordError):
-    """Values do not fit a column, or a column does not exist or cannot be stored."""
+    """A value does not fit its column's type, or a column does not exist or cannot be stored."""
 
 
 def unknown_column(name: str, known: Iterable[str]) -> SchemaError:
@@ -80,3 +83,14 @@ def unknown_column(name: str, known: Iterable[str]) -> SchemaError:
         return SchemaError(f"no column {name!r}; did you mean {' or '.join(map(repr, near))}?")
     listed = ", ".join(map(repr, list(by_folded.values())[:8])) + (", ..." if len(by_folded) > 8 else "")
     return SchemaError(f"no column {name!r}; " + (f"the columns are {listed}" if listed else "there are no columns"))
+
+
+@contextmanager
+def needing(requirement: str, purpose: str) -> Iterator[None]:
+    """Put this round the import of an optional package, so that its failure says what to install."""
+    try:
+        yield
+    except ImportError as error:
+        # The shell of Windows takes only double quotes, and every other shell takes those too.
+        message = f'{purpose} needs a package that is missing or too old ({error}): pip install "{requirement}"'
+        raise ModuleNotFoundError(message, name=error.name) from error

@@ -20,7 +20,7 @@ __all__ = ["categories", "page"]
 
 @public
 def categories(source: Any, field: str, **options: Unpack[ReadKeywords]) -> dict[Any, int]:
-    """Each value of a column with its number of rows, in ascending order."""
+    """Count the rows of MindRecord files that have each value of the column `field`. The values are in order."""
     counts = Counter[Any]()
     for batch in _plan_for(source, field, options).batches((field,)):
         for item in pc.value_counts(batch.column(0)).to_pylist():
@@ -39,7 +39,10 @@ def page(
     columns: Sequence[str] | None = None,
     **options: Unpack[ReadKeywords],
 ) -> pa.Table:
-    """Page `number`, from 0, of the rows whose `field` is `value`, at `size` rows a page. Past the end it is empty."""
+    """Read one page of the MindRecord rows whose column `field` equals `value`.
+
+    Each page has `size` rows, and `number` counts the pages from 0. A page past the last is empty.
+    """
     require_at_least(0, "number", number)
     require_at_least(1, "size", size)
     plan, wanted = _plan_for(source, field, options), as_columns(columns)

@@ -226,4 +226,4 @@ def test_without_the_extra(tmp_path):
     assert "&lt;b&gt;" in shown and "tfr-arrow[report]" in shown
     command = blocked + "from tfr_arrow._cli.main import main; main()"
     failed = run_python("-c", command, "inspect", "absent", "--html", tmp_path / "page", check=False)
-    assert re.fullmatch(r"error: .*pip install 'tfr-arrow\[report\]'.*\n", failed.stderr)
+    assert re.fullmatch(r'error: .*pip install "tfr-arrow\[report\]"\n', failed.stderr)

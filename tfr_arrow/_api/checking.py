@@ -18,9 +18,12 @@ from tfr_arrow.errors import TFRecordError
 
 @dataclass(frozen=True)
 class CheckReport:
-    """The files that `verify` checked or `repair` wrote, their number of intact records, and an error for each problem.
+    """The result of `verify` or `repair`. It is true if there are no problems.
 
-    `passed_over` has the files in the source's folders, or matched by its globs, that are not data.
+    - `files` are the files that `verify` checked, or that `repair` wrote.
+    - `records` is the number of intact records.
+    - `problems` has an error for each problem, which says where it is.
+    - `passed_over` has the files in the source's folders or globs that are not data, and were ignored.
     """
 
     files: list[str]
@@ -30,6 +33,7 @@ class CheckReport:
 
     @property
     def ok(self) -> bool:
+        """Whether there are no problems."""
         return not self.problems
 
     def __bool__(self) -> bool:
@@ -38,10 +42,11 @@ class CheckReport:
 
 @public
 def verify(source: Any, **options: Unpack[ReadKeywords]) -> CheckReport:
-    """Check every CRC and compressed stream, that no shard is missing, and any count that a manifest claims.
+    """Check a source for damage, and report every problem instead of raising the first.
 
-    With `payload` named, records must also parse as that, and so must any `messages` in them. In MindRecord, each
-    row's lengths and values are checked.
+    It checks every CRC and compressed stream, that no shard is missing, and the number of records if a manifest states
+    one. If you give `payload` or `messages`, each record must also parse as that. MindRecord has no CRCs, so each row's
+    lengths and values are checked.
     """
     listing, run = _listed(source, options)
     records = 0
@@ -59,11 +64,11 @@ def verify(source: Any, **options: Unpack[ReadKeywords]) -> CheckReport:
 def repair(
     source: Any, dest: str | os.PathLike[str], *, overwrite: bool = False, **options: Unpack[ReadKeywords]
 ) -> CheckReport:
-    """Copy every intact record, unchanged. The report's problems are what was left behind.
+    """Copy the intact records of damaged TFRecord files, unchanged. The report's `problems` say what was lost.
 
-    `dest` is one file, compressed as its name says. If it ends in `/`, it is a folder in which each file keeps its name
-    and compression. `name@N` is a shard for each of N files, and `-` is standard output. It is never where the next
-    read of the source would find it.
+    `dest` is one file, which is compressed as its name says. If it ends in `/`, it is a folder with a copy of each file
+    under the same name. It may also be `name@N`, for a shard from each of N files, or `-` for standard output. It may
+    not lie where reading the source would find it.
     """
     from tfr_arrow._write.repairing import copy_intact
 
@@ -80,9 +85,10 @@ def repair(
 def write_index(
     path: Any, dest: str | os.PathLike[str] | None = None, *, overwrite: bool = False, **options: Unpack[ReadKeywords]
 ) -> WriteResult:
-    """Write the text index that DALI and the `tfrecord` package read: each record's offset and size, a line each.
+    """Write the text index that DALI and the `tfrecord` package read, with a line for each record's offset and size.
 
-    It goes to `dest`, or beside each file of the source with `.idx` added. MindRecord shards get their `.db` rebuilt.
+    `path` is a source. The index goes to `dest` or, by default, beside each file with `.idx` added to its name. For
+    MindRecord, this rebuilds each shard's `.db` file.
     """
     read = ReadOptions(**options)
     source = raw_source(list_files(path, read).without_gaps(), read)

@@ -32,11 +32,12 @@ def pack(
     progress: bool | Callable[[int, int], object] = False,
     **options: Unpack[WriteKeywords],
 ) -> WriteResult:
-    """Write a row for each file in a folder, at any depth, or for each file that a glob matches.
+    """Write a row for each file in a folder and its subfolders, or for each file that a glob matches.
 
-    The columns are `path`, which is relative to the folder, `folder`, which is that path without the file's name, and
-    `data`. Names that begin with a dot are left out. `dest`, `to` and `options` are as for `convert`, but a folder of
-    parts is TFRecord by default.
+    The columns are `path` (the file's path within the folder), `folder` (that path without the file's name) and `data`
+    (the file's bytes). Names that begin with a dot are left out.
+
+    `dest` and `to` are as for `convert`, except that a `dest` that is a folder gets TFRecord files by default.
     """
     writing = WriteOptions(**options)
     place = destination(dest, writing.filesystem)
@@ -60,11 +61,15 @@ def extract(
     overwrite: bool = False,
     **options: Unpack[ReadKeywords],
 ) -> WriteResult:
-    """Save each value of a column of bytes or text as a file in the folder `dest`. They appear once all are complete.
+    """Save each value of a column as a file in the folder `dest`. The files appear once all are complete.
 
-    A file is named by its row's number in the source, or by the column `name_by`, and gets the extension that its
-    content shows. No name leads out of `dest`, and no two are the same. `overwrite=True` replaces files of those names,
-    and no others. The result has the files in row order, and the number of rows that gave any.
+    - `column` is the column of bytes or text to save.
+    - `name_by` is a column that names the files. By default, each is named after its row's number. Names are made
+      unique and safe, and get the extension that suits the content, such as `.jpg`.
+    - `filter` and `n_rows` choose the rows, as in `read_table`.
+    - `overwrite=True` replaces files that have the same names, and leaves all others.
+
+    The result lists the files in row order, and counts the rows that gave at least one.
     """
     require_at_least(0, "n_rows", n_rows)
     check_filter(filter)

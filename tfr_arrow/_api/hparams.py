@@ -17,9 +17,10 @@ COLUMN_OPTIONS = (
 
 @public
 def read_hparams(source: Any, **options: Unpack[RowKeywords]) -> pa.Table:
-    """The hyperparameters in TensorBoard logs: a row for each run, with `run` and a column for each hyperparameter.
+    """Read the hyperparameters in TensorBoard logs, as a table with a row for each run and a column for each of them.
 
-    `run` is as `read_table` gives it for the same source, so the two tables join on it.
+    Its `run` column has the same values as the one that `read_table` gives for these logs, so the two tables can be
+    joined. Options that shape the columns of records, such as `schema`, are refused.
     """
     read = ReadOptions(**options)
     for name in COLUMN_OPTIONS:

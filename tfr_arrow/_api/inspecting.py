@@ -24,10 +24,10 @@ from tfr_arrow._storage.files import DataFile
 def inspect(
     source: Any, *, columns: Sequence[str] | None = None, n_rows: int | None = None, **options: Unpack[ReadKeywords]
 ) -> Report:
-    """Describe a source and each of its features, in bounded memory. Print the report, or read its fields.
+    """Describe a source and each of its features. Print the report, or read its fields.
 
-    Every row is read, or with `n_rows` only the first. A notebook shows the report as a page with histograms,
-    pictures and curves, which `to_html()` gives too.
+    Every row is read, a little at a time, unless `n_rows` stops it early. `columns` limits the report to those. A
+    notebook shows the report as a page with histograms, pictures and curves, which `to_html()` also gives.
     """
     require_at_least(0, "n_rows", n_rows)
     wanted, read = as_columns(columns), ReadOptions(**options)
@@ -62,10 +62,11 @@ def inspect(
 
 @public
 def feature_spec(source: Any, **options: Unpack[ReadKeywords]) -> str:
-    """A Python expression, in terms of `tf`, for the spec that parses every record. The source is read in full.
+    """Read a whole source, and return the Python code of a feature spec with which TensorFlow can parse it.
 
-    For Examples it is the dict that `tf.io.parse_example` takes. For SequenceExamples it is a pair of dicts, the
-    context's and the feature lists', for `tf.io.parse_sequence_example`.
+    The code is an expression that uses `tf`. For Examples it is the dict that `tf.io.parse_example` takes. For
+    SequenceExamples it is the two dicts that `tf.io.parse_sequence_example` takes, for the context and for the feature
+    lists.
     """
     from tfr_arrow._engines.tensorflow_spec import spec_of
 

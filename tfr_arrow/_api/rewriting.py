@@ -32,12 +32,14 @@ def rewrite(
 ) -> WriteResult:
     """Change some features or rows of TFRecord or ArrayRecord files, and leave everything else as it was.
 
-    `set` maps a column's name to a Polars expression or SQL text, `drop` names columns to remove, and `filter` keeps
-    the rows that meet it. All three see the old values. Names, folders, compression and the order of rows stay, and so
-    do the bytes of every other feature. A TFDS folder's lengths and features are brought up to date.
+    - `dest` is a folder, or a file if the source is one file. With `overwrite=True` it may be the source itself.
+    - `set` maps a column's name to its new value, as a Polars expression or as SQL such as `"label + 1"`.
+    - `drop` names the columns to remove.
+    - `filter` keeps the rows that meet a condition. Both it and `set` see the old values.
+    - `resume` and `engine` are as for `convert`.
 
-    `dest` is a folder, or a file if the source is one. With `overwrite=True` it may be the source. `resume` and
-    `engine` are as for `convert`, and `options` are those of the reading functions.
+    The files keep their names, folders and compression, the rows keep their order, and every other feature keeps its
+    bytes. In a TFDS folder, the metadata is brought up to date.
     """
     check_engine(engine)
     check_filter(filter)

@@ -13,10 +13,12 @@ from tfr_arrow._scan.rows.sequence import RandomAccess
 def random_access(
     source: Any, *, columns: Sequence[str] | None = None, **options: Unpack[ReadKeywords]
 ) -> RandomAccess:
-    """A sequence of the source's rows, which can be pickled, and shared by threads and forked processes.
+    """Open a source as a sequence whose rows are read by number, for Grain or PyTorch's `DataLoader`.
 
-    `rows[i]` is a dict, `rows.__getitems__(indices)` a list of dicts, and `rows.take(indices)` a table. Each reads only
-    those records, and checks their CRCs. Offsets come from a catalog or from `.idx` files, and are otherwise found now,
-    in one pass. A compressed source is refused, unless a catalog holds the columns.
+    `rows[i]` is a dict, and `rows.take(indices)` is a table. Each reads only those records, and checks their CRCs. The
+    sequence can be pickled.
+
+    The records' offsets come from a catalog or from `.idx` files. Without those, this call reads the source once to
+    find them. A compressed source is refused, unless a catalog has a copy of the columns.
     """
     return RandomAccess(open_source(source, ReadOptions(**options)), as_columns(columns))

@@ -26,15 +26,18 @@ from tfr_arrow._cli.output import print_grid, print_json, print_table, print_tex
 from tfr_arrow._core.wording import counted
 from tfr_arrow.errors import printable
 
-DEST = "A file, name@N shards, or with a final / a folder of parts; - is standard output."
-TO = "tfrecord, mindrecord, array_record, parquet, ipc, csv, jsonl or huggingface. By default, from DEST's name."
-PARTITIONS = "Replace only the partitions that are written."
-RESUME = "Keep finished parts, so that running it again after a failure does only what is left. DEST must be a folder."
-ENGINE = "threads, or ray or spark to run on a cluster."
+DEST = "A file, name@N for N shards, a folder if it ends in /, or - for standard output."
+TO = (
+    "The output's format: tfrecord, mindrecord, array_record, parquet, ipc, csv, jsonl or huggingface. "
+    "By default it follows from the name of DEST."
+)
+PARTITIONS = "Replace the --partition-by folders that get rows, and keep the others."
+RESUME = "Keep finished files, so that running again after a failure writes only the rest. DEST must be a folder."
+ENGINE = "Where to run: threads on this machine, or ray or spark on a cluster."
 SAMPLE = "Keep a random fraction of the rows, such as 0.1, or a whole number of them."
-SPLITS = "Deal the rows out, as in train=0.9,val=0.1. Each name takes the place of {split} in DEST."
-HTML = "Write a page with histograms, pictures and curves, in place of the table; - is standard output."
-SPLIT_BY = "Keep the rows that agree in these columns in one split."
+SPLITS = "Divide the rows at random, as in train=0.9,val=0.1. Each name replaces {split} in DEST."
+HTML = "Write a page with histograms and pictures to this file, or - for standard output. Needs the report extra."
+SPLIT_BY = "Put rows that have the same values in these columns in the same split."
 
 
 @reads(and_writes=True)
@@ -47,14 +50,16 @@ def convert(
     rename: Annotated[list[str] | None, typer.Option(metavar="OLD=NEW", help="Give columns other names.")] = None,
     where: Condition = None,
     sample: Annotated[str | None, typer.Option(metavar="FRACTION|ROWS", help=SAMPLE)] = None,
-    rows: Annotated[int | None, typer.Option("--rows", "--n-rows", "-n", min=0, help="Stop after this many.")] = None,
+    rows: Annotated[
+        int | None, typer.Option("--rows", "--n-rows", "-n", min=0, metavar="N", help="Stop after this many rows.")
+    ] = None,
     splits: Annotated[list[str] | None, typer.Option(metavar="NAME=FRACTION", help=SPLITS)] = None,
     split_by: Annotated[list[str] | None, typer.Option(metavar="A,B", help=SPLIT_BY)] = None,
-    seed: Annotated[int, typer.Option(help="The same seed gives the same sample and splits.")] = 0,
+    seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same sample and splits.")] = 0,
     overwrite: Overwrite = False,
     overwrite_partitions: Annotated[bool, typer.Option("--overwrite-partitions", help=PARTITIONS)] = False,
     resume: Annotated[bool, typer.Option("--resume", help=RESUME)] = False,
-    engine: Annotated[str, typer.Option(help=ENGINE)] = "threads",
+    engine: Annotated[str, typer.Option(metavar="NAME", help=ENGINE)] = "threads",
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
@@ -101,14 +106,16 @@ def print_written(result: "tfr.WriteResult", dest: str, as_json: bool) -> None:
 @reads()
 def inspect(
     sources: Sources,
-    rows: Annotated[int | None, typer.Option("--rows", "-n", min=0, help="Read only this many rows.")] = None,
+    rows: Annotated[
+        int | None, typer.Option("--rows", "-n", min=0, metavar="N", help="Read only the first N rows.")
+    ] = None,
     columns: ColumnNames = None,
     html: Annotated[str | None, typer.Option(metavar="FILE", help=HTML)] = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Say what is in a source: its format, and each feature's type, presence, lengths, values and size."""
+    """Describe a source: its format, and each feature's type, values and size, and how many rows have it."""
     save_page = None if html is None else _page_saver(html, sources, overwrite, as_json)
     report = tfr.inspect(source_of(sources), columns=names_in(columns), n_rows=rows, **options)
     if save_page:
@@ -134,13 +141,16 @@ def _page_saver(dest: str, sources: list[str], overwrite: bool, as_json: bool) -
 @reads()
 def head(
     sources: Sources,
-    rows: Annotated[int, typer.Option("--rows", "-n", min=0, help="How many rows.")] = 5,
+    rows: Annotated[int, typer.Option("--rows", "-n", min=0, metavar="N", help="How many rows to show.")] = 5,
     columns: ColumnNames = None,
     where: Condition = None,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Show the first rows. With --json, one object a line: bytes as base64, NaN and infinities as strings."""
+    """Show the first rows.
+
+    With --json, each row is printed as an object on its own line.
+    """
     if where is None:
         options["progress"] = False
     table = tfr.read_table(source_of(sources), columns=names_in(columns), filter=where, n_rows=rows, **options)
@@ -150,7 +160,7 @@ def head(
 @reads()
 def schema(
     sources: Sources,
-    tensorflow: Annotated[bool, typer.Option("--tensorflow", help="Print TensorFlow's parse spec.")] = False,
+    tensorflow: Annotated[bool, typer.Option("--tensorflow", help="Print a feature spec for TensorFlow.")] = False,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
@@ -167,14 +177,17 @@ def schema(
 
 @reads()
 def count(sources: Sources, where: Condition = None, as_json: AsJson = False, **options: Any) -> None:
-    """Count the rows, checking every CRC of TFRecord files."""
+    """Count the rows. The CRCs of every record that is read are checked."""
     rows = tfr.count(source_of(sources), filter=where, **options)
     print_json({"rows": rows} if as_json else rows)
 
 
 @reads()
 def verify(sources: Sources, as_json: AsJson = False, **options: Any) -> None:
-    """List every damaged record, cut file, missing shard and wrong count. Exits with 1 if there is any."""
+    """List every damaged record, truncated file, missing shard and wrong record count.
+
+    The exit status is 1 if there is any.
+    """
     report = tfr.verify(source_of(sources), **options)
     intact = f"{counted(report.records, 'intact record')} in {counted(len(report.files), 'file')}"
     _show(report, as_json, f"{'ok' if report.ok else counted(len(report.problems), 'problem')}: {intact}")
@@ -185,7 +198,7 @@ def verify(sources: Sources, as_json: AsJson = False, **options: Any) -> None:
 @reads()
 def repair(
     sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help="TFRecord files, folders or globs.")],
-    dest: Annotated[str, typer.Argument(metavar="DEST", help="A file, or with a final / a folder of copies.")],
+    dest: Annotated[str, typer.Argument(metavar="DEST", help="A file, or a folder if it ends in /.")],
     overwrite: Overwrite = False,
     as_json: AsJson = False,
     **options: Any,
@@ -200,7 +213,9 @@ def repair(
 @reads()
 def index(
     source: Annotated[str, typer.Argument(metavar="SOURCE", help="TFRecord or MindRecord: a file, folder or glob.")],
-    dest: Annotated[str | None, typer.Argument(metavar="[DEST]", help="By default NAME.idx beside each file.")] = None,
+    dest: Annotated[
+        str | None, typer.Argument(metavar="[DEST]", help="The index. By default, NAME.idx beside each file.")
+    ] = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
     **options: Any,

@@ -2,9 +2,10 @@
 
 
 def compile() -> None:
-    """Compile every kernel now, so that later runs start at once: for a Docker image or a cluster.
+    """Compile all of the library's machine code now, so that later runs start at once.
 
-    The code is for this machine's CPU. For other machines, set NUMBA_CPU_NAME and NUMBA_CPU_FEATURES here and there.
+    Use it when you build a Docker image or set up a cluster. The code suits this machine's CPU. To run it on other
+    CPUs, set NUMBA_CPU_NAME and NUMBA_CPU_FEATURES to the same values here and there.
     """
     from tfr_arrow._kernels.jit import compile_all
 

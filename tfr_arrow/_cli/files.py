@@ -13,8 +13,8 @@ from tfr_arrow._cli.output import print_json
 from tfr_arrow._core.wording import counted
 from tfr_arrow.errors import printable
 
-COLUMN = "The column of bytes or text to save, or parent/child."
-NAME_BY = "The column that names the files. By default, the row's number does."
+COLUMN = "The column of bytes or text to save. Write parent/child for a field of a struct."
+NAME_BY = "A column that names the files. By default, each is named after its row's number."
 
 
 @writes()
@@ -23,11 +23,14 @@ def pack(
     dest: Annotated[str, typer.Argument(metavar="DEST", help=DEST)],
     to: Annotated[str | None, typer.Option(metavar="FORMAT", help=TO)] = None,
     overwrite: Overwrite = False,
-    progress: Annotated[bool, typer.Option(help="Show a progress bar.")] = True,
+    progress: Annotated[bool, typer.Option(help="Show a progress bar on a terminal.")] = True,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Write a record of path, folder and data for each file in a folder, such as pictures sorted by class."""
+    """Write a record for each file in a folder, such as pictures that are sorted into a subfolder for each class.
+
+    The columns are path, folder and data.
+    """
     result = tfr.pack(folder, dest, to=to, overwrite=overwrite, progress=progress and sys.stderr.isatty(), **options)
     print_written(result, dest, as_json)
 
@@ -39,12 +42,14 @@ def extract(
     column: Annotated[str, typer.Option("--column", "-c", metavar="NAME", help=COLUMN)] = "data",
     name_by: Annotated[str | None, typer.Option(metavar="NAME", help=NAME_BY)] = None,
     where: Condition = None,
-    rows: Annotated[int | None, typer.Option("--rows", "-n", min=0, help="Only this many rows.")] = None,
+    rows: Annotated[
+        int | None, typer.Option("--rows", "-n", min=0, metavar="N", help="Stop after this many rows.")
+    ] = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Save each value of a column as a file, with the extension that its content shows."""
+    """Save each value of a column as a file, with the extension that suits its content, such as .jpg."""
     result = tfr.extract(
         source_of(sources), dest, column=column, name_by=name_by, filter=where, n_rows=rows, overwrite=overwrite,
         **options,

@@ -21,14 +21,17 @@ def get(
     row: Annotated[int, typer.Option("--row", "-r", min=0, metavar="N", help="The row's number, from 0.")] = 0,
     column: Annotated[
         str | None,
-        typer.Option("--column", "-c", metavar="NAME", help="A column, or parent/child. By default, the whole row."),
+        typer.Option(
+            "--column", "-c", metavar="NAME", help="A column, or parent/child in a struct. By default, the whole row."
+        ),
     ] = None,
     items: Annotated[
         list[int] | None,
         typer.Option("--item", "-i", metavar="N", help="An item of a list, from 0. Repeat it for a list of lists."),
     ] = None,
     output: Annotated[
-        str | None, typer.Option("--output", "-o", metavar="FILE", help="By default, standard output.")
+        str | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Where to save it. By default, standard output."),
     ] = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,

@@ -15,12 +15,14 @@ import typer
 from tfr_arrow._core.options import ReadKeywords, WriteKeywords, declared_in
 
 SOURCES = (
-    "TFRecord, MindRecord, ArrayRecord, Parquet, Arrow IPC, CSV or JSON Lines: "
-    "files, folders, globs, name@N shard sets or manifests; - is standard input."
+    "Files, folders, globs, URIs, name@N shard sets or manifests, in any format that convert reads. "
+    "- is standard input."
 )
+DESCRIPTOR = "The types for --message and --messages, as a file from protoc --include_imports --descriptor_set_out."
+MESSAGE = "Read the records as protobuf messages of this type, which --descriptor describes."
 Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help=SOURCES)]
 ColumnNames = Annotated[
-    list[str] | None, typer.Option("--columns", "-c", metavar="A,B", help="Only these columns. May be repeated.")
+    list[str] | None, typer.Option("--columns", "-c", metavar="A,B", help="Use only these columns. May be repeated.")
 ]
 Condition = Annotated[
     str | None,
@@ -92,8 +94,8 @@ def _flag(name: str, kind: Any, default: Any, help: str, metavar: str | None, pa
 
 
 _MESSAGE_FLAGS = [
-    _flag("descriptor", Path | None, None, "From protoc --include_imports --descriptor_set_out.", "SET.pb", READING),
-    _flag("message", str | None, None, "The records' message type, which --descriptor describes.", "pkg.Name", READING),
+    _flag("descriptor", Path | None, None, DESCRIPTOR, "SET.pb", READING),
+    _flag("message", str | None, None, MESSAGE, "pkg.Name", READING),
 ]
 # Options whose flags have another type than in Python: that type, and a function that converts the flag's value.
 _TYPED: dict[str, tuple[Any, Callable[[Any], Any]]] = {

@@ -24,7 +24,7 @@ def rewrite(
     where: Condition = None,
     overwrite: Overwrite = False,
     resume: Annotated[bool, typer.Option("--resume", help=RESUME)] = False,
-    engine: Annotated[str, typer.Option(help=ENGINE)] = "threads",
+    engine: Annotated[str, typer.Option(metavar="NAME", help=ENGINE)] = "threads",
     as_json: AsJson = False,
     **options: Any,
 ) -> None:

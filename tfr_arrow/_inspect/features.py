@@ -15,16 +15,22 @@ Span = tuple[int, int]
 
 @dataclass(frozen=True)
 class Feature:
-    """A column, or a leaf of a nested one, named `parent.child`.
+    """What `inspect` found in one column. A field of a nested column is named `parent.child`.
 
-    It is `present` in that many rows, and has that many `values` in all, of which `nans` are NaN. `lengths` has the
-    shortest and longest list at each depth, and `sizes` the shortest and longest text or bytes value. `bytes` is the
-    size of its values once decoded, and `share` that as a fraction of all. `holds` and `samples` come from a few
-    values.
-
-    A histogram is a list of bins, each with its lowest value, its highest and its count. `commonest` has values and
-    their counts. Those of a large source count a random sample, and then `sampled` has the field's name and the
-    sample's size. All else is exact. `tensor_type` is what `tensors=` needs to decode the feature's TensorProtos.
+    - `present` is the number of rows that have the feature. `values` is its number of values, and `nans` how many of
+      those are NaN. `min` and `max` are the smallest and largest.
+    - `bytes` is the size of its decoded values, and `share` is that as a fraction of the size of all features.
+    - `lengths` has the shortest and longest list at each depth. `sizes` has the shortest and longest text or bytes
+      value.
+    - `holds` says what its bytes appear to be, such as JPEG pictures, and `samples` shows some values. Both come from
+      only a few values.
+    - `histogram`, `length_histogram` and `size_histogram` count the values, the lists' lengths and the values' sizes.
+      Each bin has its lowest value, its highest and its count.
+    - `commonest` has the most frequent values, with their counts.
+    - `sampled` names the histograms, or `commonest`, that count only a random sample because the source is large, and
+      gives the sample's size.
+    - `class_names` are the names that a TFDS folder gives to a label's values.
+    - `tensor_type` is the type to pass in `tensors=`, if the feature holds serialized TensorProtos.
     """
 
     name: str

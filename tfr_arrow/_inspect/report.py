@@ -26,13 +26,19 @@ PAYLOAD_NAMES = {
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """What a source holds. Print it to read it, or see it as a page with `to_html` or in a notebook.
+    """The result of `inspect`. Print it, or see it as a page in a notebook. `report["label"]` is that `Feature`.
 
-    `compression` has the number of files of each kind. Unless it is `complete`, `rows` and `features` are of the first
-    rows only, and `records` is None. `mindrecord` has what a MindRecord source's headers say.
-
-    `passed_over` has the files in the source's folders that are not data. `conflicts` has each feature that no one type
-    holds, with the files in which it is of each kind. `catalogued` is the number of files that a catalog serves.
+    - `container` is the files' format, and `payload` is what their records hold.
+    - `files` is the number of files, and `stored_bytes` is their size. `compression` counts the files that have each
+      compression.
+    - `complete` says whether every row was read. If not, `rows` and `features` describe only the first rows, and
+      `records` is None.
+    - `skipped` is the number of problems that `on_error="skip"` passed over.
+    - `mindrecord` has what the headers of a MindRecord source say.
+    - `passed_over` has the files in the source's folders that are not data.
+    - `conflicts` has each feature whose kind differs so that no one type can hold it, with the files that have each
+      kind.
+    - `catalogued` is the number of files that have a catalog.
     """
 
     container: str
@@ -55,7 +61,7 @@ class Report:
         return {feature.name: feature for feature in self.features}[name]
 
     def to_dict(self) -> dict[str, Any]:
-        """The report in the types of JSON."""
+        """The report as dicts and lists that `json.dumps` accepts."""
         fields = dataclasses.asdict(dataclasses.replace(self, _contents=Contents()))
         del fields["_contents"]
         return jsonable(fields)

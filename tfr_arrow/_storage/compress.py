@@ -119,10 +119,11 @@ def _adler32_combine(first: int, second: int, second_size: int) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class ZlibOptions:
-    """zlib's settings, under TensorFlow's names. `window_bits` is by default the largest for the compression.
+    """zlib's settings for a `RecordWriter`, under the names that TensorFlow gives them.
 
-    Records are compressed, and `flush_mode` applied, once `input_buffer_size` bytes are waiting. The result is written
-    once there is `output_buffer_size` of it.
+    By default, `window_bits` is the largest that the compression allows. Records are compressed, with `flush_mode`,
+    each time that `input_buffer_size` bytes of them are waiting. The compressed bytes are written each time that they
+    reach `output_buffer_size`.
     """
 
     compression_level: int = zlib.Z_DEFAULT_COMPRESSION

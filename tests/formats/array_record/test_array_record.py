@@ -175,7 +175,7 @@ def test_long_records_are_refused(path):
 def test_the_missing_package_is_named(tmp_path, monkeypatch):
     google_write(tmp_path / "data")
     monkeypatch.setitem(sys.modules, "array_record.python", None)
-    with pytest.raises(ImportError, match=r"pip install 'tfr-arrow\[array-record\]'"):
+    with pytest.raises(ImportError, match=r'pip install "tfr-arrow\[array-record\]"'):
         tfr.read_table(tmp_path)
 
 

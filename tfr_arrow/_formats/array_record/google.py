@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, Any
 
+from tfr_arrow.errors import needing
+
 # Calls a method once for each tuple of arguments, and gives the last result.
 Call = Callable[[str, Sequence[tuple[Any, ...]]], Any]
 
@@ -37,10 +39,8 @@ _SAFE_IN = None if multiprocessing.parent_process() and "array_record.python" in
 
 
 def google_module() -> Any:
-    try:
+    with needing("tfr-arrow[array-record]", "ArrayRecord"):
         from array_record.python import array_record_module
-    except ImportError as error:
-        raise ImportError("ArrayRecord needs Google's package: pip install 'tfr-arrow[array-record]'") from error
     return array_record_module
 
 

@@ -5,6 +5,7 @@ from tfr_arrow._core.options import FileKeywords, ReadOptions
 from tfr_arrow._core.outputs import Output
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.listing import Listing
+from tfr_arrow.errors import needing
 
 
 class HuggingFace(Format):
@@ -21,10 +22,8 @@ class HuggingFace(Format):
         raise NotImplementedError("these files are opened as Parquet")
 
     def output_class(self) -> type[Output]:
-        try:
+        with needing("tfr-arrow[huggingface]", "writing a Hugging Face dataset"):
             import datasets  # noqa: F401
-        except ImportError as error:
-            raise ImportError("to='huggingface' needs datasets: pip install 'tfr-arrow[huggingface]'") from error
         from tfr_arrow._formats.huggingface.output import HuggingFaceOutput
 
         return HuggingFaceOutput

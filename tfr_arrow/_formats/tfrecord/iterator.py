@@ -126,10 +126,13 @@ class _ReadAhead:
 
 
 class RecordIterator:
-    """Yields each record as bytes, with both CRCs checked. After its end, it gives any records that are appended.
+    """Iterates over a TFRecord file, giving each record as bytes with both CRCs checked. Use it in a `with` block.
 
-    `start_offset` is where a record begins in the uncompressed stream. A partial last record is a `TruncatedFileError`
-    that can be retried or, with `follow`, just the end for now.
+    - `start_offset` is the offset of the first record to read, counted in uncompressed bytes.
+    - `follow=True` is for a file that is still being written. A half-written last record then ends the iteration for
+      now, instead of raising `TruncatedFileError`.
+
+    After it has reached the end, iterating again gives any records that were appended since.
     """
 
     def __init__(

@@ -74,7 +74,7 @@ class OpenFile:
 
 
 class RandomRecordReader:
-    """Reads the record at any offset of an uncompressed file. One reader can serve many threads."""
+    """Reads the record at any offset of an uncompressed file. Use it in a `with` block. Threads can share it."""
 
     def __init__(
         self, path: str | os.PathLike[str], *, filesystem: Any = None, max_record_bytes: int = MAX_RECORD_BYTES
@@ -83,7 +83,7 @@ class RandomRecordReader:
         self._file = OpenFile(path, filesystem)
 
     def read(self, offset: int) -> tuple[bytes, int]:
-        """The record that begins at `offset`, and the offset of the next. At or past the end, an `IndexError`."""
+        """The record at `offset`, and the next record's offset. At or past the end, it raises `IndexError`."""
         offset = operator.index(offset)
         if offset < 0:
             raise ValueError(f"offset must be at least 0, not {offset}")

@@ -28,9 +28,10 @@ FEWEST_FOR_KERNEL = 32
 
 
 class RecordWriter:
-    """Creates or replaces a file. `compression` is by default from its name: `.gz`, `.zz` or `.zst`.
+    """Writes records one at a time to a TFRecord file, which it creates or replaces. Use it in a `with` block.
 
-    `options` apply to gzip, zlib and deflate. A writer that is never closed is closed when it is collected, or at exit.
+    By default, `compression` follows from the name's ending: `.gz`, `.zz` or `.zst`. `options` tune gzip, zlib and
+    deflate. A writer that is left open is closed when it is garbage collected, or at exit.
     """
 
     def __init__(

@@ -9,16 +9,14 @@ from tfr_arrow._core.wording import counted, size_text
 from tfr_arrow._inspect import features as texts
 from tfr_arrow._inspect.contents import SOUNDS, Contents
 from tfr_arrow._inspect.features import Feature
-from tfr_arrow.errors import printable
+from tfr_arrow.errors import needing, printable
 
-try:
+with needing("tfr-arrow[report]", "the HTML report"):
     import jinja2
     from markupsafe import Markup
 
     from tfr_arrow._inspect.page import views
     from tfr_arrow._inspect.page.plots import plot
-except ImportError as error:
-    raise ImportError(f"the HTML report needs an extra: pip install 'tfr-arrow[report]' ({error})") from error
 
 # The bytes that each list of the page may take. The table of features gets all that the others leave of the total,
 # and what is outside any list takes under 250 kB.

@@ -46,9 +46,12 @@ DRAFT, LOCK = ".draft", ".lock"
 
 @dataclass(frozen=True)
 class CatalogResult:
-    """The catalog in `folder` covers `files`, which have `rows` rows, and holds a copy of `columns`. It takes `bytes`.
+    """The result of `write_catalog`.
 
-    `read` has those of the files that this call had to read.
+    - `folder` is where the catalog is, and `bytes` is its size.
+    - `files` are the files that it covers, and `rows` is their number of rows.
+    - `columns` are the columns of which it has a copy.
+    - `read` has the files that this call read, because the catalog did not have them yet.
     """
 
     folder: str

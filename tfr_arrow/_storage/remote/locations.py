@@ -16,6 +16,7 @@ from tfr_arrow._storage.remote.base import RemoteStore, Spelling
 from tfr_arrow._storage.remote.fsspec import FsspecStore, FsspecWebStore, protocols_of
 from tfr_arrow._storage.remote.uris import WEB_SCHEMES, Uri, escaped
 from tfr_arrow._storage.stores import URI, join
+from tfr_arrow.errors import needing
 
 # pyarrow's name for the file system of each scheme. fsspec serves the schemes that are not here.
 KINDS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "abfs": "abfs", "abfss": "abfs"}
@@ -68,10 +69,8 @@ def locate_remote(location: str, filesystem: Any, known: dict[Hashable, Any]) ->
 
 
 def _on_the_hub(location: str, filesystem: Any, known: dict[Hashable, Any]) -> tuple[RemoteStore, str]:
-    try:
+    with needing("tfr-arrow[hub]", "hf://"):
         from tfr_arrow._storage.remote.hub import HubStore, repository_of
-    except ImportError as error:
-        raise ImportError(f"hf:// needs a recent huggingface_hub: pip install 'tfr-arrow[hub]' ({error})") from None
     prefix, path = ("hf://", location.partition("://")[2]) if URI.match(location) else ("", location)
     key = prefix, repository_of(path)
     if key not in known:
@@ -188,12 +187,12 @@ def _cloud_store(kind: str, options: dict[str, Any], spelling: Spelling) -> Remo
 
 
 def _fsspec_for(uri: Uri, url: str) -> Any:
-    try:
+    with needing("fsspec", f"{uri.scheme}://"):
         from fsspec.core import url_to_fs
-
+    try:
         return url_to_fs(url)[0]
-    except ImportError as error:
-        raise ImportError(f"{uri.scheme}:// needs fsspec and its driver for that scheme: {error}") from None
+    except ImportError as error:  # fsspec's message names the driver's package.
+        raise ImportError(f"{uri.scheme}:// needs fsspec's driver for that scheme: {error}") from None
 
 
 def _require_fsspec(filesystem: Any) -> None:
