@@ -2,7 +2,8 @@
 
 One local Spark has all the cores, and its workers are warm. Clicks are in a file for each core, since the peer cannot
 split one. A read is timed from `load` until Spark has taken in every column of every row, and all readers are given the
-schema. A write starts from a cached frame. spark-tfrecord was not measured.
+schema. A write starts from a cached frame. Most of our time there is Java's, which turns its rows into Arrow batches.
+spark-tfrecord was not measured.
 """
 
 import shutil
@@ -18,7 +19,7 @@ from tfr_arrow._threads.cores import usable_cores
 
 READ, WRITE = "Spark, read clicks", "Spark, write clicks"
 # Java needs several runs of a quick job to compile it. It has compiled a slow one long before that ends.
-QUICK_RUNS, SLOW_RUNS = 8, 2
+QUICK_RUNS, SLOW_RUNS = 12, 2
 
 
 def run(bench: Bench) -> Iterator[Figure]:
