@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import sys
 import unicodedata
 from pathlib import Path
 
@@ -93,6 +94,7 @@ def test_pack_does_not_write_where_it_would_pack_its_own_output():
         (lambda: os.truncate("in/LICENSE", 1 << 30), "too many for one record"),
     ],
 )
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse some of these files")
 def test_pack_names_a_file_that_it_cannot_take(make, message):
     make()
     with pytest.raises(tfr.TFRecordError, match=message):

@@ -1,6 +1,7 @@
 """Batches are sized by what they hold, and a column may pass 2 GiB."""
 
 import random
+import sys
 
 import pyarrow as pa
 import pytest
@@ -12,6 +13,8 @@ PEAK = "print(int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]
 
 
 def peak_megabytes(code):
+    if sys.platform != "linux":
+        pytest.skip("it reads the peak of memory from /proc")
     return int(run_python("-c", f"import pyarrow.dataset as ds, tfr_arrow as tfr\n{code}\n{PEAK}").stdout.split()[-1])
 
 

@@ -332,6 +332,7 @@ with multiprocessing.get_context("fork").Pool(2) as pool:
 """
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it needs fork")
 def test_forked_workers_read_from_a_bucket(tmp_path):
     path = write_records(tmp_path / "a", [{"id": number, "blob": bytes(50_000)} for number in range(60)])
     with serving_s3() as make:

@@ -180,6 +180,7 @@ def test_a_flaky_server(store, fault):
 
 
 @on(*SERVERS)
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it needs fork")
 def test_a_plan_works_in_a_fork_and_after_pickling(store):
     store.put("a", shard([1, 2]))
     dataset = tfr.dataset(store.uri("a"))

@@ -15,8 +15,8 @@ import typer
 from tfr_arrow._core.options import ReadKeywords, WriteKeywords, declared_in
 
 SOURCES = (
-    "Files, folders, globs, URIs, name@N shard sets or manifests, in any format that convert reads. "
-    "- is standard input."
+    "Files, folders, globs, URIs, name@N shard sets or manifests, or - for standard input. "
+    "They may be TFRecord, MindRecord, ArrayRecord, Parquet, Arrow IPC, CSV or JSON Lines."
 )
 DESCRIPTOR = "The types for --message and --messages, as a file from protoc --include_imports --descriptor_set_out."
 MESSAGE = "Read the records as protobuf messages of this type, which --descriptor describes."
