@@ -363,7 +363,6 @@ for dest, options in eval(sys.argv[1]):
 
 
 @posix_only
-@pytest.mark.skipif(sys.platform == "win32", reason="it needs POSIX limits")
 def test_a_full_disk_names_the_destination_or_the_temporary_folder(tmp_path):
     tfr.write_tfrecord(pa.table({"x": random.Random(0).sample(range(1 << 40), 30_000)}), "large")
     jobs = [("a.tfrecord", {}), ("b.tfrecord", {"shuffle": 1}), ("out/c.parquet", {}), ("d.arrow", {"shards": 2})]
