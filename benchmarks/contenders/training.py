@@ -9,7 +9,7 @@ import tfr_arrow as tfr
 def shuffled_batches(path, batch_size, shuffle_buffer, defaults=None, ragged="objects"):
     """Without a buffer, the shuffle is global."""
     options = {"shuffle_buffer": shuffle_buffer, "shuffle": None if shuffle_buffer else "global", "seed": 0}
-    options |= {"defaults": defaults, "masked": True, "ragged": ragged}
+    options |= {"defaults": defaults, "ragged": ragged}
     return lambda: deque(tfr.training_batches(path, batch_size, **options), 0)
 
 

@@ -281,3 +281,11 @@ def test_batches_match_tensorflow(tmp_path):
     for our_batch, their_batch in zip(ours, theirs.as_numpy_iterator(), strict=True):
         for name in features:
             np.testing.assert_array_equal(our_batch[name], their_batch[name], strict=True)
+
+
+@pytest.mark.parametrize("odd", [{}, {"x": None}, {"x": Empty(float)}], ids=["absent", "no kind", "empty"])
+def test_a_late_gap_in_a_source_that_is_sampled_whole_is_masked(tmp_path, tune, odd):
+    tune(FIRST_BYTES=500)
+    path = write_records(tmp_path / "rows", [{"x": 0.5, "y": 0.5}] * 900 + [odd | {"y": 0.5}])
+    [batch] = tfr.training_batches(path, 901, schema_overrides={"x": pa.float32()})
+    assert batch["x"].mask.nonzero()[0].tolist() == [900] and type(batch["y"]) is np.ndarray

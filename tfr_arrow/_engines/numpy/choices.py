@@ -1,6 +1,6 @@
 """Choose each leaf's NumPy form from its type, the sample, and what the user asked for."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -28,6 +28,7 @@ from tfr_arrow._payloads.misfit import Misfit
 from tfr_arrow.errors import SchemaError, unknown_column
 
 LONGEST = "longest"
+MayLack = Callable[[str, int, int], bool]
 Size = int | Literal["longest"]
 PadTo = Size | Mapping[str, Size | Sequence[Size | None]] | None
 Truncate = bool | int | Mapping[str, bool | int | Sequence[int | None]]
@@ -92,9 +93,9 @@ class Chooser:
         if wishes.lengths is True and wishes.pad_to is None:
             raise ValueError("lengths are those of padded lists; pass pad_to too")
 
-    def unsettled(self, shapes: Shapes, *, items_may_lack: bool) -> tuple[str, ...]:
+    def unsettled(self, shapes: Shapes, *, may_lack: MayLack) -> tuple[str, ...]:
         """The columns whose forms could change if more rows were measured."""
-        found = (leaf for name, leaf in self.leaves.items() if leaf.is_unsettled(shapes.get(name, ()), items_may_lack))
+        found = (leaf for name, leaf in self.leaves.items() if leaf.is_unsettled(shapes.get(name, ()), may_lack))
         return tuple(dict.fromkeys(leaf.column for leaf in found))
 
     def forms(self, shapes: Shapes) -> dict[str, LeafForm]:
@@ -181,19 +182,18 @@ class _Leaf:
     def _has_list_default(self) -> bool:
         return isinstance(self.default, list | tuple | np.ndarray) and len(self.kinds) > 1
 
-    def is_unsettled(self, levels: Sequence[Axis], items_may_lack: bool) -> bool:
+    def is_unsettled(self, levels: Sequence[Axis], may_lack: MayLack) -> bool:
         """Whether a list could yet prove to be ragged, or the values to need a mask."""
-        is_masked = False
+        is_masked, first_dense = False, 0
         for depth, level in enumerate(self._all(levels)):
             is_masked |= level.has_missing
             if isinstance(self.kinds[depth], pa.ListType | pa.LargeListType) and self.sizes[depth] is None:
                 if level.shortest >= level.longest:
                     return True
-                if not items_may_lack and len(self.kinds) == 2:
-                    return False
-                is_masked = False
+                is_masked, first_dense = False, depth + 1
         may_mask = self._dtype.kind != "O" and (self.wishes.masked or self._dtype.kind not in "biu")
-        return may_mask and not is_masked and (self.default is None or self._has_list_default)
+        is_open = may_mask and not is_masked and (self.default is None or self._has_list_default)
+        return is_open and may_lack(self.name, first_dense, len(self.kinds) - 1)
 
     def _all(self, levels: Sequence[Axis]) -> list[Axis]:
         return [*levels, *[Axis()] * (len(self.kinds) - len(levels))]

@@ -20,11 +20,10 @@ from tfr_arrow._engines.numpy.global_order import GlobalOrder, Steps
 from tfr_arrow._engines.numpy.large_records import are_read_late, hopped_index
 from tfr_arrow._engines.numpy.passing import PassingRows
 from tfr_arrow._engines.numpy.queues import with_filter_columns
-from tfr_arrow._engines.numpy.shapes import merged, sampled_shapes, shapes_in
+from tfr_arrow._engines.numpy.shapes import may_lack, merged, sampled_shapes, shapes_in
 from tfr_arrow._engines.numpy.state import job_of
 from tfr_arrow._payloads.declared import Declared
 from tfr_arrow._payloads.detect import with_declared
-from tfr_arrow._payloads.example.decoder import ExampleDecoder
 from tfr_arrow._scan.dividing.selections import Selection
 from tfr_arrow._scan.dividing.sharding import Rank, Sharding
 from tfr_arrow._scan.filters.conditions import Filter, check_filter
@@ -125,9 +124,7 @@ class Loader:
 
     def _forms(self) -> dict[str, LeafForm]:
         source, chooser = self.plan.source, Chooser(self.plan.schema_of(self.request.columns), self.wishes)
-        # An Example's feature cannot have a gap among its values, so no sample need look for one.
-        is_flat = isinstance(source.decoder, ExampleDecoder) and source.decoder.payload == "example"
-        shapes = sampled_shapes(source, partial(chooser.unsettled, items_may_lack=not is_flat))
+        shapes = sampled_shapes(source, partial(chooser.unsettled, may_lack=partial(may_lack, self.plan)))
         chosen = chooser.forms(shapes)
         if not any(map(source.container.known_compression, source.files)):
             return chosen

@@ -13,8 +13,8 @@ from tfr_arrow._core.types import innermost, storage_of
 from tfr_arrow._engines.numpy.choices import LeafForm
 from tfr_arrow._engines.numpy.forms import Dense, Numeric, Replacing
 from tfr_arrow._engines.numpy.queues import Part
-from tfr_arrow._engines.numpy.shapes import Axis, shapes_in
-from tfr_arrow._kernels.example.tape import CONTEXT, EMPTY, FEATURE_LIST, MISSING, SEEN, STEPS
+from tfr_arrow._engines.numpy.shapes import Axis, feature_flags, shapes_in
+from tfr_arrow._kernels.example.tape import EMPTY, MISSING, STEPS
 from tfr_arrow._payloads.example.survey import Survey
 from tfr_arrow._scan.catalog.container import Catalogued
 from tfr_arrow._scan.catalog.surveys import parse_survey
@@ -95,18 +95,16 @@ def _has_refused_gap(leaf: LeafForm, levels: Sequence[Axis]) -> bool:
 
 def _may_lack(survey: Survey, joined: Survey, leaf: LeafForm) -> bool:
     """Whether the records of one survey may have a gap that the form refuses. `joined` covers the whole source."""
-    name = next((name for name in (leaf.leaf, leaf.column) if _flags(joined, name)), None)
+    name = next((name for name in (leaf.leaf, leaf.column) if feature_flags(joined, name)), None)
     if name is None:
         return False
-    levels, own, of_steps = _refused_levels(leaf), _flags(survey, name) or MISSING, survey.flags_of((STEPS, name))
+    levels, own, of_steps = (
+        _refused_levels(leaf),
+        feature_flags(survey, name) or MISSING,
+        survey.flags_of((STEPS, name)),
+    )
     # Where one value is expected, an empty list is a missing value too.
     absent = MISSING if pa.types.is_nested(storage_of(leaf.kind)) else MISSING | EMPTY
     step_absent = MISSING if innermost(leaf.kind)[1] > 1 else MISSING | EMPTY
     has_gap = (0 in levels and own & absent) or (1 in levels and of_steps & step_absent)
     return bool(has_gap or (_refuses_empty(leaf) and own & EMPTY))
-
-
-def _flags(survey: Survey, name: str) -> int:
-    """A feature is either in the context or a feature list, and is missing from the other."""
-    both = (survey.flags_of((section, name)) for section in (CONTEXT, FEATURE_LIST))
-    return next((flags for flags in both if flags & SEEN), 0)

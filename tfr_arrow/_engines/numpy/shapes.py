@@ -14,9 +14,12 @@ import pyarrow.compute as pc
 from tfr_arrow._core.decoder import Columns, Decoder, Located
 from tfr_arrow._core.formats import Source
 from tfr_arrow._core.records import Rows
+from tfr_arrow._kernels.example.tape import CONTEXT, EMPTY, FEATURE_LIST, MISSING, SEEN, STEPS
+from tfr_arrow._payloads.example.decoder import ExampleDecoder
+from tfr_arrow._payloads.example.survey import Survey
 from tfr_arrow._scan.extras import Extras
 from tfr_arrow._scan.inference import infer
-from tfr_arrow._scan.plan import most_rows
+from tfr_arrow._scan.plan import ScanPlan, most_rows
 
 LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType
 # Measuring shapes needs decoding, so their sample is this many times smaller than the schema's.
@@ -91,6 +94,25 @@ def sampled_shapes(source: Source, unsettled: Callable[[Shapes], tuple[str, ...]
             if inference.exact:
                 break
     return shapes
+
+
+def may_lack(plan: ScanPlan, leaf: str, level: int, depth: int) -> bool:
+    """Whether a leaf inside `depth` lists may lack a value from this level inwards. If not, it needs no sample."""
+    decoder = plan.source.decoder
+    if not isinstance(decoder, ExampleDecoder):
+        return True
+    if decoder.payload == "example" and level == depth == 1:
+        return False  # A feature has no gaps among its values.
+    own, of_steps = feature_flags(decoder.survey, leaf), decoder.survey.flags_of((STEPS, leaf))
+    # Where one value is expected, an empty list is a missing value too.
+    of_values = own if depth == 0 else of_steps if depth == 1 else 0
+    return not (plan.exact and own) or bool((own | of_steps) & MISSING or of_values & EMPTY)
+
+
+def feature_flags(survey: Survey, name: str) -> int:
+    """A feature is either in the context or a feature list, and is missing from the other."""
+    both = (survey.flags_of((section, name)) for section in (CONTEXT, FEATURE_LIST))
+    return next((flags for flags in both if flags & SEEN), 0)
 
 
 def shapes_in(batch: pa.RecordBatch) -> Shapes:
