@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.harness import ROOT, Figure
 from tfr_arrow._threads.cores import usable_cores
 
-FIRST_SUITES = ["reading", "decoding", "writing", "interfaces", "writers", "shapes", "limits", "startup"]
+FIRST_SUITES = ["reading", "writing", "training", "interfaces", "writers", "shapes", "startup"]
 CHARTED = re.compile(r"(read_table|convert to Parquet|write_tfrecord), (\w*clicks|tiny|\w*tokens|embeddings|images)")
 INTRODUCTION = """# Benchmarks
 

@@ -55,7 +55,7 @@ def framed(payload: bytes) -> bytes:
     return b"".join([length, check(length), payload, check(payload)])
 
 
-def clicks(shuffled: bool = False) -> Iterator[bytes]:
+def clicks() -> Iterator[bytes]:
     """A label, 13 counts and 26 hashed categories; some are missing."""
     draw = random.Random(0)
     counts = [[named(f"I{n}", float_list([round(draw.expovariate(0.05))])) for _ in range(2000)] for n in range(13)]
@@ -67,8 +67,6 @@ def clicks(shuffled: bool = False) -> Iterator[bytes]:
         row = [named("label", int_list([int(draw.random() < 0.25)]))]
         row.extend(draw.choice(choices) for choices in counts if draw.random() > 0.1)
         row.extend(choices[int(len(choices) * draw.random() ** 3)] for choices in categories if draw.random() > 0.05)
-        if shuffled:
-            draw.shuffle(row)
         yield nested(1, *row)
 
 
@@ -241,7 +239,6 @@ _PAYLOADS = [
 ]
 WRITERS: dict[str, Callable[[Path], None]] = {
     **{payloads.__name__: partial(_write, payloads) for payloads in _PAYLOADS},
-    "clicks_shuffled_keys": partial(_write, partial(clicks, shuffled=True)),
     "clicks.gz": partial(_write, clicks, compressed=True),
     "clicks_2gb": partial(_repeat, "clicks", 11),
     "one_kilobyte": partial(_write, lambda: islice(tiny(), 15)),

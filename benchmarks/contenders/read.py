@@ -69,18 +69,6 @@ def engine_alone(engine, path, kind=None):
     return lambda: duckdb.from_arrow(table).to_arrow_table()
 
 
-def python_strings(path, column):
-    values = tfr.read_table(path)[column]
-    return values.to_numpy
-
-
-def array_for_each_step(path, column):
-    """One NumPy array for each inner list, as ragged training batches have."""
-    steps = tfr.read_table(path)[column].combine_chunks().flatten()
-    values, bounds = steps.values.to_numpy(), steps.offsets.to_pylist()
-    return lambda: list(map(values.__getitem__, map(slice, bounds, bounds[1:])))
-
-
 def call(function, *arguments):
     return lambda: getattr(tfr, function)(*arguments)
 

@@ -19,7 +19,7 @@ TINY = {"user": Fixed([], tf.int64), "item": Fixed([], tf.int64), "ev": Fixed([]
 ID = {"id": Fixed([], tf.int64)}
 # For each workload: the batch size, the features, and the feature lists.
 SPECS = {
-    **dict.fromkeys(["clicks", "clicks_shuffled_keys", "clicks.gz", "clicks_2gb", "small_files"], (1024, CLICKS, None)),
+    **dict.fromkeys(["clicks", "clicks.gz", "clicks_2gb", "small_files"], (1024, CLICKS, None)),
     **dict.fromkeys(["tiny", "one_kilobyte"], (1024, TINY, None)),
     "tokens": (
         1024,

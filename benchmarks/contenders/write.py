@@ -51,12 +51,6 @@ def convert(source, dest, options):
     return lambda: tfr.convert(source, dest, **options)
 
 
-def export_alone(interface, table_path):
-    """What an engine takes to hand its table over as Arrow."""
-    data = INPUTS[interface](_table(table_path))
-    return lambda: pa.table(data()) if interface == "DuckDB" else data().to_arrow()
-
-
 def just_the_bytes(like_path, scratch):
     """One thread writing as many bytes from a reused buffer: the floor for any writer of one file."""
     buffer = os.urandom(4 << 20)
