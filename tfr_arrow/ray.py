@@ -6,13 +6,13 @@ from typing import Any, Unpack
 
 from tfr_arrow._core.options import ReadKeywords, ReadOptions, RecordKeywords, WriteOptions, public, require_at_least
 from tfr_arrow._engines.clusters import TASKS_PER_CORE, even_task_bytes, folder_of_parts, plan_read
-from tfr_arrow._engines.ray.tasks import RayRunner, cluster_cores
 from tfr_arrow._formats.registry import format_named
 from tfr_arrow._scan.dividing.tasks import open_for_tasks
 from tfr_arrow._scan.plan import as_columns
 from tfr_arrow._storage.outputs import WriteResult
 from tfr_arrow._write.plan import output_at
 from tfr_arrow._write.tasks import publish_finished
+from tfr_arrow.errors import needing
 
 __all__ = ["read_tfrecord", "write_tfrecord"]
 
@@ -27,15 +27,20 @@ def read_tfrecord(
     ray_remote_args: dict[str, Any] | None = None,
     **options: Unpack[ReadKeywords],
 ) -> Any:
-    """A `ray.data.Dataset` with one schema. Its projections and filters are pushed down into the read.
+    """Read a source as a `ray.data.Dataset`. Only the columns and rows that the dataset selects are decoded.
 
-    A task reads about `task_bytes` of files; by default that follows from the source's size and the cluster's.
-    `concurrency` and `ray_remote_args` are Ray's. The schema comes from a sample of `infer_schema_bytes`; with None,
-    the cluster first reads everything to infer it.
+    - `task_bytes` is about how much of the files one task reads. By default it depends on the sizes of the source and
+      the cluster.
+    - `concurrency` and `ray_remote_args` are passed on to Ray.
+
+    The types are inferred from a sample, whose size is `infer_schema_bytes`. If that is None, the cluster first reads
+    every record to infer them.
     """
-    from ray.data import read_datasource
+    with needing("tfr-arrow[ray]", "reading into Ray Data"):
+        from ray.data import read_datasource
 
     from tfr_arrow._engines.ray.data import TFRecordDatasource
+    from tfr_arrow._engines.ray.tasks import RayRunner, cluster_cores
 
     require_at_least(1, "task_bytes", task_bytes)
     caller, wanted = ReadOptions(**options), as_columns(columns)
@@ -60,12 +65,13 @@ def write_tfrecord(
     ray_remote_args: dict[str, Any] | None = None,
     **options: Unpack[RecordKeywords],
 ) -> WriteResult:
-    """Write a `ray.data.Dataset` as a folder of parts, which appears whole or not at all.
+    """Write a `ray.data.Dataset` as a folder of TFRecord files, which appears whole or not at all.
 
-    `concurrency` and `ray_remote_args` are Ray's. `options` are those of `tfr_arrow.write_tfrecord`, except `shards`
-    and `shuffle`, which the dataset's own `repartition` and `random_shuffle` replace.
+    `concurrency` and `ray_remote_args` are passed on to Ray. In place of `shards` and `shuffle`, use the dataset's own
+    `repartition` and `random_shuffle`.
     """
-    from tfr_arrow._engines.ray.data import TFRecordDatasink
+    with needing("tfr-arrow[ray]", "writing from Ray Data"):
+        from tfr_arrow._engines.ray.data import TFRecordDatasink
 
     writing = WriteOptions(**options)
     place = folder_of_parts(dest, writing, "Ray", "the dataset's repartition or random_shuffle")

@@ -22,14 +22,15 @@ def write_catalog(
     engine: str = "threads",
     **options: Unpack[ReadKeywords],
 ) -> CatalogResult:
-    """Read TFRecord files once, and keep their exact schema, their records' offsets and a copy of their small columns.
+    """Read TFRecord files once, and save their schema, their records' offsets and a copy of their small columns.
 
-    Every reader then uses the catalog, for as long as each file stays the same. It goes to the user's cache, or to the
-    folder `dest`, which readers name in `catalog=`. `columns` are the ones to copy, by default those that average at
-    most 256 bytes a row.
+    Every reader then uses this catalog in place of a file, for as long as the file stays the same.
 
-    Files that the catalog already has are not read, so calling this again updates it, or resumes after a kill.
-    `engine="ray"` or `"spark"` does the reading on a cluster.
+    - `dest` is a folder for a catalog to share, which readers name with `catalog=`. By default it goes in your cache.
+    - `columns` are the ones to copy. By default, they are those that average at most 256 bytes a row.
+    - `engine="ray"` or `"spark"` does the reading on a cluster.
+
+    Files that the catalog already has are not read, so calling this again updates it, or resumes after an interruption.
     """
     check_engine(engine)
     read = ReadOptions(**options)

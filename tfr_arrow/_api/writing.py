@@ -36,22 +36,13 @@ class ConvertKeywords(ReadKeywords, WriteKeywords, total=False):
 def write_tfrecord(
     data: Any, dest: str | os.PathLike[str], *, progress: Progress = False, **options: Unpack[RecordKeywords]
 ) -> WriteResult:
-    """Write a record for each row. The output appears whole or not at all.
+    """Write a table as TFRecord, with a record for each row. The output appears whole or not at all.
 
-    `data` is a pyarrow Table, RecordBatch, reader or Dataset, a Polars DataFrame or LazyFrame, a pandas DataFrame,
-    anything with `__arrow_c_stream__`, a dict of columns, or any iterable of dicts, batches or frames. `progress` shows
-    a bar, or is a function to call with the bytes done and their total.
-
-    `dest` is a file, `name@N` for N shards, `-` for standard output, or if it ends in `/` a folder of parts.
-    `overwrite=True` replaces all of it, and "partitions" only the folders that are written.
-
-    `compression` is "gzip", "zlib", "zstd" or "none", by default from the name. `shards` makes that many files of even
-    length; `max_rows_per_file` and `max_bytes_per_file` (before compression) make as many as it takes. `partition_by`
-    names columns for `key=value` folders, and `shuffle` is the seed of a full shuffle.
-
-    `feature_lists` names list columns to store a value a step. `payload="raw"` frames a `record` column unchanged.
-    Records that we read raw are written so by default; `payload="example"` makes features of them.
-    `plain=True` leaves out the annex, so that types are not kept and float64 is rounded.
+    - `data` is a pyarrow Table, RecordBatch, reader or Dataset, a Polars DataFrame or LazyFrame, a pandas DataFrame,
+      anything with `__arrow_c_stream__`, a dict of columns, or any iterable of dicts, batches or frames.
+    - `dest` is a file, `name@N` for N shards, a folder if it ends in `/`, or `-` for standard output.
+    - `progress=True` shows a bar. It may also be a function, which is called with the bytes done and their total.
+    - `compression` is "gzip", "zlib", "zstd" or "none". By default it follows from the ending of `dest`.
     """
     return _write_table("tfrecord", data, dest, WriteOptions(**options), progress)
 
@@ -60,12 +51,11 @@ def write_tfrecord(
 def write_mindrecord(
     data: Any, dest: str | os.PathLike[str], *, progress: Progress = False, **options: Unpack[MindRecordKeywords]
 ) -> WriteResult:
-    """Write any data that `write_tfrecord` takes as MindRecord, with the `.db` index that MindSpore needs.
+    """Write a table as MindRecord, with the `.db` index that MindSpore needs beside each file.
 
-    With `shards`, each holds consecutive rows and has its number added to `dest`. `index_fields` are by default the
-    integer columns. MindRecord has no nulls: `fill_null` gives, by column, the value to write in their place.
-    `append` adds the rows after those of the set at `dest`, if there is one. `shuffle` and `partition_by` are as for
-    `write_tfrecord`. The result lists the shards written.
+    `data` and `progress` are as for `write_tfrecord`. With `shards`, each file holds consecutive rows, and is named
+    `dest` followed by its number. MindRecord cannot store nulls, so a column that has some needs a value in
+    `fill_null`.
     """
     return _write_table("mindrecord", data, dest, WriteOptions(**options), progress)
 
@@ -74,9 +64,10 @@ def write_mindrecord(
 def write_array_record(
     data: Any, dest: str | os.PathLike[str], *, progress: Progress = False, **options: Unpack[RecordKeywords]
 ) -> WriteResult:
-    """Write a record for each row as ArrayRecord, which Grain and TFDS read. It needs the `array-record` extra.
+    """Write a table as ArrayRecord, which Grain and TFDS read. This needs the `array-record` extra.
 
-    `compression` is "zstd" (the default), "brotli", "snappy" or "none". All else is as for `write_tfrecord`.
+    `compression` is "zstd" (the default), "brotli", "snappy" or "none". The other arguments are as for
+    `write_tfrecord`.
     """
     return _write_table("array_record", data, dest, WriteOptions(**options), progress)
 
@@ -111,21 +102,22 @@ def convert(
     engine: str = "threads",
     **options: Unpack[ConvertKeywords],
 ) -> WriteResult:
-    """Convert a source in bounded memory, with a schema that fits every row. The output appears whole or not at all.
+    """Convert a source of any format to another, a little at a time. The output appears whole or not at all.
 
-    The source is of any format that we read. `dest` is as for `write_tfrecord`. A place where the next read of the
-    source would find it is refused, unless it replaces the whole source.
-
-    `columns` or `exclude` chooses the columns, and `rename` maps old names to new ones. The rows are narrowed by
-    `filter`, then by `sample` (a fraction, or a whole number of rows), and then by `n_rows`. `splits` maps names to
-    fractions, and each name takes the place of `{split}` in `dest`. `split_by` names columns whose equal values stay in
-    one split. The same `seed` gives the same sample and splits.
-
-    `to` names the output's format, which by default follows from its name. `options` are the keywords of the writing
-    and the reading functions. Of those that both have, `payload` is the input's and `compression` the output's.
-
-    With `resume`, calling again after a kill writes only what is missing. `engine` may be "ray" or "spark", to run on
-    a cluster. Both write a folder of parts.
+    - `dest` is as for `write_tfrecord`. It may replace the source, but may not lie where reading the source would find
+      it.
+    - `to` is the output's format: "tfrecord", "mindrecord", "array_record", "parquet", "ipc", "csv", "jsonl" or
+      "huggingface". By default it follows from the name of `dest`.
+    - `columns` names the columns to keep, or `exclude` those to leave out. `rename` maps old names to new ones.
+    - `filter` keeps the rows that meet a condition. Then `sample` keeps a random fraction or number of those, and then
+      `n_rows` keeps the first ones.
+    - `splits`, such as `{"train": 0.9, "val": 0.1}`, divides the rows at random. Each name replaces `{split}` in
+      `dest`. Rows that have the same values in the columns `split_by` go to the same split.
+    - `seed` decides the sample and the splits, so the same seed gives the same rows.
+    - `source_compression` is the source's compression, and `compression` is the output's. `payload` describes the
+      source.
+    - `resume=True` keeps finished files, so that calling again after an interruption writes only the rest.
+    - `engine="ray"` or `"spark"` runs on a cluster. With that or `resume`, `dest` must be a folder.
     """
     check_engine(engine)
     check_filter(filter)

@@ -7,12 +7,14 @@ from typing import Annotated, Any
 import typer
 
 import tfr_arrow as tfr
-from tfr_arrow._cli.options import AsJson, ColumnNames, names_in, reads, source_of
+from tfr_arrow._cli.commands import ENGINE
+from tfr_arrow._cli.options import AsJson, names_in, reads, source_of
 from tfr_arrow._cli.output import print_grid, print_json
 from tfr_arrow._core.wording import counted, size_text
 from tfr_arrow.errors import printable
 
 DEST = "A folder for a catalog to share, which readers name with --catalog. By default, your cache."
+COLUMNS = "The columns to copy. By default, those that average at most 256 bytes a row."
 REMOVE = "Remove the catalogs of SOURCE, or the one in --dest, or with --all every one in the cache."
 
 
@@ -22,15 +24,15 @@ def catalog(
         list[str] | None, typer.Argument(metavar="[SOURCE]...", help="TFRecord files, folders or globs.")
     ] = None,
     dest: Annotated[str | None, typer.Option(metavar="FOLDER", help=DEST)] = None,
-    columns: ColumnNames = None,
-    engine: Annotated[str, typer.Option(help="threads, or ray or spark to run on a cluster.")] = "threads",
+    columns: Annotated[list[str] | None, typer.Option("--columns", "-c", metavar="A,B", help=COLUMNS)] = None,
+    engine: Annotated[str, typer.Option(metavar="NAME", help=ENGINE)] = "threads",
     listing: Annotated[bool, typer.Option("--list", help="List the catalogs, with their sizes.")] = False,
     remove: Annotated[bool, typer.Option("--remove", help=REMOVE)] = False,
     everything: Annotated[bool, typer.Option("--all", help="With --remove: the whole cache.")] = False,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Read a source once, so that later queries of its small columns are as quick as on Parquet."""
+    """Save a source's schema and small columns, so that later queries of them need not read the records."""
     if listing and remove:
         raise ValueError("pass --list or --remove, not both")
     if not (listing or sources or (remove and (dest or everything))):

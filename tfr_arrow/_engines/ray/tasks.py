@@ -8,11 +8,10 @@ from typing import Any
 from tfr_arrow._engines.clusters import LEAST_TASKS, TASKS_PER_CORE
 from tfr_arrow._scan.dividing.tasks import Cancel
 from tfr_arrow._scan.plan import ScanPlan
+from tfr_arrow.errors import needing
 
-try:
+with needing("tfr-arrow[ray]", "running on Ray"):
     import ray
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("this needs Ray: pip install 'ray[data]'", name="ray") from error
 
 
 @ray.remote

@@ -1,6 +1,6 @@
 """A Python data source for Spark, and tasks on Spark."""
 
-try:
+from tfr_arrow.errors import needing
+
+with needing("tfr-arrow[spark]", "running on Spark"):
     import pyspark  # noqa: F401
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("this needs Spark: pip install 'tfr-arrow[spark]'", name="pyspark") from error
