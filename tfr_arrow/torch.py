@@ -4,9 +4,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal, Unpack
 
 import numpy as np
-import torch
-import torch.distributed as dist
-from torch.utils.data import IterableDataset, get_worker_info
 
 from tfr_arrow._core.options import ReadKeywords, ReadOptions, public, require_at_least
 from tfr_arrow._engines.numpy.cells import Ragged
@@ -19,7 +16,12 @@ from tfr_arrow._scan.dividing.sharding import Rank
 from tfr_arrow._scan.filters.conditions import Filter
 from tfr_arrow._scan.opening.sources import open_source
 from tfr_arrow._scan.plan import as_columns
-from tfr_arrow.errors import SchemaError
+from tfr_arrow.errors import SchemaError, needing
+
+with needing("torch", "tfr_arrow.torch"):
+    import torch
+    import torch.distributed as dist
+    from torch.utils.data import IterableDataset, get_worker_info
 
 __all__ = ["Batches"]
 

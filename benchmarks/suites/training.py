@@ -57,7 +57,7 @@ def _contests(bench: Bench) -> Iterator[Contest]:
         index = workloads.ensure(bench.folder, "images_dali_index", {"images_dali_index": partial(_write_index, path)})
         dali = peer("dali_training:shuffled_images", path, str(index), BATCH_SIZE, 1_000)
         yield Contest(label, _ours(bench, "images", 1_000), {"DALI": dali}, 1)
-    cases = [*((name, "offsets", floor) for name, floor in FLOORS.items()), ("clicks", "objects", 4)]
+    cases = [*((name, "offsets", floor) for name, floor in FLOORS.items()), ("clicks", "objects", 5)]
     for name, ragged, floor in cases:
         if bench.wants(label := f"training_batches, {name}{', as objects' * (ragged == 'objects')}"):
             buffer = 1_000 if name == "images" else 10_000

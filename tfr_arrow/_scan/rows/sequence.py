@@ -24,7 +24,10 @@ Row = dict[str, Any]
 
 
 class RandomAccess(Sequence[Row]):
-    """Made by `tfr_arrow.random_access`. It holds no open file, thread or lock, so threads and forks may share it."""
+    """Made by `random_access`. It is a sequence of rows, in which `rows[i]` is a dict and a slice is a list of dicts.
+
+    It holds no open file, thread or lock, so threads and forked processes can share it.
+    """
 
     def __init__(self, source: Source, columns: Columns) -> None:
         require_random_access(source, columns)
@@ -40,6 +43,7 @@ class RandomAccess(Sequence[Row]):
 
     @property
     def schema(self) -> pa.Schema:
+        """The names and Arrow types of the columns."""
         return self._schema
 
     def __len__(self) -> int:
