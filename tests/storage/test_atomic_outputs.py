@@ -44,6 +44,21 @@ def test_an_existing_output_needs_overwrite_which_removes_only_its_own_set(tmp_p
     assert everything(tmp_path).keys() == bystanders | {"t-00000-of-00002", "t-00001-of-00002"}
 
 
+@pytest.mark.parametrize(
+    ("to", "ending"),
+    [("tfrecord", "-c000.tfrecord"), ("tfrecord", ".c000.tfrecord.bz2"), ("parquet", "-c000.snappy.parquet")],
+)
+def test_parts_that_spark_wrote_are_an_existing_output(tmp_path, to, ending):
+    tfr.write_tfrecord(table(1), tmp_path / "source")
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / f"part-00000-0b1f4a6e-5c1d-4e0a-9d55-3f2c8a7b6e10{ending}").write_text("old rows")
+    with pytest.raises(FileExistsError, match="0b1f4a6e"):
+        tfr.convert(tmp_path / "source", f"{tmp_path}/out/", to=to)
+    tfr.convert(tmp_path / "source", f"{tmp_path}/out/", to=to, overwrite=True)
+    assert len(everything(tmp_path / "out")) == 1
+    assert tfr.read_table(tmp_path / "out") == table(1)
+
+
 def test_overwriting_a_folder_removes_the_partitions_that_are_gone(tmp_path):
     tfr.write_tfrecord(table(0), tmp_path, partition_by="id")
     (tmp_path / "id=5" / "notes.txt").write_text("mine")

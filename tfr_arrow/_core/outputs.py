@@ -224,8 +224,11 @@ class Output(ABC):
     def output_set(self) -> OutputSet:
         """The set that locks, replaces and publishes the files."""
         options, known_as = self.options, replace(self, stem="").members
+        # Parts that Spark wrote would be read together with ours, so they count too. The set's id is stored, and
+        # leaves them out.
+        spark_parts = "" if self.name else rf"|part-[0-9]+-[0-9a-f-]{{36}}[-.]c[0-9]+(\.\w+)?{self.suffix_pattern}"
         return OutputSet(
-            self.store, self.folder, self.name, self.members,
+            self.store, self.folder, self.name, self.members + spark_parts,
             overwrite=options.overwrite, partition_by=options.partition_by, known_as=known_as,
         )  # fmt: skip
 

@@ -30,10 +30,10 @@ class TFRecordOutput(RecordOutput):
         return r"\.tfrecord(\.gz|\.zz|\.zst)?"
 
     def output_set(self) -> OutputSet:
-        """A folder's parts may be in the codecs that we write on Spark. The set's id is stored, and stays the same."""
+        """A folder's parts may be in Hadoop's codecs. The set's id is stored, and stays the same."""
         outputs = super().output_set()
         if not self.name:
-            outputs.members = re.compile(rf"{self.members}(\.deflate|\.bz2|\.snappy)?")
+            outputs.members = re.compile(rf"({outputs.members.pattern})(\.deflate|\.bz2|\.snappy)?")
         return outputs
 
     @property
