@@ -30,7 +30,10 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.setenv("DO_NOT_TRACK", "1")  # And Daft reports being imported.
     if page.stem == "array_record":
         pytest.importorskip("array_record")
-    shutil.copy(SAMPLE, tmp_path)
+    # The README's examples run in a checkout, and the manual's beside a copy of the sample.
+    folder = tmp_path / "examples" if page.name == "README.md" else tmp_path
+    folder.mkdir(exist_ok=True)
+    shutil.copy(SAMPLE, folder)
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "example"}
     for code in examples(page):
