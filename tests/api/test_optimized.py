@@ -42,10 +42,10 @@ def test_the_command_converts(tmp_path, flag):
     assert pq.read_table(tmp_path / "rows.parquet").to_pydict() == {"id": [0, 1, 2, 3, 4]}
 
 
-@pytest.mark.parametrize("mistake", [lambda value: b"\xff" * 11, lambda value: bytes([value + 2])])
+@pytest.mark.parametrize("mistake", [lambda value: b"\xff" * 11, lambda value: bytes([2 * value + 2])])
 def test_a_wrongly_joined_parquet_footer_is_never_published(tmp_path, monkeypatch, mistake):
     tfr.write_tfrecord(pa.table({"id": [1, 2]}), tmp_path / "rows")
-    monkeypatch.setattr(parquet_joining, "varint", mistake)
+    monkeypatch.setattr(parquet_joining, "integer", mistake)
     with pytest.raises(tfr.TFRecordError, match="joined footer"):
         tfr.convert(tmp_path / "rows", tmp_path / "rows.parquet")
     assert [path.name for path in tmp_path.iterdir()] == ["rows"]

@@ -7,6 +7,8 @@ import gzip
 import json
 import os
 import re
+import sys
+import sysconfig
 import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -45,7 +47,13 @@ def spark(tmp_path_factory):
         "spark.driver.extraJavaOptions": QUICK_JAVA,
         "spark.executor.extraJavaOptions": QUICK_JAVA,
     }
-    environment = {"PYTHONPATH": "", "NUMBA_CACHE_DIR": str(folder / "kernels")}
+    # Without its `site` module, Python has the dependencies, but not this package, which is an editable install.
+    python = folder / "python"
+    python.write_text(
+        f'#!/bin/sh\nPYTHONPATH="$PYTHONPATH:{sysconfig.get_path("purelib")}" exec "{sys.executable}" -S -P "$@"\n'
+    )
+    python.chmod(0o755)
+    environment = {"PYTHONPATH": "", "PYSPARK_PYTHON": str(python), "NUMBA_CACHE_DIR": str(folder / "kernels")}
     with local_spark("local-cluster[2,1,1024]", settings, **environment) as session:
         tfr_arrow.spark.register(session)
         yield session
