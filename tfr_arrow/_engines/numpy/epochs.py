@@ -29,7 +29,7 @@ from tfr_arrow._scan.plan import ScanPlan, most_rows
 
 # Each piece costs about a millisecond of Python, so pieces are large: of decoded rows, and of records.
 PIECE_BYTES, CHUNKS_A_PIECE = 8 << 20, 2
-MOST_SLAB_BYTES = 32 << 20
+MOST_SLAB_BYTES = 16 << 20
 
 
 class Mark(NamedTuple):
