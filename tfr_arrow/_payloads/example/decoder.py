@@ -1,5 +1,6 @@
 """Examples and SequenceExamples to columns, in two passes: locate each wanted feature, then fill each column."""
 
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -84,7 +85,7 @@ class ExampleDecoder(Decoder):
 
     def locate(self, rows: Rows, columns: Columns) -> Located:
         assert isinstance(rows, Records)
-        tape = self._locator(columns).tape(rows, partial(self._scalars, columns))
+        tape = self._locator(columns).tape(rows)
         if tape.has_new_keys:
             return self.locate(rows, None)
         if self.scalars:
@@ -215,5 +216,15 @@ class ExampleDecoder(Decoder):
             keys = self.survey.keys if names is None else Keys(keys_for(names, self.survey.hints, self.declared))
             flags = self.survey.flags_for(keys)
             others = self.survey.keys if self.watches and names is not None else None
-            self._locators[columns] = Locator(keys, flags, names is None, self.feature_lists, self.max_columns, others)
+            # A strong reference would make a cycle, which would keep a large survey in memory after it is replaced.
+            scalars = partial(ExampleDecoder._scalars, weakref.proxy(self), columns)
+            self._locators[columns] = Locator(
+                keys,
+                flags,
+                names is None,
+                self.feature_lists,
+                self.max_columns,
+                others,
+                scalars,
+            )
         return self._locators[columns]

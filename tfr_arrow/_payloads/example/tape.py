@@ -63,7 +63,7 @@ class Tape:
 
     def unstaged(self) -> "Tape":
         """The tape with every slot's entries, for a reader that wants a staged feature in another form."""
-        return self.locator.tape(self.records)
+        return self.locator.tape(self.records, stages=False)
 
     @property
     def batch_bytes(self) -> int:
@@ -75,7 +75,8 @@ class Tape:
 class Locator:
     """Looks for `keys`, and with `learn_keys` for all others too. It does not check for `known_flags` again.
 
-    With `other_keys`, the tape says whether the records have any key that is in neither set.
+    With `other_keys`, the tape says whether the records have any key that is in neither set. `scalars` gives the
+    features that will be built as scalars, with their kinds, so that they can be staged.
     """
 
     keys: Keys
@@ -84,10 +85,11 @@ class Locator:
     feature_lists: bool
     max_columns: int
     other_keys: Keys | None = None
+    scalars: Callable[[], Mapping[Key, int]] = dict
 
-    def tape(self, records: Records, scalars: Callable[[], Mapping[Key, int]] | None = None) -> Tape:
-        """`scalars` gives the features that will be built as scalars, with their kinds, so that they can be staged."""
-        tape, irregular = self._attempt(records, self._kinds_to_stage(records, scalars) if scalars else NOTHING_STAGED)
+    def tape(self, records: Records, *, stages: bool = True) -> Tape:
+        is_staged = stages and self._is_worth_staging(records)
+        tape, irregular = self._attempt(records, self._kinds_to_stage if is_staged else NOTHING_STAGED)
         if irregular.any():
             rows = np.flatnonzero(irregular)
             records, problems = self._regularised(records, rows.tolist())
@@ -97,16 +99,17 @@ class Locator:
             tape.problems, tape.rewritten = problems, len(rows) - len(problems)
         return tape
 
-    def _kinds_to_stage(self, records: Records, scalars: Callable[[], Mapping[Key, int]]) -> np.ndarray:
-        if len(records) < FEWEST_STAGED_ROWS or not (settled := self._settled_kinds):
-            return NOTHING_STAGED
-        longest = min(LONGEST_STAGED_RECORD + LONGEST_STAGED_VALUE * len(settled), MOST_STAGED_BYTES / len(records))
-        if not CELL_BYTES * len(settled) <= _record_bytes(records) / len(records) <= longest:
-            return NOTHING_STAGED
-        wanted = scalars()
-        return np.array(
-            [kind if (kind := wanted.get(key)) and kind == settled.get(key) else NO_KIND for key in self.keys.slots]
-        )
+    def _is_worth_staging(self, records: Records) -> bool:
+        if len(records) < FEWEST_STAGED_ROWS or not (columns := len(self._settled_kinds)):
+            return False
+        longest = min(LONGEST_STAGED_RECORD + LONGEST_STAGED_VALUE * columns, MOST_STAGED_BYTES / len(records))
+        return CELL_BYTES * columns <= _record_bytes(records) / len(records) <= longest
+
+    @cached_property
+    def _kinds_to_stage(self) -> np.ndarray:
+        """Each key's kind if it has settled and will be built as that, and otherwise NO_KIND."""
+        staged = dict(self.scalars().items() & self._settled_kinds.items())
+        return np.array([staged.get(key, NO_KIND) for key in self.keys.slots], np.int64)
 
     @cached_property
     def _settled_kinds(self) -> dict[Key, int]:
