@@ -100,6 +100,7 @@ tfr.convert(*sys.argv[1:3], to=sys.argv[3], filter=~pc.field("id").isin([5, 3500
 
 
 @pytest.mark.parametrize("to", ["parquet", "ipc", "tfrecord"])
+@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")
 def test_after_a_kill_only_what_is_left_is_done(source, out, tmp_path, tasks_run, to):
     options = {"to": to, "filter": ~pc.field("id").isin([5, 3500])}
     assert run_python("-c", KILLED, source, f"{out}/", to, check=False).returncode == -signal.SIGKILL

@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 def scan_tfrecord(
     source: Any, *, columns: Sequence[str] | None = None, **options: Unpack[ReadKeywords]
 ) -> "pl.LazyFrame":
-    """A Polars LazyFrame over a source. Only the columns and rows that a query needs are decoded.
+    """Open a source of any format as a Polars LazyFrame. A query decodes only the columns and rows that it needs.
 
-    The schema comes from a sample of `infer_schema_bytes`; a later record that does not fit it is a `SchemaError`.
-    With `columns`, only those exist, and other features are no concern.
+    The types are inferred from a sample, whose size is `infer_schema_bytes`. A later record that does not fit them
+    raises `SchemaError`. If you give `columns`, the frame has only those, and other features are ignored.
     """
     from tfr_arrow._engines.polars import lazy_frame
 
@@ -33,7 +33,7 @@ def scan_tfrecord(
 def scan_mindrecord(
     source: Any, *, columns: Sequence[str] | None = None, **options: Unpack[ReadKeywords]
 ) -> "pl.LazyFrame":
-    """A Polars LazyFrame over MindRecord files. See `scan_tfrecord`."""
+    """Open MindRecord files as a Polars LazyFrame. This is `scan_tfrecord`, except that it refuses other formats."""
     from tfr_arrow._engines.polars import lazy_frame
     from tfr_arrow._formats.mindrecord.format import require_mindrecord
 
@@ -49,11 +49,10 @@ def dataset(
     fragment_bytes: int = FRAGMENT_BYTES,
     **options: Unpack[ReadKeywords],
 ) -> "RecordDataset":
-    """A `pyarrow.dataset.Dataset` over a source, for pyarrow, DuckDB, Polars and DataFusion to query in place.
+    """Open a source as a `pyarrow.dataset.Dataset`, which pyarrow, DuckDB, Polars and DataFusion can query.
 
-    A plain file of more than `fragment_bytes` is several fragments. The schema comes from a sample of
-    `infer_schema_bytes`; a later record that does not fit it is a `SchemaError`. With `columns`, only those
-    exist, and other features are no concern.
+    The types and `columns` work as in `scan_tfrecord`. An uncompressed file of more than `fragment_bytes` is divided
+    into several fragments, which an engine can read in parallel.
     """
     from tfr_arrow._engines.dataset.datasets import RecordDataset
 

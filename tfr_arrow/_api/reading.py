@@ -36,10 +36,12 @@ def read_table(
     n_rows: int | None = None,
     **options: Unpack[ReadKeywords],
 ) -> pa.Table:
-    """Read a source into a table whose schema fits every row read.
+    """Read a source into a pyarrow Table. The types are inferred from all the rows that are read.
 
-    `columns` are decoded in the order given, and other features are skipped. `filter` is a pyarrow expression, a Polars
-    expression or a SQL condition, and `n_rows` stops after that many rows have passed it.
+    - `columns` chooses the columns and their order. Other features are not decoded.
+    - `filter` keeps the rows that meet a condition: a pyarrow expression, a Polars expression, or SQL such as `"label =
+      1"`.
+    - `n_rows` stops the read once that many rows have been kept.
     """
     require_at_least(0, "n_rows", n_rows)
     check_filter(filter)
@@ -56,7 +58,7 @@ def read_tfrecord(
     n_rows: int | None = None,
     **options: Unpack[ReadKeywords],
 ) -> "pl.DataFrame":
-    """Read a source into a Polars DataFrame, with a schema that fits every row. See `read_table`."""
+    """Read a source of any format into a Polars DataFrame. The arguments are those of `read_table`."""
     from tfr_arrow._core.polars_frames import to_frame  # Polars is slow to import.
 
     return to_frame(read_table(source, columns=columns, filter=filter, n_rows=n_rows, **options))
@@ -73,13 +75,15 @@ def read_batches(
     shard: tuple[int, int] | None = None,
     **options: Unpack[ReadKeywords],
 ) -> pa.RecordBatchReader:
-    """Stream a source in bounded memory. The arguments are those of `read_table`.
+    """Read a source one batch at a time, so that it need not fit in memory.
 
-    Batches hold a few megabytes, or with `batch_size` exactly that many rows, but for the last. The schema comes from a
-    sample of `infer_schema_bytes`; a later record that does not fit it is a `SchemaError`.
+    - `columns`, `filter` and `n_rows` are as for `read_table`.
+    - `batch_size` is the number of rows in every batch but the last. By default, a batch holds a few megabytes.
+    - `shard=(index, count)` divides the rows into `count` parts and reads one of them. `filter` and `n_rows` then apply
+      within that part.
 
-    `shard=(index, count)` reads one of `count` parts that together hold every row once. `filter` and `n_rows` then
-    apply within that part.
+    The types are inferred from a sample, whose size is `infer_schema_bytes`. A later record that does not fit them
+    raises `SchemaError`.
     """
     require_at_least(0, "n_rows", n_rows)
     require_at_least(1, "batch_size", batch_size)
@@ -100,7 +104,7 @@ def read_batches(
 
 @public
 def infer_schema(source: Any, **options: Unpack[ReadKeywords]) -> pa.Schema:
-    """The schema that fits every record of a source, which is read in full."""
+    """Read every record of a source, and return the schema that fits them all."""
     plan = ScanPlan.of(infer(open_source(source, ReadOptions(**options)), None, quiet=False))
     refuse_conflicts(plan.source.decoder, None)
     return plan.schema
@@ -108,7 +112,7 @@ def infer_schema(source: Any, **options: Unpack[ReadKeywords]) -> pa.Schema:
 
 @public
 def count(source: Any, *, filter: "Filter | None" = None, **options: Unpack[ReadKeywords]) -> int:
-    """The number of rows in a source, or of those that pass `filter`. Every CRC that is read is checked."""
+    """Count the rows of a source, or those that meet `filter`. The CRCs of every record that is read are checked."""
     check_filter(filter)
     opened = open_source(source, ReadOptions(**options))
     if filter is None:

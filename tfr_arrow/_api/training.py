@@ -35,23 +35,23 @@ def training_batches(
     ragged: Literal["objects", "offsets"] = "objects",
     **options: Unpack[ReadKeywords],
 ) -> TrainingBatches:
-    """Dicts of NumPy arrays of `batch_size` rows. Only the very last may be short, unless `drop_last` drops it.
+    """Iterate over batches for training. Each is a dict with a NumPy array of `batch_size` rows for each column.
 
-    Scalars are `(n,)`. Fixed-size lists, tensors, and lists that the sample shows to be of one length are `(n, k)` and
-    up. Strings and ragged lists are object arrays, with None for a missing row, or with `ragged="offsets"` a `Ragged`
-    of values and offsets. Floats and times of which the sample shows some missing are masked arrays, with NaN or NaT
-    beneath the mask. A missing integer or bool is a `SchemaError`, unless `masked` asks for masked arrays of those too.
-    A later row that does not fit its column's form is a `SchemaError`.
+    - `shuffle="global"` gives all rows in a new order each epoch. `shuffle_buffer` instead reads the files from start
+      to end, and mixes at least that many rows at a time. `seed` makes either repeatable.
+    - `epochs` is the number of passes over the source. None repeats for ever.
+    - `shard=(index, count)` divides the rows into `count` parts and reads one of them. `equal_shards=True` counts the
+      rows first, so that every part gives the same number of batches.
+    - `drop_last=True` leaves out the very last batch if it is short.
+    - `defaults` maps a column's name to the value that replaces its missing ones. Without it, missing floats and times
+      give masked arrays. A missing integer or bool raises `SchemaError`, unless `masked=True` masks those too.
+    - `pad_to` pads lists to a length, or to the `"longest"` in the batch. `truncate` cuts longer lists, and `lengths`
+      adds an array `name/lengths` with each row's length before padding.
+    - Strings, and lists whose length varies, are arrays of objects. With `ragged="offsets"`, each is a `Ragged`
+      instead.
 
-    `defaults` has a value for each column whose gaps are to be filled. `pad_to` pads lists to a length or to the
-    batch's `"longest"`, `truncate` cuts longer ones short, and `lengths` adds an array `name/lengths` for each.
-
-    `shuffle="global"` gives all rows in a new order each epoch. `shuffle_buffer` reads the files from start to end, and
-    mixes at least that many rows at a time. `seed` makes either repeatable. `epochs=None` repeats for ever.
-    `shard=(index, count)` reads one of `count` parts that together hold every row once, and `equal_shards` counts the
-    rows first, to give every part as many batches.
-
-    The iterator's `state_dict()` says where it is, and `load_state_dict(state)` goes on from there.
+    Each array's shape, and whether it is masked, is chosen from a sample of the rows. A later row that does not fit
+    raises `SchemaError`. To resume a run, save the iterator's `state_dict()` and give it to `load_state_dict`.
     """
     request = Request(batch_size, as_columns(columns), filter, shuffle, shuffle_buffer, seed, epochs, drop_last)
     wishes = Wishes(defaults or {}, pad_to, truncate, lengths, masked, ragged)

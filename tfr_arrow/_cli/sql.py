@@ -1,6 +1,5 @@
 """The sql command."""
 
-import importlib.util
 import re
 import warnings
 from collections.abc import Callable, Iterable
@@ -15,18 +14,19 @@ from tfr_arrow._cli.options import AsJson, Overwrite, Sources, reads, source_of
 from tfr_arrow._cli.output import print_table
 from tfr_arrow._core.options import ReadOptions, WriteOptions
 from tfr_arrow._threads.write_pool import Workers
+from tfr_arrow.errors import needing
 
 # A grid is measured before it is printed, so a long result is printed as several.
 ROWS_AT_A_TIME = 10_000
 MOST_BYTES_HELD = 128 << 20
 # DuckDB passes on only the text of our errors. Every error that a sampled schema causes has this advice.
 SAMPLE_MISLED = "infer_schema_bytes=None"
-OUTPUT = f"Save the result, and do not print it. {DEST}"
+OUTPUT = f"Save the result here instead of printing it. {DEST}"
 
 
 @reads()
 def sql(
-    query: Annotated[str, typer.Argument(metavar="QUERY", help="DuckDB's SQL. The source is the table `data`.")],
+    query: Annotated[str, typer.Argument(metavar="QUERY", help="DuckDB SQL, in which the source is named data.")],
     sources: Sources,
     output: Annotated[str | None, typer.Option("--output", "-o", metavar="DEST", help=OUTPUT)] = None,
     to: Annotated[str | None, typer.Option(metavar="FORMAT", help=TO)] = None,
@@ -34,14 +34,17 @@ def sql(
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Run a SQL query on the source, in place. With --json, one object a line."""
+    """Run a SQL query on a source, without converting it first.
+
+    This needs the sql extra. With --json, each row is printed as an object on its own line.
+    """
     from tfr_arrow._formats.registry import format_to_write
     from tfr_arrow._scan.opening.sources import open_source
     from tfr_arrow._storage.destinations import destination
     from tfr_arrow._write.plan import holding, output_at, publish, write_batches
 
-    if not importlib.util.find_spec("duckdb"):
-        raise ImportError("the sql command needs DuckDB: pip install duckdb")
+    with needing("tfr-arrow[sql]", "the sql command"):
+        import duckdb  # noqa: F401
     options["progress"] = False
     reading = ReadOptions(**options)
     if output is None:

@@ -21,8 +21,9 @@ from tfr_arrow._scan.rows.reading import RowReader
 NATIVE_FRAGMENT_BYTES = 64 << 20
 
 
+# The base is a union because no other kind of Dataset can be subclassed over a real one.
 class RecordDataset(ds.UnionDataset):
-    """Made by `tfr_arrow.dataset`. It is a union because no other Dataset can be subclassed over a real one."""
+    """Made by `dataset`. It is a `pyarrow.dataset.Dataset`, with all of that class's methods."""
 
     def __init__(self, parts: Parts, row_filter: RowFilter | None = None) -> None:
         native = native_dataset(Parts(parts.plan, min(parts.size, NATIVE_FRAGMENT_BYTES)), row_filter)
@@ -56,7 +57,7 @@ class RecordDataset(ds.UnionDataset):
         return self.scanner(None, *arguments, **named).count_rows()
 
     def get_fragments(self, filter: "Filter | None" = None) -> Iterator[RecordFragment]:
-        """The fragments that their folders do not rule out. Those of a filtered dataset are filtered too."""
+        """The fragments whose `key=value` folders may meet `filter`. They keep the dataset's own filter, if any."""
         plans = self._parts.plans(with_condition(self._filter, filter, self.schema))
         # DataFusion makes a partition of each fragment, and cannot sort or join when it has none.
         first = next(plans, None) or self._parts.plan.narrowed([Split(self._parts.plan.source.files[0], 0, 0)])

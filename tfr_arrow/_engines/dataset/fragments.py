@@ -17,7 +17,10 @@ from tfr_arrow._scan.plan import ScanPlan
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RecordFragment:
-    """A file, or the records that begin in a byte range of one. It has the methods of `pyarrow.dataset.Fragment`."""
+    """Made by a dataset's `get_fragments`. It has the methods of `pyarrow.dataset.Fragment`.
+
+    A fragment is a whole file, or the records that begin within a range of its bytes.
+    """
 
     _plan: ScanPlan
     _filter: RowFilter | None = None

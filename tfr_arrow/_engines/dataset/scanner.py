@@ -37,9 +37,9 @@ TAGS = pa.schema(
 
 
 class RecordScanner:
-    """Has the methods of `pyarrow.dataset.Scanner`. The settings for read-ahead, caching and memory have no effect.
+    """Made by a dataset's or a fragment's `scanner`. It has the methods of `pyarrow.dataset.Scanner`.
 
-    `row_readers` belongs to the dataset, so that what one `take` finds out serves the next.
+    pyarrow's settings for read-ahead, caching and memory are accepted, and have no effect.
     """
 
     def __init__(
