@@ -30,7 +30,9 @@ class Frames:
     @classmethod
     def walk(cls, data: np.ndarray, size: int, base: int, position: int, stop: int, longest: int) -> "Frames":
         """From `position`, take the records that begin before `stop`, for as long as both of their CRCs hold."""
-        most = min(max(stop - position, 0), 16 << 20) // OVERHEAD + 1
+        # Records that are far shorter than the first make the walk start again, with room for the shortest.
+        first = header_length(data[position : min(position + HEADER, size)].tobytes()) or 0
+        most = min(max(stop - position, 0), 16 << 20) // max(min(first // 8, 256), OVERHEAD) + 1
         while True:
             starts, ends = allocate(2 * most, np.int64).reshape(2, most)
             count, end = walk_records(data, position, stop, size, longest, starts, ends)

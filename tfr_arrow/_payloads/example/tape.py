@@ -18,6 +18,7 @@ from tfr_arrow._kernels.example.tape import (
     BYTES,
     CONTEXT,
     ENTRY,
+    FEATURE_LIST,
     FLAG_COUNT,
     FLOAT,
     HAS_BYTES,
@@ -27,7 +28,9 @@ from tfr_arrow._kernels.example.tape import (
     MANY,
     MISSING,
     NO_KIND,
+    SEEN,
     SLOT,
+    TILE_BYTES,
     VALUES,
 )
 from tfr_arrow._kernels.jit import PAD
@@ -37,6 +40,8 @@ from tfr_arrow.errors import DecodeError, SchemaError, TFRecordError
 # Staging pays where records are many and hold short values, and it takes a cell for each row of each staged column.
 FEWEST_STAGED_ROWS, MOST_STAGED_BYTES = 32, 256 << 20
 LONGEST_STAGED_RECORD, LONGEST_STAGED_VALUE, CELL_BYTES = 8 << 10, 64, 8
+# The entries in the first two runs that a slot is given.
+FIRST_RUNS = 1200
 NOTHING_STAGED = np.zeros(0, np.int64)
 
 
@@ -151,11 +156,10 @@ class Locator:
         known, labels = keys.packed
         learn_keys = self.learn_keys or self.other_keys is not None
         slot_room = len(labels) + (256 if learn_keys else 0)
-        # Unused room costs nothing, while too little means running the kernel again.
-        entry_room = min(len(records.data), 10 << 20) // 6 + 32 * slot_room
+        staged = int(np.count_nonzero(staged_kinds))
+        entry_room = self._likely_entries(records, staged) + 32 * slot_room
         key_room = len(MASKS) + len(known) + 64 * slot_room
         used = np.zeros(2, np.int64)
-        staged = int(np.count_nonzero(staged_kinds))
         staging = allocate(staging_bytes(staged, len(records), _record_bytes(records)) if staged else 0)
         while True:
             # The hash table is large even for a few keys, because each collision leaves the kernel's fast path.
@@ -174,12 +178,28 @@ class Locator:
                 count = used[SLOTS_USED]
                 return slots[:count], key_bytes, entries, staging, first_rows[:count], irregular
             if status == UNFAMILIAR:
-                staged_kinds = NOTHING_STAGED
+                staged_kinds, entry_room = NOTHING_STAGED, self._likely_entries(records, 0) + 32 * slot_room
             elif status == OUT_OF_SLOTS:
                 key_room *= 8
                 slot_room *= 8 if used[SLOTS_USED] == slot_room else 1
             else:
                 entry_room = 4 * entry_room + 32 * slot_room
+
+    def _likely_entries(self, records: Records, staged: int) -> int:
+        """Too little room means running the kernel again. Too much spreads the work over pages that must be cleared."""
+        most = min(len(records.data), 10 << 20) // 6
+        if self._may_have_steps:
+            return most
+        # A slot's run moves as it grows, and a staged one holds only a tile.
+        tile_rows = TILE_BYTES * len(records) // len(records.data)
+        staged_room = FIRST_RUNS + (tile_rows > FIRST_RUNS // 2) * 2 * len(records)
+        return min(most, staged * staged_room + (len(self.keys) - staged) * (FIRST_RUNS + 2 * len(records)))
+
+    @cached_property
+    def _may_have_steps(self) -> bool:
+        """A feature list has any number of entries in a record. Before any key is known, there may be one."""
+        seen = self.known_flags & SEEN != 0
+        return not seen.any() or bool(seen[self.keys.sections == FEATURE_LIST].any())
 
     def _regularised(self, records: Records, rows: list[int]) -> tuple[Records, list[TFRecordError]]:
         from tfr_arrow._payloads.example.protos import regular_form  # Most files never need protobuf loaded.
