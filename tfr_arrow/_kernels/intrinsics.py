@@ -138,7 +138,7 @@ def zero(context: Any, builder: Any, out: Any, position: Any, size: Any) -> None
     cgutils.memset(builder, address_in(context, builder, out, position, size, I8), size, 0)
 
 
-def _bit_mask(builder: Any, lanes: Any) -> Any:
+def bit_mask(builder: Any, lanes: Any) -> Any:
     """A bit for each lane of a comparison, as an int64.
 
     It passes through empty assembly, which is no instruction on any CPU. Otherwise LLVM moves later shifts of the mask
@@ -154,7 +154,7 @@ def _top_bit_reader(count: int) -> Any:
     def read(context: Any, builder: Any, data: Any, position: Any) -> Any:
         vector = ir.VectorType(I8, count)
         block = builder.load(address_in(context, builder, data, position, I64(count), vector), align=1)
-        return _bit_mask(builder, builder.icmp_signed("<", block, vector(None)))
+        return bit_mask(builder, builder.icmp_signed("<", block, vector(None)))
 
     return operation(types.int64)(read)
 
@@ -162,19 +162,23 @@ def _top_bit_reader(count: int) -> Any:
 top_bits, first_top_bits = map(_top_bit_reader, (64, 16))
 
 
+def repeated(builder: Any, value: Any, vector: Any) -> Any:
+    """A vector of bytes that all hold the value's lowest byte."""
+    first = builder.insert_element(vector(None), builder.trunc(value, I8), I32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(I32, vector.count)(None))
+
+
 def _range_test(count: int) -> Any:
     """`test(data, position, low, high)`: a bit for each of `count` bytes, set if it is from `low` to `high`."""
 
     def between(context: Any, builder: Any, data: Any, position: Any, low: Any, high: Any) -> Any:
         vector = ir.VectorType(I8, count)
-
-        def repeated(value: Any) -> Any:
-            first = builder.insert_element(vector(None), builder.trunc(value, I8), I32(0))
-            return builder.shuffle_vector(first, first, ir.VectorType(I32, count)(None))
-
         block = builder.load(address_in(context, builder, data, position, I64(count), vector), align=1)
-        inside = builder.icmp_unsigned("<=", builder.sub(block, repeated(low)), repeated(builder.sub(high, low)))
-        return _bit_mask(builder, inside)
+        lows = repeated(builder, low, vector)
+        inside = builder.icmp_unsigned(
+            "<=", builder.sub(block, lows), repeated(builder, builder.sub(high, low), vector)
+        )
+        return bit_mask(builder, inside)
 
     return operation(types.int64)(between)
 
