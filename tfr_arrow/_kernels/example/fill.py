@@ -27,9 +27,11 @@ from tfr_arrow._kernels.intrinsics import (
     float32_from_bits,
     float64_bits,
     larger,
+    load1,
     load4,
     load8,
     prefetch,
+    rarely,
     store1,
     store4,
     store8,
@@ -225,7 +227,10 @@ def _fill_lists(
             count += 1
         elif kind == BYTES:
             while start < end:
-                body, start = read_delimited(data, start + 1, end)
+                body, length = start + 2, load1(data, start + 1)
+                start = body + length
+                if rarely(length >= 128):
+                    body, start = read_delimited(data, body - 1, end)
                 store4(out, values + 4 * count, at - first_byte)
                 at = append(out, at, data, body, start)
                 count += 1

@@ -31,6 +31,7 @@ from tfr_arrow._kernels.example.tape import (
 )
 from tfr_arrow._kernels.intrinsics import (
     bytes_between,
+    copy32,
     count_ones,
     first_bytes_between,
     first_top_bits,
@@ -62,23 +63,31 @@ FirstRows = Annotated[np.ndarray, array_of(np.int32, ndim=2)]
 @inlined
 def _measure_strings(data: Bytes, position: int, end: int, flags: int, scratch: MutableBytes) -> tuple[int, int, int]:
     """The count of a list's values (-1 if it is irregular), their bytes, and `flags` with what they add."""
-    count = size = joined = 0
+    count = size = 0
     while position < end:
-        tag = load1(data, position)
-        start, position = read_delimited(data, position + 1, end)
-        if position < 0 or tag != FIELD_1:
+        first, joined = position, 0
+        # Most values are short. This loop for them makes no calls, so it keeps all that it needs in registers.
+        while position < end and joined < JOINED_BYTES:
+            length = load1(data, position + 1)
+            if load1(data, position) != FIELD_1 or length > 32:
+                break
+            copy32(scratch, joined, data, position + 2)
+            store1(scratch, joined + length, SPACE)
+            position, joined = position + length + 2, joined + length + 1
+        if position > end:
             return -1, 0, flags
-        count, size = count + 1, size + position - start
-        if flags & NOT_TEXT:
-            continue
-        if position - start <= LONGEST_JOINED:
-            joined = append(scratch, joined, data, start, position) + 1
-            store1(scratch, joined - 1, SPACE)
-        elif not is_text(data, start, position):
+        short = position - first - joined  # Each value has two bytes beside it in the list, and one when joined.
+        count, size = count + short, size + joined - short
+        if joined and not flags & NOT_TEXT and not is_text(scratch, 0, joined):
             flags |= NOT_TEXT
-        if joined >= JOINED_BYTES or position == end:
-            flags |= 0 if is_text(scratch, 0, joined) else NOT_TEXT
-            joined = 0
+        if position < end and joined < JOINED_BYTES:
+            tag = load1(data, position)
+            start, position = read_delimited(data, position + 1, end)
+            if position < 0 or tag != FIELD_1:
+                return -1, 0, flags
+            count, size = count + 1, size + position - start
+            if not flags & NOT_TEXT and not is_text(data, start, position):
+                flags |= NOT_TEXT
     return count, size, flags
 
 
