@@ -61,6 +61,10 @@ class ExampleDecoder(Decoder):
 
     @property
     def payload(self) -> str:  # type: ignore[override]
+        return self._payload
+
+    @cached_property
+    def _payload(self) -> str:
         hinted = self._naming.hinted.values()
         keys = [*self._naming.features.values(), *(leaf.key for hint in hinted for leaf in hint.features)]
         return "sequence_example" if any(section == STEPS for section, _ in keys) else "example"
