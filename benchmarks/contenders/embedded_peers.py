@@ -6,7 +6,7 @@ from pathlib import Path
 import tensorflow as tf
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 
-from benchmarks.contenders.tensorflow_read import records
+from benchmarks.contenders.tensorflow_read import AHEAD, records
 from benchmarks.lidar import Frame, Matrix
 from benchmarks.shop import order_class
 
@@ -14,8 +14,8 @@ ORDER_SPEC = {"label": tf.io.FixedLenFeature([], tf.int64), "order": tf.io.Fixed
 
 
 def _in_parallel(path, batch_size, parse):
-    batches = records(path).batch(batch_size).map(parse, num_parallel_calls=tf.data.AUTOTUNE)
-    return batches.prefetch(tf.data.AUTOTUNE)
+    batches = records(path).batch(batch_size).map(parse, num_parallel_calls=AHEAD)
+    return batches.prefetch(AHEAD)
 
 
 def _decoder(message_class):

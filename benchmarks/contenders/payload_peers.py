@@ -68,7 +68,7 @@ def ptars_from_memory(path):
 def tensorflow_pileups(path, shape):
     import tensorflow as tf
 
-    from benchmarks.contenders.tensorflow_read import records
+    from benchmarks.contenders.tensorflow_read import AHEAD, records
 
     spec = {"image": tf.io.FixedLenFeature([], tf.string), "label": tf.io.FixedLenFeature([], tf.int64)}
 
@@ -77,5 +77,5 @@ def tensorflow_pileups(path, shape):
         return tf.reshape(tf.io.decode_raw(parsed["image"], tf.uint8), (-1, *shape)), parsed["label"]
 
     batches = records(path, side_by_side=True).batch(32)
-    batches = batches.map(parse, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
+    batches = batches.map(parse, num_parallel_calls=AHEAD).prefetch(AHEAD)
     return lambda: list(batches)

@@ -72,22 +72,27 @@ SPECS = {
     ),
     "huge_records": (1, {"volume": Fixed([], tf.string), **ID}, None),
 }
+# Calls in flight, and batches fetched ahead. With AUTOTUNE a pass often takes 0.64, 1.28 or 2.56 seconds, whatever the
+# work, and so up to twice as long as with this.
+AHEAD = 2 * os.cpu_count()
 
 
 def records(path, side_by_side=False):
     """A dataset of a workload's serialised records. Reading files side by side pays only if the records are large."""
     paths = sorted(map(str, Path(path).iterdir())) if os.path.isdir(path) else [path]
     is_large = os.stat(paths[0]).st_size > 1 << 20
+    options = tf.data.Options()
+    options.autotune.enabled = False
     return tf.data.TFRecordDataset(
         paths,
         "GZIP" if path.endswith(".gz") else "",
         buffer_size=4 << 20 if is_large else None,
         num_parallel_reads=os.cpu_count() if side_by_side and len(paths) > 1 and is_large else None,
-    )
+    ).with_options(options)
 
 
 def raw(path):
-    dataset = records(path).batch(4096).prefetch(tf.data.AUTOTUNE)
+    dataset = records(path).batch(4096).prefetch(AHEAD)
     return lambda: list(dataset)
 
 
@@ -110,7 +115,7 @@ def parser(path, columns=None):
 
 def parse(path, columns=None):
     batches = records(path).batch(SPECS[Path(path).name][0])
-    dataset = batches.map(parser(path, columns), num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
+    dataset = batches.map(parser(path, columns), num_parallel_calls=AHEAD).prefetch(AHEAD)
     return lambda: list(dataset)
 
 

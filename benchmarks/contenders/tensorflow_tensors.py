@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from benchmarks.contenders.tensorflow_read import records
+from benchmarks.contenders.tensorflow_read import AHEAD, records
 
 LABEL = {"label": tf.io.FixedLenFeature([], tf.int64)}
 SPEC = LABEL | {"x": tf.io.FixedLenFeature([], tf.string)}
@@ -11,7 +11,7 @@ STEPS = {"x": tf.io.FixedLenSequenceFeature([], tf.string)}
 
 def _all_of(dataset, parse):
     """The results are kept inside TensorFlow, since handing each to Python would take longer than decoding it."""
-    parsed = dataset.map(parse, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
+    parsed = dataset.map(parse, num_parallel_calls=AHEAD).prefetch(AHEAD)
     return lambda: parsed.cache().reduce(0, lambda count, _: count + 1).numpy()
 
 

@@ -2,9 +2,7 @@
 
 from collections import deque
 
-import tensorflow as tf
-
-from benchmarks.contenders.tensorflow_read import parser, records
+from benchmarks.contenders.tensorflow_read import AHEAD, parser, records
 
 
 def shuffled_batches(path, batch_size, shuffle_buffer, rows=None):
@@ -13,7 +11,7 @@ def shuffled_batches(path, batch_size, shuffle_buffer, rows=None):
         (records(path) if rows is None else records(path).take(rows))
         .shuffle(shuffle_buffer, seed=0)
         .batch(batch_size)
-        .map(parser(path), tf.data.AUTOTUNE, deterministic=False)
-        .prefetch(tf.data.AUTOTUNE)
+        .map(parser(path), AHEAD, deterministic=False)
+        .prefetch(AHEAD)
     )
     return lambda: deque(dataset, maxlen=0)

@@ -2,7 +2,8 @@
 
 We and the peers take turns for five rounds, and a figure is the median of the rounds' ratios to the fastest peer.
 TensorFlow runs `parse_example` on batches, in parallel, and is given the schema, with fixed-length features wherever
-they apply. tfx-bsl decodes batches that TensorFlow frames; to convert, it feeds pyarrow's Parquet writer.
+they apply. Its parallelism is fixed at twice the cores, which is faster here than its own tuning.
+tfx-bsl decodes batches that TensorFlow frames; to convert, it feeds pyarrow's Parquet writer.
 tfrecord-lite, which checks no CRC, reads the images and the embeddings. Ours has default options and infers the schema.
 Readers keep their output.
 
