@@ -1,4 +1,4 @@
-"""Write docs/benchmarks.md and its chart from the saved figures."""
+"""Write docs/benchmarks.md from the saved figures."""
 
 import importlib
 import json
@@ -13,23 +13,24 @@ from benchmarks.harness import ROOT, Figure
 from tfr_arrow._threads.cores import usable_cores
 
 FIRST_SUITES = ["reading", "writing", "training", "interfaces", "writers", "shapes", "startup"]
-CHARTED = re.compile(r"(read_table|convert to Parquet|write_tfrecord), (\w*clicks|tiny|\w*tokens|embeddings|images)")
 INTRODUCTION = """# Benchmarks
 
-![Speed over the fastest peer](speed.svg)
-
 ```sh
-pip install -e ".[test,oracles,ray,spark]" matplotlib
+pip install -e ".[test,oracles,ray,spark]"
 python -m benchmarks --report
 ```
 
 That command writes the workloads (about 15 GB), sets up the peers in an environment of their own, measures all of this
 page, in over an hour, and rewrites it. Name suites, or pass `--only TEXT`, to measure a part.
 
-Each contender runs in a warm process of its own, on all cores, with the files in the page cache. They take turns, and
-each one's best wall time counts. Writers always write a new file. We wrote both the workloads and the peers' code, so
-read `benchmarks/` before trusting a ratio. The machine is a shared virtual one, where single times swing by as much as
-a factor of two, so a figure near its goal falls on either side of it from run to run.
+Each contender runs in a warm process of its own, on all cores, with the files in the page cache. They take turns.
+A line that gives the range of its rounds is the median of their ratios, and in the others each one's best wall time
+counts. Writers always write a new file. We wrote both the workloads and the peers' code, so read `benchmarks/` before
+trusting a ratio. The machine is a shared virtual one, where single times swing by as much as a factor of two, so a
+figure near its goal falls on either side of it from run to run.
+
+The sections on interfaces, shapes, querying and payloads ran TensorFlow with `AUTOTUNE`, which can take up to twice as
+long here as the fixed parallelism of the others. Their ratios to it may be that much too high.
 
 In the grids, a cell under 2x is in bold. Where we miss a goal by more than the swing:
 
@@ -38,19 +39,18 @@ In the grids, a cell under 2x is in bold. Where we miss a goal by more than the 
 - **5,000 small files** cost about 25 µs each to read. A third is system calls, and the rest is Python, which one thread
   runs at a time. That leaves most cells near 2x, and any further cost takes them under.
 - **5,000 new files** take as long as the file system needs to create and rename them. The peer does not rename.
-- **Lazy readers** first sample 64 MiB, which on a source not much larger is over a third of their time.
+- **Clicks** take a third of their time to find each value's key, a fifth to check and place the values, and a quarter
+  to read the file and check its CRCs. A query of two columns must still look at every key.
+- **Images and embeddings** take a fifth of their time to read the file. Clearing new pages, the CRC and our one copy
+  take a sixth each.
+- **Lazy readers and training** first sample 64 MiB for the schema, which the peers are given. That is 15 to 30% of an
+  epoch of these files. Training also copies each record once to shuffle it, or each image once into its batch.
 - **Polars and DuckDB** convert text and lists as they take them in or hand them over, where the peer stops at tensors.
-- **Training batches** of text or ragged lists hold a Python object for each value or list, and TensorFlow's hold none.
-- **Tokens** cost about 1 ns each to decode and to write as int64s, which take three to six times the file's size.
-- **Images** are bound by memory traffic: a read, a CRC and one copy. Writing them is bound by one thread filling the
-  page cache; see the figures against just reading and just writing the bytes.
-- **Clicks** cost 15 to 20 ns of one core for each value: half to find its key, and half to check and place it.
+  For `count(*)`, DuckDB asks for the first column, just as a query of that column does.
 - **Buckets** on loopback cost processor time, so on two cores fetching and decoding add up, where a network would
-  overlap them. Before the first range, up to four requests go in turn: look-up, commit markers, format and payload.
+  overlap them.
 - **DuckDB with a catalog** takes Arrow batches from us, and so cannot use its own Parquet reader.
 - **ArrayRecord images** are bound by Google's reader, which one thread runs for each file.
-
-[What holds some cells under 2x](#what-holds-some-cells-under-2x) measures those steps alone.
 
 | Workload | Records |
 |---|---|
@@ -123,29 +123,6 @@ def grids(figures: list[Figure]) -> list[str]:
     return tables
 
 
-def draw_chart(figures: list[Figure], path: Path) -> None:
-    import matplotlib
-    from matplotlib.figure import Figure as Canvas
-
-    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "speed"})
-    bars: dict[str, dict[str, float]] = {}
-    for figure in figures:
-        if match := CHARTED.fullmatch(figure.name):
-            bars.setdefault(match[1], {})[match[2]] = figure.value
-    canvas = Canvas(figsize=(9, 2.5), layout="constrained")
-    canvas.suptitle("Times as fast as the fastest of TensorFlow and tfx-bsl", fontsize=11)
-    for axes, (job, ratios) in zip(
-        canvas.subplots(1, len(bars), sharex=True, squeeze=False)[0], bars.items(), strict=True
-    ):
-        axes.bar_label(axes.barh(list(ratios), list(ratios.values()), color="#2a6f97"), fmt="%.1fx", padding=3)
-        axes.set_title(job, fontsize=10, loc="left")
-        axes.invert_yaxis()
-        axes.margins(x=0.2)
-        axes.xaxis.set_visible(False)
-        axes.spines[["top", "right", "bottom"]].set_visible(False)
-    canvas.savefig(path, metadata={"Date": None, "Creator": None})
-
-
 def section(heading: str, method: str, figures: list[Figure]) -> str:
     parts = [f"{heading}\n", method.strip() + "\n", *grids([figure for figure in figures if figure.column])]
     if lines := [figure for figure in figures if not figure.column]:
@@ -164,5 +141,3 @@ def write_report(folder: Path, names: list[str], peer_python: str) -> None:
         heading = f"## {title.rstrip('.')}"
         parts.append(section(heading, method, suites[name]) if name in suites else kept.get(heading, ""))
     page.write_text("\n".join(filter(None, parts)), encoding="utf-8")
-    if {"reading", "writing"} <= suites.keys():
-        draw_chart([*suites["reading"], *suites["writing"]], ROOT / "docs" / "speed.svg")
