@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import tfr_arrow as tfr
+from benchmarks.local_spark import local_spark
 
 ROWS = 100_000
 READERS = {
@@ -254,13 +255,11 @@ def test_other_programs_read_every_encoding(every_encoding, read):
 
 
 def test_spark_reads_every_encoding(every_encoding, monkeypatch, tmp_path, tune):
-    sql = pytest.importorskip("pyspark.sql")
+    pytest.importorskip("pyspark.sql")
     tune(FEWEST_TOKENS=1, TOKENS_A_PAGE=3000, PACKING_ALLOWANCE=100)
     (tmp_path / "tokens").mkdir()
     files = [every_encoding, (tokens := token_table(500), converted(tokens, tmp_path / "tokens"))]
-    monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
     monkeypatch.chdir(tmp_path)
-    builder = sql.SparkSession.builder.master("local[1]").config("spark.ui.enabled", "false")
-    with builder.config("spark.driver.host", "127.0.0.1").getOrCreate() as spark:
+    with local_spark("local[1]", {}) as spark:
         for table, path in files:
             assert [row.asDict() for row in spark.read.parquet(path).collect()] == table.to_pylist()

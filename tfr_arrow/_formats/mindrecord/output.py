@@ -44,6 +44,10 @@ class MindRecordOutput(Output):
             raise ValueError(f"column {name!r} names folders, which would contradict its fill_null; fill it beforehand")
         return self if options.partition_by else replace(self, name=self.name or NAME_IN_A_FOLDER)
 
+    @property
+    def suffix_pattern(self) -> str:
+        return r"\.mindrecord"
+
     def shard_sizes(self, rows: int, shards: int) -> list[int]:
         return [stop - start for start, stop in pairwise(rows * number // shards for number in range(shards + 1))]
 
