@@ -1,7 +1,7 @@
 """Inflate many short zlib streams in one call, since a call to a library for each costs far more than the work.
 
-This follows RFC 1950 and RFC 1951. It only ever says that a stream is good, once its checksum is right. Any other is
-left for the library to judge.
+This follows RFC 1950 and RFC 1951. A stream is accepted only if its checksum is right. One that is not accepted may
+still be good, so the caller gives it to the library.
 
 Positions in the input count bits. A Huffman code is a table that is indexed by the next bits of input. Its first item
 is the mask for that index, and each other has a symbol above 4 bits of length, or 0 if no code begins so.

@@ -21,7 +21,7 @@ from tfr_arrow._kernels.jit import Bytes, Ints, MutableBytes, Table, helper, inl
 from tfr_arrow._kernels.text import is_text
 from tfr_arrow._kernels.wire import DELIMITED, FIELD_1, FIELD_2, append, read_delimited, read_varint
 
-# What the table of columns has for each. Its values number COUNT, unless that is -1, and lie from LOW to HIGH.
+# The table of columns has these for each. A feature must have COUNT values, unless that is -1, from LOW to HIGH.
 KEY_START, KEY_END, KIND, IS_LIST, COUNT, IS_NULLABLE, IS_TEXT, IS_BOOL, LOW, HIGH = range(10)
 MARK, LIST, NONE, STOP, BININT, BININT1, BINFLOAT, BINBYTES, BINUNICODE, LONG1 = b"(lN.JKGBX\x8a"
 NEWFALSE = 0x89

@@ -32,7 +32,8 @@ EXTRAS_TAG = ANNEX_EXTRAS_FIELD << 3 | DELIMITED
 # With key and value this short, each length in an entry takes one byte.
 SHORT = 122
 
-# Each buffer is an address and a size in bytes, which is 0 if there is none. Offsets of lists are int64.
+# A feed describes one feature's Arrow buffers to the kernel. Each buffer is an address and a size in bytes, which is 0
+# if there is none. Offsets of lists are int64.
 FEED = np.dtype(
     [
         (name, "i8")

@@ -43,7 +43,8 @@ from tfr_arrow._kernels.jit import PAD, Bytes, Ints, MutableBytes, MutableTable,
 from tfr_arrow._kernels.varints import varint_at
 from tfr_arrow._kernels.wire import append, read_delimited, unpack_varints
 
-# What a feature becomes. A STEP_LIST is the outer list only: the target after it is its child.
+# A target is one Arrow array to fill, and has one of these shapes.
+# A STEP_LIST is the outer list only: the target after it is its child.
 NULLS, SCALAR, LIST, STEP_LIST = range(4)
 # Beside the wire's own kinds, values can be written as this one.
 DOUBLE = 4

@@ -96,7 +96,7 @@ def _plain_kind(data: Bytes, start: int, end: int, tag: int) -> int:
 
 @helper
 def _grow(slots: Slots, index: int, row: int, rows: int, entries: Entries, used: MutableInts) -> bool:
-    """Move a full run of entries to the free end, with room for what its pace so far foretells."""
+    """Move a full run of entries to the free end, with room for as many as the rows so far suggest."""
     slot = slots[index]
     count = slot.next - slot.first
     room = 16 + larger(2 * count, smaller(64 * count, count * rows // (row + 1) * 9 // 8))

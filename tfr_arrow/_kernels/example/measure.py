@@ -112,7 +112,7 @@ def _has_inexact(data: Bytes, position: int, end: int) -> bool:
         within = low_bits(end - position)
         continued = top_bits(data, position)
         size = 64 - leading_zeros(within & ~continued)
-        # Only a value of eight bytes or more can be, and not a small negative one, whose last three are FF FF 01.
+        # Only a varint of eight bytes or more can be inexact. A small negative one, which ends in FF FF 01, is not.
         twos = continued & shift_right(continued, 1)
         fours = twos & shift_right(twos, 2)
         ones = bytes_between(data, position, 0xFF, 0xFF)
@@ -127,10 +127,19 @@ def _has_inexact(data: Bytes, position: int, end: int) -> bool:
 
 
 @helper
-def _witness(first_rows: FirstRows, index: int, new_flags: int, row: int) -> None:
+def _note_first_row(first_rows: FirstRows, index: int, new_flags: int, row: int) -> None:
     for bit in range(FLAG_COUNT):
         if new_flags >> bit & 1:
             first_rows[index, bit] = row
+
+
+@inlined
+def is_one_familiar_varint(data: Bytes, start: int, length: int, flags: int) -> bool:
+    """Whether these bytes are exactly one varint, which is not the feature's first to be as long as a negative one."""
+    # The first byte with no continuation bit must be the last.
+    if trailing_zeros(~first_top_bits(data, start)) + 1 != length:
+        return False
+    return length <= (10 if flags & MAYBE_NEGATIVE else 9)
 
 
 @inlined
@@ -170,14 +179,13 @@ def _pass_familiar(
             at, size = at + 1, size + length
         return at, size >> 2, 0
     elif flags & HAS_INT and not flags & MANY:
-        longest = 10 if flags & MAYBE_NEGATIVE else 9
-        # Seven bytes are always exact. Negative values take ten, so where they come and go, all are looked at.
+        # A varint of up to seven bytes is always exact in float64, so it need not be read. Where some values are
+        # negative, and so ten bytes long, a branch on the length would be mispredicted, and all are read.
         longest_unread = 10 if flags & INEXACT else 0 if flags & MAYBE_NEGATIVE else 7
         while at < stop:
             entry = entries[uint64(at)]
             start, length = entry.start, entry.end - entry.start
-            # The first byte with no continuation bit must be the last.
-            if entry.form != INT or trailing_zeros(~first_top_bits(data, start)) + 1 != length or length > longest:
+            if entry.form != INT or not is_one_familiar_varint(data, start, length, flags):
                 break
             if length > longest_unread and is_inexact(varint_at(data, start)):
                 break
@@ -236,7 +244,7 @@ def measure_slot(
             values += count
             total_size += size
         if found != flags:
-            _witness(first_rows, index, found & ~flags, entry.row)
+            _note_first_row(first_rows, index, found & ~flags, entry.row)
             flags = found
     slot.flags, slot.present, slot.values, slot.size = flags, present, values, total_size
     slot.measured = stop - slot.first
@@ -244,10 +252,11 @@ def measure_slot(
 
 @inlined
 def flag_absence(slots: Slots, index: int, rows: int, entries: Entries, first_rows: FirstRows) -> None:
+    """Flag a feature as MISSING if some record lacks it, and note the first such row."""
     slot = slots[index]
     if slot.measured < rows and slot.label & 7 != STEPS and not slot.flags & MISSING:
         row = 0
         while row < slot.measured and entries[slot.first + row].row == row:
             row += 1
-        _witness(first_rows, index, MISSING, row)
+        _note_first_row(first_rows, index, MISSING, row)
         slot.flags |= MISSING

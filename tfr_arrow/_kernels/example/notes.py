@@ -33,7 +33,7 @@ RowSpans = Annotated[np.ndarray, array_of(np.int32, ndim=2)]
 
 @inlined
 def _widened(single: int) -> int:
-    """The same on every machine, which the CPU's own conversion of a NaN is not."""
+    """A float32's bits as a float64's. CPUs differ in how they convert a NaN, so that is done here."""
     if single & 0x7FFFFFFF > 0x7F800000:
         return single >> 31 << 63 | 0x7FF8 << 48 | (single & 0x7FFFFF) << 29
     return float64_bits(float32_from_bits(single))

@@ -4,19 +4,20 @@ Such a slot is *staged*. After each tile its entries are checked, written to a c
 off the tape. Filling then only copies that column. A value that would add to the slot's flags, or has an unusual form,
 is *unfamiliar*: the caller then starts again with no slot staged.
 
-A staged column has a value and a mark for each row, as `_fill_scalars` makes them. The size of a column of bytes is not
-known in advance, so each tile adds a *piece* of it at the buffer's free end, and each piece points to the next.
+A staged column has a value for each row, and a *mark*, which is a byte that is set unless the row is null. The size of
+a column of bytes is not known in advance, so each tile adds a *piece* of it at the buffer's free end, and each piece
+points to the next.
 """
 
 from numba import int64, uint64
 
+from tfr_arrow._kernels.example.measure import is_one_familiar_varint
 from tfr_arrow._kernels.example.tape import (
     BYTES,
     EMPTY,
     FLOAT,
     INEXACT,
     INT,
-    MAYBE_NEGATIVE,
     MISSING,
     NO_KIND,
     NOT_TEXT,
@@ -27,7 +28,6 @@ from tfr_arrow._kernels.example.tape import (
 )
 from tfr_arrow._kernels.intrinsics import (
     copy,
-    first_top_bits,
     is_inexact,
     load1,
     load4,
@@ -38,7 +38,6 @@ from tfr_arrow._kernels.intrinsics import (
     store4,
     store8,
     top_bits,
-    trailing_zeros,
     wrapping_add,
     zero,
 )
@@ -83,14 +82,12 @@ def _stage_floats(data: Bytes, entries: Entries, at: int, stop: int, out: Mutabl
 def _stage_integers(
     data: Bytes, entries: Entries, at: int, stop: int, out: MutableBytes, column: int, marks: int, flags: int
 ) -> int:
-    longest = 10 if flags & MAYBE_NEGATIVE else 9
     # Only a value outside -2**53 to 2**53 can be inexact, and that matters only until one has been.
     widest_unread = uint64(-1 if flags & INEXACT else 1 << 54)
     while at < stop:
         entry = entries[uint64(at)]
         row, start, length = entry.row, entry.start, entry.end - entry.start
-        # The first byte with no continuation bit must be the last.
-        if entry.form != INT or trailing_zeros(~first_top_bits(data, start)) + 1 != length or length > longest:
+        if entry.form != INT or not is_one_familiar_varint(data, start, length, flags):
             break
         value = varint_at(data, start)
         if rarely(uint64(wrapping_add(value, 1 << 53)) > widest_unread) and is_inexact(value):

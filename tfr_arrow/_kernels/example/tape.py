@@ -30,7 +30,8 @@ TAGGED = 4
 # The span of this form is a range of steps.
 STEP_RANGE = 8
 
-# What a feature has been seen to do. The flag of a kind is 1 << kind.
+# What a feature has been seen to do. The flag of a kind is 1 << kind. Some record lacks it or gives it no kind
+# (MISSING), or has no values (EMPTY), some (VALUES) or several (MANY). INEXACT: float64 would round some int64.
 SEEN, HAS_BYTES, HAS_FLOAT, HAS_INT, MISSING, EMPTY, VALUES, MANY, NOT_TEXT, INEXACT = (1 << bit for bit in range(10))
 # HAS_BYTES may come of empty lists alone, which is how a list of no type is written. This flag needs a value.
 BYTES_VALUES = 1 << 10
@@ -45,13 +46,13 @@ TILE_BYTES = 128 << 10
 ENTRY = np.dtype([("row", "i4"), ("start", "i4"), ("end", "i4"), ("form", "i4")], align=True)
 SLOT = np.dtype(
     [
-        # The key's first bytes, padded with zeros, and its length if they are all of it and it is in the context.
+        # The key's first bytes, padded with zeros. Then its length if it is a short key in the context, or else -1.
         *[("head", "i8", 4), ("short_length", "i4")],
-        # Its entries are first to next, with room up to limit.
+        # The slot's entries lie from `first` up to `next`, and there is room for more up to `limit`.
         *[("first", "i4"), ("next", "i4"), ("limit", "i4"), ("last_row", "i4")],
         # The flags of the entries that are measured, and how many those are.
         *[("flags", "i4"), ("measured", "i4")],
-        # Their totals: of those with a kind, of values and of their bytes.
+        # Totals over the measured entries: how many have a kind, how many values they hold, and those values' bytes.
         *[("present", "i4"), ("values", "i8"), ("size", "i8")],
         # 8 * the key's length + its section, and its place in the key bytes.
         *[("label", "i8"), ("key_start", "i8")],
