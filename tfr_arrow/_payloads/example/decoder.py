@@ -1,12 +1,12 @@
 """Examples and SequenceExamples to columns, in two passes: locate each wanted feature, then fill each column."""
 
-import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from tfr_arrow._core.decoder import Columns, Decoder, Located
@@ -59,12 +59,8 @@ class ExampleDecoder(Decoder):
 
     infers = reads_examples = from_features = True
 
-    @property
-    def payload(self) -> str:  # type: ignore[override]
-        return self._payload
-
     @cached_property
-    def _payload(self) -> str:
+    def payload(self) -> str:  # type: ignore[override]
         hinted = self._naming.hinted.values()
         keys = [*self._naming.features.values(), *(leaf.key for hint in hinted for leaf in hint.features)]
         return "sequence_example" if any(section == STEPS for section, _ in keys) else "example"
@@ -89,7 +85,7 @@ class ExampleDecoder(Decoder):
 
     def locate(self, rows: Rows, columns: Columns) -> Located:
         assert isinstance(rows, Records)
-        tape = self._locator(columns).tape(rows)
+        tape = self._locator(columns).tape(rows, partial(self._kinds_to_stage, columns))
         if tape.has_new_keys:
             return self.locate(rows, None)
         if self.scalars:
@@ -203,16 +199,23 @@ class ExampleDecoder(Decoder):
     def _locators(self) -> dict[Columns, Locator]:
         return {}
 
+    @cached_property
+    def _staged_kinds(self) -> dict[Columns, np.ndarray]:
+        return {}
+
     def _layout(self, columns: Columns) -> BatchPlan:
         if columns not in self._layouts:
             planned = plan_columns(self.survey, self._naming, self.declared, self.scalars, columns)
             self._layouts[columns] = BatchPlan(planned, self.survey.hints.metadata)
         return self._layouts[columns]
 
-    def _scalars(self, columns: Columns) -> Mapping[Key, int]:
-        with suppress(SchemaError):  # Building will raise it, if these rows are wanted.
-            return self._layout(columns).scalars
-        return {}
+    def _kinds_to_stage(self, columns: Columns) -> np.ndarray:
+        if columns not in self._staged_kinds:
+            scalars = {}
+            with suppress(SchemaError):  # Building will raise it, if these rows are wanted.
+                scalars = self._layout(columns).scalars
+            self._staged_kinds[columns] = self._locator(columns).kinds_to_stage(scalars)
+        return self._staged_kinds[columns]
 
     def _locator(self, columns: Columns) -> Locator:
         if columns not in self._locators:
@@ -220,15 +223,5 @@ class ExampleDecoder(Decoder):
             keys = self.survey.keys if names is None else Keys(keys_for(names, self.survey.hints, self.declared))
             flags = self.survey.flags_for(keys)
             others = self.survey.keys if self.watches and names is not None else None
-            # A strong reference would make a cycle, which would keep a large survey in memory after it is replaced.
-            scalars = partial(ExampleDecoder._scalars, weakref.proxy(self), columns)
-            self._locators[columns] = Locator(
-                keys,
-                flags,
-                names is None,
-                self.feature_lists,
-                self.max_columns,
-                others,
-                scalars,
-            )
+            self._locators[columns] = Locator(keys, flags, names is None, self.feature_lists, self.max_columns, others)
         return self._locators[columns]

@@ -68,7 +68,7 @@ class Tape:
 
     def unstaged(self) -> "Tape":
         """The tape with every slot's entries, for a reader that wants a staged feature in another form."""
-        return self.locator.tape(self.records, stages=False)
+        return self.locator.tape(self.records)
 
     @property
     def batch_bytes(self) -> int:
@@ -80,8 +80,7 @@ class Tape:
 class Locator:
     """Looks for `keys`, and with `learn_keys` for all others too. It does not check for `known_flags` again.
 
-    With `other_keys`, the tape says whether the records have any key that is in neither set. `scalars` gives the
-    features that will be built as scalars, with their kinds, so that they can be staged.
+    With `other_keys`, the tape says whether the records have any key that is in neither set.
     """
 
     keys: Keys
@@ -90,31 +89,33 @@ class Locator:
     feature_lists: bool
     max_columns: int
     other_keys: Keys | None = None
-    scalars: Callable[[], Mapping[Key, int]] = dict
 
-    def tape(self, records: Records, *, stages: bool = True) -> Tape:
-        is_staged = stages and self._is_worth_staging(records)
-        tape, irregular = self._attempt(records, self._kinds_to_stage if is_staged else NOTHING_STAGED)
+    def tape(self, records: Records, kinds_to_stage: Callable[[], np.ndarray] | None = None) -> Tape:
+        """`kinds_to_stage` is called only if staging would pay, since it may have to plan every column first."""
+        kinds, record_bytes = NOTHING_STAGED, 0
+        if kinds_to_stage and len(records) >= FEWEST_STAGED_ROWS and self._settled_kinds:
+            record_bytes = int(records.ends.sum() - records.starts.sum())
+            if self._is_worth_staging(len(records), record_bytes):
+                kinds = kinds_to_stage()
+        tape, irregular = self._attempt(records, kinds, record_bytes)
         if irregular.any():
             rows = np.flatnonzero(irregular)
             records, problems = self._regularised(records, rows.tolist())
-            tape, irregular = self._attempt(records, NOTHING_STAGED)
+            tape, irregular = self._attempt(records, NOTHING_STAGED, 0)
             if irregular.any():
                 raise RuntimeError("the kernel refused a record that protobuf wrote")
             tape.problems, tape.rewritten = problems, len(rows) - len(problems)
         return tape
 
-    def _is_worth_staging(self, records: Records) -> bool:
-        if len(records) < FEWEST_STAGED_ROWS or not (columns := len(self._settled_kinds)):
-            return False
-        longest = min(LONGEST_STAGED_RECORD + LONGEST_STAGED_VALUE * columns, MOST_STAGED_BYTES / len(records))
-        return CELL_BYTES * columns <= _record_bytes(records) / len(records) <= longest
-
-    @cached_property
-    def _kinds_to_stage(self) -> np.ndarray:
-        """Each key's kind if it has settled and will be built as that, and otherwise NO_KIND."""
-        staged = dict(self.scalars().items() & self._settled_kinds.items())
+    def kinds_to_stage(self, scalars: Mapping[Key, int]) -> np.ndarray:
+        """Each key's kind if it has settled and `scalars` says that it is built as that, and otherwise NO_KIND."""
+        staged = dict(scalars.items() & self._settled_kinds.items())
         return np.array([staged.get(key, NO_KIND) for key in self.keys.slots], np.int64)
+
+    def _is_worth_staging(self, rows: int, record_bytes: int) -> bool:
+        columns = len(self._settled_kinds)
+        longest = min(LONGEST_STAGED_RECORD + LONGEST_STAGED_VALUE * columns, MOST_STAGED_BYTES / rows)
+        return CELL_BYTES * columns <= record_bytes / rows <= longest
 
     @cached_property
     def _settled_kinds(self) -> dict[Key, int]:
@@ -124,8 +125,8 @@ class Locator:
         pairs = zip(self.keys.slots, shown.tolist(), strict=True)
         return {key: kinds[flags] for key, flags in pairs if key[0] == CONTEXT and flags in kinds}
 
-    def _attempt(self, records: Records, staged_kinds: np.ndarray) -> tuple[Tape, np.ndarray]:
-        slots, key_bytes, entries, staging, first_rows, irregular = self._surveyed(records, staged_kinds)
+    def _attempt(self, records: Records, staged_kinds: np.ndarray, record_bytes: int) -> tuple[Tape, np.ndarray]:
+        slots, key_bytes, entries, staging, first_rows, irregular = self._surveyed(records, staged_kinds, record_bytes)
         keys, has_new_keys = self.keys, False
         if self.other_keys is not None:
             has_new_keys = len(slots) > len(self._searched[0])
@@ -151,7 +152,7 @@ class Locator:
         keys = Keys([*self.keys.slots, *self.other_keys.slots])
         return keys, np.append(self.known_flags, np.full(len(keys) - len(self.keys), IGNORED | MISSING))
 
-    def _surveyed(self, records: Records, staged_kinds: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _surveyed(self, records: Records, staged_kinds: np.ndarray, record_bytes: int) -> tuple[np.ndarray, ...]:
         keys, flags = self._searched
         known, labels = keys.packed
         learn_keys = self.learn_keys or self.other_keys is not None
@@ -160,7 +161,7 @@ class Locator:
         entry_room = self._likely_entries(records, staged) + 32 * slot_room
         key_room = len(MASKS) + len(known) + 64 * slot_room
         used = np.zeros(2, np.int64)
-        staging = allocate(staging_bytes(staged, len(records), _record_bytes(records)) if staged else 0)
+        staging = allocate(staging_bytes(staged, len(records), record_bytes) if staged else 0)
         while True:
             # The hash table is large even for a few keys, because each collision leaves the kernel's fast path.
             table = np.zeros(max(16 << slot_room.bit_length(), 8192), np.int32)
@@ -219,10 +220,6 @@ class Locator:
         starts[list(rewritten)], ends[list(rewritten)] = bounds[:-1], bounds[1:]
         good = np.delete(np.arange(len(starts)), bad)
         return replace(records, data=data, starts=starts, ends=ends).take(good), problems
-
-
-def _record_bytes(records: Records) -> int:
-    return int(records.ends.sum() - records.starts.sum())
 
 
 class TooManyColumns(SchemaError):
