@@ -160,15 +160,15 @@ def _with_children(array: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> 
         children = [convert(array.field(index)) for index in range(kind.num_fields)]
         fields = [field.with_type(child.type) for field, child in zip(kind, children, strict=True)]
         return pa.StructArray.from_arrays(children, fields=fields, mask=array_of_numbers(~validity_of(array)))
-    return _with_items(array, convert(array.values))
+    return with_items(array, convert(array.values))
 
 
-def _with_items(lists: pa.Array, items: pa.Array) -> pa.Array:
-    """The same lists or maps, with these items in the place of their `values`."""
+def with_items(lists: pa.Array, items: pa.Array) -> pa.Array:
+    """The same lists, with these items in the place of their `values`. Maps become lists unless given entries."""
     kind = lists.type
     item = kind.field(0).with_type(items.type)
     if types.is_map(kind):
-        kind = pa.map_(*items.type, kind.keys_sorted)
+        kind = pa.map_(*items.type, kind.keys_sorted) if types.is_struct(items.type) else pa.list_(items.type)
     elif types.is_fixed_size_list(kind):
         kind = pa.list_(item, kind.list_size)
     else:
