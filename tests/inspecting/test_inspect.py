@@ -178,9 +178,11 @@ TENSORS = pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(8, dtype="u1").r
     ids=lambda value: str(value.type) if isinstance(value, pa.Array) else "",
 )
 def test_every_type_is_tallied_and_shown(values, expected, first, shown):
-    tally = tally_for(values.type, Sampler())
+    tally = tally_for(values.type, sampler := Sampler())
     tally.add(values.slice(0, 1))
     tally.add(values.slice(1))
+    tally.finish()
+    sampler.draw()
     feature = next(tally.features("c"))
     assert {name: getattr(feature, name) for name in expected} == expected
     assert (plain(values[0]), brief(values[0])) == (first, shown)

@@ -413,3 +413,14 @@ def test_other_programs_files(show):
     assert len(show(CORPUS / "octo" / "bridge_dataset").each(".episode")) == 12
     assert len(show(CORPUS / "tfx" / "cifar10_test.tfrecord").pictures()) == 24
     assert "G/loss" in show(CORPUS / "wandb").each(".chart h4")
+
+
+def test_curves_are_the_same_however_long_their_rows_wait(tmp_path, tune, chunk_bytes):
+    chunk_bytes(20_000)
+    chance = random.Random(0)
+    for run in "ab":
+        write_log(tmp_path / run, [(tag, step, chance.random()) for step in range(3000) for tag in ("loss", "lr")])
+    report = tfr.inspect(tmp_path)
+    tune(MOST_BYTES_WAITING=30_000)
+    assert tfr.inspect(tmp_path).to_html() == report.to_html() == report.to_html()
+    assert report.to_html().count('class="series c') == 4

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfr_arrow._inspect.curves import CurveTally
+
 PICTURES, SOUNDS = "pictures", "sounds"
 
 
@@ -50,20 +52,6 @@ class Gallery(NamedTuple):
     exhibits: list[Exhibit]
 
 
-class Curve(NamedTuple):
-    """One tag in one run. `points` has a column for each value that is kept: its number, its step, and the value.
-
-    `total` includes the values that are `left_out` because no axis can hold them, such as NaN.
-    """
-
-    tag: str
-    run: str
-    points: np.ndarray
-    total: int
-    left_out: int
-    last: float
-
-
 class Shard(NamedTuple):
     """`group` is None for a file that gave no rows."""
 
@@ -88,8 +76,7 @@ class Contents:
     title: str = ""
     code: str = ""
     galleries: list[Gallery] = field(default_factory=list)
-    curves: list[Curve] = field(default_factory=list)
-    has_more_curves: bool = False
+    log: CurveTally = field(default_factory=CurveTally)
     shards: list[Shard] = field(default_factory=list)
     differences: list[Difference] = field(default_factory=list)
     last_group_is_mixed: bool = False

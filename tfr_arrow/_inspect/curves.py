@@ -1,16 +1,33 @@
 """Keep the scalars of a TensorBoard log as curves of a few hundred points, by tag and run."""
 
+from collections import defaultdict
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 
 from tfr_arrow._core.arrays import numbers_of
-from tfr_arrow._inspect.contents import Curve
 
 COLUMNS = {"tag": pa.string(), "step": pa.int64(), "value": pa.float64()}
 MOST_TAGS, MOST_CURVES = 500, 2000
 MOST_POINTS, MOST_POINTS_WAITING = 400, 1000
+MOST_BYTES_WAITING = 32 << 20
 # The arithmetic of an axis overflows beyond this.
 LARGEST_VALUE = 1e150
+
+
+class Curve(NamedTuple):
+    """One tag in one run. `points` has a column for each value that is kept: its number, its step, and the value.
+
+    `total` includes the values that are `left_out` because no axis can hold them, such as NaN.
+    """
+
+    tag: str
+    run: str
+    points: np.ndarray
+    total: int
+    left_out: int
+    last: float
 
 
 def thinned(points: np.ndarray, most: int) -> np.ndarray:
@@ -49,19 +66,35 @@ class _GrowingCurve:
 
 
 class CurveTally:
-    """`has_more` says that the log has more tags or curves than are kept."""
+    """Rows wait as they are until there are many, or until a page is made, which most reports never are.
+
+    After a call of `curves`, `has_more` says whether the log has more tags or curves than are kept.
+    """
 
     def __init__(self) -> None:
         self.has_more = False
         self._tags: set[str] = set()
         self._curves: dict[tuple[str, str], _GrowingCurve] = {}
+        self._waiting: dict[str, list[pa.RecordBatch]] = defaultdict(list)
+        self._waiting_bytes = 0
 
     def add(self, run: str, rows: pa.RecordBatch) -> None:
         rows = rows.select(list(COLUMNS))
-        if rows["value"].null_count:
-            rows = rows.filter(rows["value"].is_valid())
-        if not len(rows):
-            return
+        # Both of these copy, so that the batch's other columns can be freed.
+        rows = rows.filter(rows["value"].is_valid()) if rows["value"].null_count else pa.concat_batches([rows])
+        if len(rows):
+            self._waiting[run].append(rows)
+            self._waiting_bytes += rows.nbytes
+        if self._waiting_bytes > MOST_BYTES_WAITING:
+            self._add_waiting()
+
+    def _add_waiting(self) -> None:
+        for run, batches in self._waiting.items():
+            self._add_by_tag(run, pa.concat_batches(batches))
+        self._waiting.clear()
+        self._waiting_bytes = 0
+
+    def _add_by_tag(self, run: str, rows: pa.RecordBatch) -> None:
         tags = rows["tag"].dictionary_encode()
         codes, steps, values = (numbers_of(array) for array in (tags.indices, rows["step"], rows["value"]))
         # NumPy sorts narrow integers in linear time.
@@ -72,6 +105,7 @@ class CurveTally:
                 curve.add(steps[order[start:end]], values[order[start:end]])
 
     def curves(self) -> list[Curve]:
+        self._add_waiting()
         return [
             Curve(tag, run, curve.points, curve.total, curve.left_out, curve.last)
             for (tag, run), curve in self._curves.items()

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import Any
 
 from tfr_arrow._core.wording import size_text
@@ -65,7 +64,8 @@ def sparkline(bins: list[Bin]) -> str:
     if len(counts) < 2 or not any(counts):
         return ""
     step = math.ceil(len(counts) / BAR_CELLS)
-    heights = [fmean(counts[start : start + step]) for start in range(0, len(counts), step)]
+    cells = [counts[start : start + step] for start in range(0, len(counts), step)]
+    heights = [sum(cell) / len(cell) for cell in cells]
     tallest = max(heights)
     return "".join(" ▁▂▃▄▅▆▇█"[math.ceil(8 * height / tallest)] for height in heights)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 BINS = 20
 COMMONEST = 10
+_STEPS = [step / BINS for step in range(BINS + 1)]
 # A bin is its lowest value, its highest, and its count.
 Bin = tuple[Any, Any, int]
 
@@ -25,7 +26,7 @@ def histogram_of(numbers: np.ndarray, low: Any, high: Any) -> list[Bin]:
         return [(low, high, len(numbers))]
     bins = ((numbers / 2 - low / 2) / half_range * BINS).astype(np.int64)
     counts = np.bincount(np.minimum(bins, BINS - 1), minlength=BINS).tolist()
-    edges = [low * (1 - step / BINS) + high * (step / BINS) for step in range(BINS + 1)]
+    edges = [low * (1 - step) + high * step for step in _STEPS]
     return list(zip(edges, edges[1:], counts, strict=False))
 
 
@@ -35,7 +36,7 @@ def _integer_bins(numbers: np.ndarray, low: int, high: int) -> list[Bin]:
     starts = range(low, high + 1, width)
     above_low = numbers.astype(np.uint64) - np.uint64(low % 2**64)  # This wraps around, and so is exact for any range.
     counts = np.bincount((above_low // np.uint64(width)).astype(np.int64), minlength=len(starts)).tolist()
-    return [(start, min(start + width - 1, high), count) for start, count in zip(starts, counts, strict=True)]
+    return list(zip(starts, [*range(low + width - 1, high, width), high], counts, strict=True))
 
 
 def commonest_first(counts: np.ndarray) -> np.ndarray:

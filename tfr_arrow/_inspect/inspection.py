@@ -27,10 +27,12 @@ class Inspection:
     """Reads the source as it is made. It raises `SampleMisled` if it must start again with an exact schema.
 
     That is needed only if a column changes its type or its kind. A column that first appears late is simply added.
+    Pictures, sounds and curves are gathered only `for_page`, since nothing else shows them.
     """
 
-    def __init__(self, columns: Columns, n_rows: int | None, plan: ScanPlan) -> None:
+    def __init__(self, columns: Columns, n_rows: int | None, plan: ScanPlan, *, for_page: bool = True) -> None:
         self.rows = 0
+        self._for_page = for_page
         self.schema, errors = plan.schema_of(columns), plan.source.decoder.conflicts(columns)
         if errors and not plan.exact:
             raise SampleMisled("other features may conflict too")
@@ -41,7 +43,7 @@ class Inspection:
         self._tallies: dict[str, Tally] = {}
         self._files = FileTally(plan.source.files, self.schema.names)
         self._by_number = {file.number: file for file in plan.source.files}
-        self._media = MediaTally(self._sampler.random)
+        self._media = MediaTally()
         self._curves = curves.CurveTally()
         types = dict(zip(self.schema.names, self.schema.types, strict=True))
         self._has_curves = self.payload == "event" and curves.COLUMNS.items() <= types.items()
@@ -51,6 +53,9 @@ class Inspection:
         except KindConflict as error:
             raise error if plan.exact else SampleMisled(error.reason) from None
         self._files.end_file()
+        for tally in self._tallies.values():
+            tally.finish()
+        self._sampler.draw()
 
     @property
     def conflicts(self) -> Conflicts:
@@ -69,8 +74,7 @@ class Inspection:
             title=title,
             code=code,
             galleries=self._media.galleries(),
-            curves=self._curves.curves(),
-            has_more_curves=self._curves.has_more,
+            log=self._curves,
             shards=self._files.shards(),
             differences=self._files.differences(),
             last_group_is_mixed=self._files.is_overfull,
@@ -110,7 +114,8 @@ class Inspection:
             known = self._tallies.get(field.name)
             if known is None or (pa.types.is_null(known.kind) and not pa.types.is_null(field.type)):
                 tally = self._tallies[field.name] = tally_for(field.type, self._sampler, field.metadata)
-                self._media.watch(list(tally.leaves(Leaf(field.name, field.name, tally))))
+                if self._for_page:
+                    self._media.watch(list(tally.leaves(Leaf(field.name, field.name, tally))))
             elif known.kind != field.type:
                 raise SampleMisled("a column has changed its type")
         self._schema_of_tallies = schema
@@ -129,11 +134,10 @@ class Inspection:
         is_one_file = file_numbers[0] == file_numbers[-1]
         starts = np.zeros(1, np.int64) if is_one_file else np.flatnonzero(np.diff(file_numbers, prepend=-1))
         self._files.add(columns, file_numbers, starts)
-        files, first_row = self._by_number, self.rows
-        self._media.add(
-            LeafValues(columns, len(batch)), len(batch), lambda row: (first_row + row, files[file_numbers[row]].path)
-        )
-        if self._has_curves:
-            for start, stop in pairwise([*starts.tolist(), len(batch)]):
-                self._curves.add(files[file_numbers[start]].partition["run"], batch.slice(start, stop - start))
+        if self._for_page:
+            files, values = self._by_number, LeafValues(columns, len(batch))
+            self._media.add(values, len(batch), lambda row: (self.rows + row, files[file_numbers[row]].path))
+            if self._has_curves:
+                for start, stop in pairwise([*starts.tolist(), len(batch)]):
+                    self._curves.add(files[file_numbers[start]].partition["run"], batch.slice(start, stop - start))
         self.rows += len(batch)

@@ -79,8 +79,8 @@ class _Draw(ABC):
 
     def _is_over(self, most_bytes: int) -> bool:
         media = [medium for _, exhibit in self.kept for medium in exhibit.media]
-        held = sum(medium.size for medium in media if medium.content is not None and not medium.is_cut)
-        return len(media) > self.most or held > most_bytes
+        whole = (medium for medium in media if medium.content is not None and not medium.is_cut)
+        return len(media) > self.most or sum(medium.size for medium in whole) > most_bytes
 
 
 class _PictureFiles(_Draw):
@@ -142,8 +142,8 @@ class _SoundSamples(_Draw):
 
 
 class MediaTally:
-    def __init__(self, random: np.random.Generator) -> None:
-        self._random = random
+    def __init__(self) -> None:
+        self._random = np.random.default_rng(0)  # A source always gives the same page.
         self._leaves: list[Leaf] = []
         self._undecided: list[Leaf] = []
         self._draws: list[_Draw] = []

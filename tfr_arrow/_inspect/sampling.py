@@ -23,11 +23,11 @@ def copy_without_nulls(values: pa.Array) -> pa.Array:
 class Sampler:
     """The random choices of one report. The seed is fixed, so that a source always gives the same report.
 
-    `draw` must be called after each batch.
+    `draw` must be called after each batch, and before any sample is read.
     """
 
     def __init__(self) -> None:
-        self.random = np.random.default_rng(0)
+        self._random = np.random.default_rng(0)
         self.samples = 0
         self._asked = defaultdict[tuple[int, int], list[tuple[pa.Array, list[pa.Array]]]](list)
 
@@ -40,10 +40,11 @@ class Sampler:
         self._asked[len(values), halvings].append((values, pieces))
 
     def draw(self) -> None:
-        """Each call into Arrow waits for the reading threads to give Python back, so a batch's columns share one."""
+        """Columns of one length share a call into Arrow, because after each call we must wait for the GIL."""
         while self._asked:
             (length, halvings), asked = self._asked.popitem()
-            rows = np.sort(self.random.choice(length, self.random.binomial(length, 0.5**halvings), replace=False))
+            count = self._random.binomial(length, 0.5**halvings)
+            rows = np.sort(self._random.choice(length, count, replace=False, shuffle=False))
             columns = pa.RecordBatch.from_arrays([values for values, _ in asked], [""] * len(asked))
             for (_, pieces), taken in zip(asked, _TAKE([columns, array_of_numbers(rows)]).columns, strict=True):
                 pieces.append(taken)
@@ -78,7 +79,6 @@ class Sample:
 
     def values(self) -> pa.Array:
         """The values that were kept, without nulls."""
-        self._sampler.draw()
         joined = self._joined()
         return _DROP_NULL([joined]) if joined.null_count else joined
 

@@ -29,7 +29,7 @@ SAMPLE_CHARACTERS = 40
 VALUES_EXAMINED_AT_FIRST = 32
 # Longer text or bytes is seldom a category, and a sample of it would take too much memory.
 LONGEST_VALUE_COUNTED = 200
-FEW_VALUES, MOST_BATCHES_WAITING = 256, 8
+FEW_VALUES, MOST_BATCHES_WAITING = 2048, 8
 # With thousands of columns, the wrappers in pyarrow.compute take longer than the functions do.
 _MIN_MAX, _IS_NAN, _BINARY_LENGTH = (pc.get_function(name).call for name in ("min_max", "is_nan", "binary_length"))
 
@@ -80,6 +80,9 @@ class Tally:
             self.count += present
             self._add(values)
 
+    def finish(self) -> None:
+        """Tally any values that are still waiting. Call this, and then the sampler's `draw`, before `features`."""
+
     def features(self, name: str) -> Iterator[Feature]:
         yield self._feature(name, 0)
 
@@ -102,15 +105,15 @@ class NumberTally(Tally):
         self.is_float, self.is_time = pa.types.is_floating(kind), is_time(kind)
 
     def _add(self, values: pa.Array) -> None:
-        """Each call into Arrow has a fixed cost, so the few values of a sparse column wait for more to join them."""
+        """Each call into Arrow has a fixed cost, so small batches wait, and are then tallied together."""
         if len(values) - values.null_count > FEW_VALUES:
             self._tally(values)
             return
         self._waiting.append(copy_without_nulls(values))
         if len(self._waiting) == MOST_BATCHES_WAITING:
-            self._tally_waiting()
+            self.finish()
 
-    def _tally_waiting(self) -> None:
+    def finish(self) -> None:
         if self._waiting:
             self._tally(pa.concat_arrays(self._waiting))
             self._waiting = []
@@ -126,7 +129,6 @@ class NumberTally(Tally):
         self.sample.add(values)
 
     def features(self, name: str) -> Iterator[Feature]:
-        self._tally_waiting()
         low, high = map(self._shown, self.extremes.ends) if self.extremes.ends else (None, None)
         size = self.count * max(self.kind.bit_width // 8, 1)
         yield self._feature(name, size, min=low, max=high, nans=self.nans, **self._distribution())
@@ -142,12 +144,13 @@ class NumberTally(Tally):
         if self.is_time:
             bins = [(self._shown(first), self._shown(last), count) for first, last, count in bins]
         fields: dict[str, Any] = {"histogram": bins}
-        distinct, counts = np.unique(numbers, return_counts=True)
-        if not is_decimal and (len(distinct) <= COMMONEST or self.class_names):
-            order = commonest_first(counts)
-            fields["commonest"] = list(
-                zip(map(self._shown, distinct[order].tolist()), counts[order].tolist(), strict=True)
-            )
+        # Sorting is slow, and the first few numbers usually show that there are too many different ones.
+        if not is_decimal and (self.class_names or _few_differ(numbers[: 2 * COMMONEST])):
+            distinct, counts = np.unique(numbers, return_counts=True)
+            if len(distinct) <= COMMONEST or self.class_names:
+                order = commonest_first(counts)
+                shown = map(self._shown, distinct[order].tolist())
+                fields["commonest"] = list(zip(shown, counts[order].tolist(), strict=True))
         return {**fields, "sampled": _sampled(self.sample, values, *fields), "class_names": self.class_names}
 
     def _shown(self, number: Any) -> Any:
@@ -167,9 +170,8 @@ class BytesTally(Tally):
 
     def _add(self, values: pa.Array) -> None:
         values = plain_layout(values)
-        valid = validity_of(values)
         if values.type in (pa.string(), pa.binary()):
-            sizes = lengths_of(values)[valid] if values.null_count else lengths_of(values)
+            sizes = lengths_of(values)[validity_of(values)] if values.null_count else lengths_of(values)
         else:
             sizes = numbers_of(copy_without_nulls(_BINARY_LENGTH([values])))
         self.sizes.include(int(sizes.min()), int(sizes.max()))
@@ -182,7 +184,7 @@ class BytesTally(Tally):
         wanted = VALUES_EXAMINED_AT_FIRST - self.kinds.total()
         # Bytes may turn into another kind later, so one more value is examined in each batch.
         if wanted > 0 or self.kinds.keys() - {TEXT, JSON}:
-            filled = np.flatnonzero(valid)[sizes > 0]
+            filled = np.flatnonzero(validity_of(values))[sizes > 0]
             for index in filled[: max(wanted, 1)].tolist():
                 self._examine(values, index)
 
@@ -235,6 +237,9 @@ class ListTally(Tally):
         self.sample.add(lengths)
         self.items.add(values.flatten())
 
+    def finish(self) -> None:
+        self.items.finish()
+
     def features(self, name: str) -> Iterator[Feature]:
         """Of nested lists, the outermost whose length varies gives the histogram."""
         ends, sample = self.lengths.ends, self.sample.values()
@@ -270,6 +275,10 @@ class StructTally(Tally):
         for tally, child in zip(self.fields, values.flatten(), strict=True):
             tally.add(child)
 
+    def finish(self) -> None:
+        for tally in self.fields:
+            tally.finish()
+
     def features(self, name: str) -> Iterator[Feature]:
         for tally, field in zip(self.fields, self.kind, strict=True):
             yield from tally.features(f"{name}.{field.name}")
@@ -289,6 +298,9 @@ class WrappedTally(Tally):
 
     def _add(self, values: pa.Array) -> None:
         self.inner.add(values.dictionary_decode() if self.is_dictionary else values.storage)
+
+    def finish(self) -> None:
+        self.inner.finish()
 
     def features(self, name: str) -> Iterator[Feature]:
         for inner in self.inner.features(name):
@@ -314,6 +326,10 @@ def _tally_class(kind: pa.DataType) -> type[Tally]:
         return BytesTally
     is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
     return NumberTally if is_number or is_time(kind) or pa.types.is_boolean(kind) else Tally
+
+
+def _few_differ(numbers: np.ndarray) -> bool:
+    return len({number for number in numbers.tolist() if number == number}) <= COMMONEST
 
 
 def _sampled(sample: Sample, values: pa.Array, *fields: str) -> dict[str, int]:

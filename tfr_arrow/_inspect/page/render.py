@@ -73,6 +73,7 @@ def render(
         complete=complete,
         passed_over=passed_over,
         contents=contents,
+        curves=contents.log.curves(),
         sheets=list(views.picture_tiles(contents.galleries)),
         sounds=[gallery for gallery in contents.galleries if gallery.family == SOUNDS],
     )

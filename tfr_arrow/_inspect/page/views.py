@@ -10,8 +10,8 @@ from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
 from tfr_arrow._core.wording import size_text
-from tfr_arrow._inspect.contents import PICTURES, Box, Curve, Exhibit, Gallery, Medium, Shard
-from tfr_arrow._inspect.curves import MOST_POINTS, thinned
+from tfr_arrow._inspect.contents import PICTURES, Box, Exhibit, Gallery, Medium, Shard
+from tfr_arrow._inspect.curves import MOST_POINTS, Curve, thinned
 from tfr_arrow._inspect.features import Feature, lengths_text, number_text, values_text
 from tfr_arrow._inspect.histograms import Bin
 from tfr_arrow._inspect.media_types import JSON, TEXT, UNKNOWN
