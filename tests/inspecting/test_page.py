@@ -423,4 +423,4 @@ def test_curves_are_the_same_however_long_their_rows_wait(tmp_path, tune, chunk_
     report = tfr.inspect(tmp_path)
     tune(MOST_BYTES_WAITING=30_000)
     assert tfr.inspect(tmp_path).to_html() == report.to_html() == report.to_html()
-    assert report.to_html().count('class="series c') == 4
+    assert report.to_html().count(">thinned<") == 2
