@@ -118,8 +118,26 @@ def test_a_gap_is_an_error_that_offers_a_glob():
     for source in ("d[1]", "d[1]/t@3.gz"):
         with pytest.raises(tfr.TFRecordError, match=r"t-00001-of-00003.gz: this shard is missing \(1 of 3") as caught:
             names(source)
-        assert names(str(caught.value).split("'")[-2]) == present
+        with pytest.warns(UserWarning, match="is missing"):
+            assert names(str(caught.value).split("'")[-2]) == present
     assert names(present) == present
+
+
+@pytest.mark.parametrize("pattern", ["d/t-*", "d*", "**/t-*", "./d//t-0000[0-2]-*", "*/*-of-00012"])
+def test_a_glob_warns_of_a_missing_shard_that_it_would_match(pattern):
+    make("d/t-00000-of-00012", "d/t-00002-of-00012")
+    with pytest.warns(
+        UserWarning, match=r"t-00001-of-00012' is missing, .* reads only 2 of 12;.*partial=True"
+    ) as given:
+        assert tfr.count(pattern) == 2
+    assert len(given) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_glob_that_chooses_its_shards_gives_no_warning():
+    make("t-00000-of-00012", "t-00001-of-00012", "t-00010-of-00012", "t-00011-of-00012")
+    assert [tfr.count(pattern) for pattern in ("t-0000[01]-*", "t-0001*", "*-00001-of-*")] == [2, 2, 1]
+    assert tfr.count("t-*", partial=True) == 4
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ A name that exists is always taken literally, so a file may have `[` or `@` in i
 import os
 import posixpath
 import re
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +17,16 @@ from tfr_arrow._storage.commit import BEING_REPLACED, MARKERS, refuse_half_commi
 from tfr_arrow._storage.files import Borrowed, DataFile, Neighbours
 from tfr_arrow._storage.locating import Stores
 from tfr_arrow._storage.manifests import is_manifest, read_manifest
-from tfr_arrow._storage.patterns import SHARD_SET, WILDCARD, find_gaps, glob, is_visible, shard_set
+from tfr_arrow._storage.patterns import (
+    SHARD_SET,
+    WILDCARD,
+    glob,
+    glob_parts,
+    is_visible,
+    partial_sets,
+    path_fits,
+    shard_set,
+)
 from tfr_arrow._storage.sidecars import ZEROED, data_among
 from tfr_arrow._storage.stores import Entry, Store, join
 from tfr_arrow.errors import TFRecordError
@@ -76,8 +86,13 @@ def _by_value(number: re.Match[str]) -> str:
     return f"\x01{chr(len(digits))}{digits}"
 
 
-def list_source(source: Any, filesystem: Any, format_of: Callable[[DataFile], object]) -> Listing:
-    """`format_of` judges a file by its content. It is asked only about what a folder or a glob brought along."""
+def list_source(
+    source: Any, filesystem: Any, format_of: Callable[[DataFile], object], *, partial: bool = False
+) -> Listing:
+    """`format_of` judges a file by its content. It is asked only about what a folder or a glob brought along.
+
+    Unless `partial`, there is a warning if a glob would match a shard that is missing.
+    """
     is_list = isinstance(source, Iterable) and not isinstance(source, str | bytes) and not hasattr(source, "read")
     items = list(source) if is_list else [source]
     if not items:
@@ -88,7 +103,7 @@ def list_source(source: Any, filesystem: Any, format_of: Callable[[DataFile], ob
         raise TypeError(f"a source is a path, a binary file object or a list of those, not {kind}{hint}")
     if isinstance(source, set | frozenset):  # Its order differs from one process to the next.
         items.sort(key=lambda item: natural_key(str(item)))
-    lister = _Lister(Stores(filesystem), format_of, "list" if is_list else "path")
+    lister = _Lister(Stores(filesystem), format_of, "list" if is_list else "path", partial)
     places: list[tuple[Store | None, Any]] = [
         lister.stores.locate(item) if _is_location(item) else (None, item) for item in items
     ]
@@ -141,6 +156,7 @@ class _Lister:
     stores: Stores
     format_of: Callable[[DataFile], object]
     named_by: str
+    partial: bool
     listing: Listing = field(default_factory=Listing)
     _seen_unmarked: set[str] = field(default_factory=set)
 
@@ -193,7 +209,7 @@ class _Lister:
             Found(DataFile(store.shown(entry.path), entry.size or 0, (store, entry)), "folder")
             for entry in _in_order(hidden)
         ]
-        self.listing.gaps += find_gaps(file.path for file in kept)
+        self.listing.gaps += [each.error() for each in partial_sets(file.path for file in kept)]
         # Asking each folder for its markers again would cost a request.
         if not store.is_local and len(entries) == len(below):
             self._seen_unmarked.update(file.path for file in kept)
@@ -202,7 +218,7 @@ class _Lister:
         matching = f"match {store.shown(path)!r}"
         if wanted := SHARD_SET.fullmatch(path):
             kept = self._add(store, shard_set(store, wanted), "list", path[: path.rfind("/") + 1], matching)
-            self.listing.gaps += find_gaps(file.path for file in kept)
+            self.listing.gaps += [each.error() for each in partial_sets(file.path for file in kept)]
         elif wildcard := WILDCARD.search(path):
             root = path[: path.rfind("/", 0, wildcard.start()) + 1]
             entries = glob(store, root, path[len(root) :])
@@ -210,7 +226,9 @@ class _Lister:
                 for entry in _in_order(entries):
                     self._add_manifest(store, entry)
             else:
-                self._add(store, entries, "glob", root, matching)
+                kept = self._add(store, entries, "glob", root, matching)
+                if not self.partial:
+                    _warn_of_missing_shards(store, root, path, kept)
         else:
             raise FileNotFoundError(f"no such file or folder: {store.shown(path)!r}")
 
@@ -235,6 +253,20 @@ class _Lister:
             item.file.neighbours = neighbours
             (self.listing.found if is_kept else self.listing.passed_over).append(item)
         return kept
+
+
+def _warn_of_missing_shards(store: Store, root: str, pattern: str, files: list[DataFile]) -> None:
+    """This is no error, since people fetch a few shards on purpose. Shards that the glob leaves out do not count."""
+    parts, start = glob_parts(pattern[len(root) :]), len(store.shown(join(root, "_"))) - 1
+    for shards in partial_sets(file.path for file in files):
+        for path in shards.missing_neighbours():
+            if path_fits(path[start:].lstrip("/").split("/"), parts):
+                warnings.warn(
+                    f"the shard {path!r} is missing, so {store.shown(pattern)!r} reads only {len(shards.present):,} of "
+                    f"{int(shards.count):,}; if that is what you want, pass partial=True (--partial)",
+                    stacklevel=2,
+                )
+                return
 
 
 def _in_order(entries: Sequence[Entry]) -> list[Entry]:

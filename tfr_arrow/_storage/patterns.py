@@ -4,11 +4,12 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from glob import escape
 from itertools import chain
+from typing import NamedTuple
 
 from tfr_arrow._storage.stores import Entry, Store, join
 from tfr_arrow.errors import TFRecordError
@@ -25,13 +26,37 @@ def shard_name(stem: str, index: int, count: int, suffix: str = "") -> str:
     return f"{stem}-{index:05d}-of-{count:05d}{suffix}"
 
 
-def find_gaps(paths: Iterable[str]) -> list[TFRecordError]:
-    """An error for each shard set that these paths hold only part of."""
+class PartialSet(NamedTuple):
+    """A set of shards of which some are missing. `count` is as the names write it."""
+
+    stem: str
+    count: str
+    suffix: str
+    indices: range
+    present: set[int]
+
+    def path_of(self, index: int) -> str:
+        return f"{self.stem}-{index:0{len(self.count)}d}-of-{self.count}{self.suffix}"
+
+    def error(self) -> TFRecordError:
+        first_missing = next(index for index in self.indices if index not in self.present)
+        counts = f"{int(self.count) - len(self.present)} of {int(self.count)} are"
+        pattern = f"{escape(self.stem)}-*-of-{self.count}{escape(self.suffix)}"
+        reason = f"this shard is missing ({counts}); {READ_THE_REST}, or use {pattern!r}"
+        return TFRecordError(reason, self.path_of(first_missing))
+
+    def missing_neighbours(self) -> list[str]:
+        """The paths of the missing shards that come just before or after one that is there."""
+        beside = {index + step for index in self.present for step in (-1, 1)} - self.present
+        return [self.path_of(index) for index in sorted(beside) if index in self.indices]
+
+
+def partial_sets(paths: Iterable[str]) -> Iterator[PartialSet]:
+    """Each shard set that these paths hold only part of."""
     sets: dict[tuple[str, str, str], set[int]] = defaultdict(set)
     for match in filter(None, (SHARD.fullmatch(path) for path in paths if "-of-" in path)):
         sets[match["stem"], match["count"], match["suffix"]].add(int(match["index"]))
-    gaps = []
-    # Some writers end each shard's name with a digest of its own.
+    # Some writers end each shard's name with a digest of its own, so each shard looks like a set by itself.
     lone: dict[tuple[str, str], set[int]] = defaultdict(set)
     for (stem, count, _), present in sets.items():
         if len(present) == 1:
@@ -39,15 +64,11 @@ def find_gaps(paths: Iterable[str]) -> list[TFRecordError]:
     for (stem, count, suffix), present in sets.items():
         if len(present) == 1 and len(lone[stem, count]) == int(count):
             continue
-        # Some writers count from 1.
-        first = 1 if 0 not in present and int(count) in present else 0
-        missing = int(count) - sum(first <= index < first + int(count) for index in present)
-        if missing > 0:
-            index = next(index for index in range(first, first + int(count)) if index not in present)
-            pattern = f"{escape(stem)}-*-of-{count}{escape(suffix)}"
-            reason = f"this shard is missing ({missing} of {int(count)} are); {READ_THE_REST}, or use {pattern!r}"
-            gaps.append(TFRecordError(reason, f"{stem}-{index:0{len(count)}d}-of-{count}{suffix}"))
-    return gaps
+        first = 1 if 0 not in present and int(count) in present else 0  # Some writers count from 1.
+        indices = range(first, first + int(count))
+        present = {index for index in present if index in indices}
+        if len(present) < int(count):
+            yield PartialSet(stem, count, suffix, indices, present)
 
 
 def is_visible(name: str, is_folder: bool = True) -> bool:

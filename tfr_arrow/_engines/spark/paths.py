@@ -41,7 +41,7 @@ def _globs(path: Any, filesystem: Any) -> list[Any]:
     found = []
     for pattern in _alternatives(path.replace("[^", "[!")):
         with suppress(FileNotFoundError):
-            list_source(pattern, filesystem, lambda file: True)
+            list_source(pattern, filesystem, lambda file: True, partial=True)
             found.append(pattern)
     return found or [path]
 
