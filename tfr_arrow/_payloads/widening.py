@@ -90,7 +90,9 @@ def widened(array: pa.Array, target: pa.DataType) -> pa.Array:
         return pa.FixedSizeListArray.from_arrays(items, type=target, mask=array.is_null())
     if is_list(target):
         lengths = numbers_of(pc.list_value_length(array).fill_null(0))
-        return lists_of(widened(array.flatten(), target.value_type), lengths, array.is_null()).cast(target)
+        lists = lists_of(widened(array.flatten(), target.value_type), lengths, array.is_null())
+        # Arrow's cast, even to the same type, damages a struct that has a field of the null type.
+        return lists if lists.type == target else lists.cast(target)
     return conform(array, target)
 
 
