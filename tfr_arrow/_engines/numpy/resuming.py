@@ -4,8 +4,12 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from tfr_arrow._engines.numpy.epochs import Mark
 from tfr_arrow._engines.numpy.loader import ALONE, Loader, Seat, Start
-from tfr_arrow._engines.numpy.state import State, refuse_differences, sealed, short_text, verified
+from tfr_arrow._engines.numpy.queues import Cursor
+from tfr_arrow._engines.numpy.state import State, damaged, refuse_differences, sealed, short_text, verified
+from tfr_arrow._engines.numpy.windows import key_of, queues_of
+from tfr_arrow._scan.dividing.selections import Selection
 
 
 def state_of(loader: Loader, seat: Seat, start: Start) -> State:
@@ -32,7 +36,25 @@ def restored(loader: Loader, seat: Seat, saved: Any) -> Start:
     start = Start(*(state[name] for name in Start._fields))
     if state["part"] != _part(loader, seat, start.by_rows):
         raise ValueError("the state is of a run that divided the files in another way; start without the state")
+    if not loader.request.shuffle and not _lies_in_share(loader, seat, start):
+        raise damaged("its position is outside the reader's files or epochs")
     return start
+
+
+def _lies_in_share(loader: Loader, seat: Seat, start: Start) -> bool:
+    selections, _, most_batches = loader.share(seat, start.by_rows)
+    mark, queues = Mark.of(start.position), [list(selections)]
+    if mark.epoch < start.first_epoch or (most_batches is not None and start.batches > most_batches):
+        return False
+    if loader.request.shuffle_buffer:
+        queues = queues_of(selections, key_of(start.seed, *seat.overall, mark.epoch, "files"))
+
+    def lies_in(cursor: Cursor, queue: Sequence[Selection]) -> bool:
+        if cursor.selection >= len(queue):
+            return cursor == Cursor(len(queue))
+        return not cursor.start or cursor.start <= queue[cursor.selection].split.stop
+
+    return not mark.cursors or (len(mark.cursors) == len(queues) and all(map(lies_in, mark.cursors, queues)))
 
 
 def redivided(loader: Loader, seat: Seat, saved: Sequence[Any], later_steps: int) -> Start:
@@ -47,8 +69,13 @@ def redivided(loader: Loader, seat: Seat, saved: Sequence[Any], later_steps: int
     # With another number of shards, a job may want another batch size, to keep the rows of a step the same.
     free = {"shard", "worker"} | ({"batch_size", "equal_shards"} if shards != seat.shard.total else set())
     refuse_differences(before, now, ignoring=free)
-    if len(states) != workers:
+    if len(states) != workers or len({state["job"].get("worker") for state in states}) != workers:
         raise ValueError(f"the states of all {workers} loader workers are needed; pass the loader's whole state")
+    for state in states:
+        refuse_differences(state["job"], before, ignoring={"worker"})
+    # The loader keeps this number beside our states, where no checksum covers it.
+    if type(later_steps) is not int or not 0 <= later_steps < 2**40:
+        raise damaged(f"it counts {later_steps!r} steps since its workers' states were taken")
     row = first["position"]["row"] + later_steps * shards * int(before["batch_size"])
     row += seat.worker.position * loader.steps(seat).rows
     return Start(first["seed"], first["first_epoch"], True, {"row": row}, first["batches"])

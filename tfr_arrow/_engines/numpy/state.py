@@ -3,6 +3,7 @@
 import hashlib
 import json
 import pickle
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -11,15 +12,17 @@ import pyarrow as pa
 from tfr_arrow._core.formats import Source
 from tfr_arrow._core.options import ReadKeywords, declared_in
 from tfr_arrow._core.passes import look_at_each
+from tfr_arrow._engines.numpy.queues import Cursor
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.journal import digest
 
 FORMAT, VERSION = "tfr_arrow.training_state", 1
-# So much of each end of so many files stands for their contents.
+# The files' contents are recognised by this many bytes at each end of this many files.
 END_BYTES, FILES_LOOKED_AT = 16 << 10, 32
 # A longer value is stored as a digest.
 LONGEST_TEXT = 40
 DIGEST_MARK = "#"
+RANK_TEXT = re.compile(r"\[[0-9]{1,18}, [1-9][0-9]{0,17}\]")
 
 State = dict[str, Any]
 
@@ -40,8 +43,40 @@ def verified(state: Any) -> State:
     except (TypeError, ValueError, RecursionError):
         copy = {}
     if copy.pop("check", None) != digest(copy):
-        raise ValueError("the state is damaged: it does not match its checksum; load an earlier one")
+        raise damaged("it does not match its checksum")
+    if not _is_well_formed(copy):
+        raise damaged("its fields are not as state_dict() writes them")
     return copy
+
+
+def damaged(reason: str) -> ValueError:
+    return ValueError(f"the state is damaged: {reason}; load an earlier one")
+
+
+def _is_well_formed(state: State) -> bool:
+    """The checksum finds accidents. This finds the mistakes of a program that edited a state and made a new one."""
+    match state:
+        case {"job": dict(job), "part": str() | None, "by_rows": bool(), "seed": int(seed), "position": dict(position)}:
+            numbers = [state.get("first_epoch"), state.get("batches")]
+        case _:
+            return False
+    match position:
+        case {"row": row} if job.get("shuffle"):
+            numbers.append(row)
+        case {"epoch": epoch, "window": window, "skip": skip, "cursors": list(cursors)} if not job.get("shuffle"):
+            if not all(isinstance(cursor, list) and len(cursor) == len(Cursor._fields) for cursor in cursors):
+                return False
+            numbers += [epoch, window, skip, *(number for cursor in cursors for number in cursor)]
+        case _:
+            return False
+    return (
+        state.get("version") == VERSION
+        and seed >= 0
+        and all(isinstance(text, str) for text in job.values())
+        and all(RANK_TEXT.fullmatch(job[name]) for name in ("shard", "worker") if name in job)
+        and re.fullmatch("[1-9][0-9]{0,17}", job.get("batch_size", "")) is not None
+        and all(type(number) is int and 0 <= number < 2**62 for number in numbers)
+    )
 
 
 def job_of(source: Source, arguments: Mapping[str, Any]) -> dict[str, str]:

@@ -17,10 +17,11 @@ from tfr_arrow._formats.tfrecord.boundaries import Boundaries
 from tfr_arrow._formats.tfrecord.container import TFRecordContainer
 from tfr_arrow._payloads.example.survey import Survey
 from tfr_arrow._payloads.layouts import take_rows
-from tfr_arrow._scan.catalog.parts import OFFSETS, Alarm, DamagedCatalog, Entry
+from tfr_arrow._scan.catalog.parts import Alarm, DamagedCatalog, Entry
 from tfr_arrow._scan.catalog.queries import CopyDecoder, Query
 from tfr_arrow._scan.catalog.stamps import stamp_of
 from tfr_arrow._scan.catalog.surveys import annex_types, is_sound, with_survey
+from tfr_arrow._scan.catalog.validation import OFFSETS
 from tfr_arrow._storage.files import DataFile
 
 # With more rows than this, a reader of rows by number leaves the offsets on disk.
@@ -70,9 +71,15 @@ class Catalogued(TFRecordContainer):
             return super().index_of(file)
         if not self.can_split(file):
             return None
-        if self._rows > MOST_OFFSETS_LOADED:
-            return OffsetFile(entry.part.files[OFFSETS], entry.first_bound, entry.rows)
-        return None if (bounds := self.bounds(file)) is None else OffsetArray(bounds)
+        if self._rows <= MOST_OFFSETS_LOADED:
+            return None if (bounds := self.bounds(file)) is None else OffsetArray(bounds)
+        # Offsets that had shifted would lead to intact records, so the records' own CRCs are not enough.
+        try:
+            entry.check_bounds()
+        except DamagedCatalog as damage:
+            self.alarm.ring(damage)
+            return None
+        return OffsetFile(entry.part.files[OFFSETS], entry.first_bound, entry.rows)
 
     @cached_property
     def _rows(self) -> int:

@@ -20,14 +20,17 @@ import pyarrow as pa
 from crc32c import crc32c
 
 from tfr_arrow._payloads.example.leaves import STEPS_SUFFIX
+from tfr_arrow._scan.catalog.validation import COLUMNS, OFFSETS, check_index
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import TFRecordError
 
 VERSION = 1
-INDEX, OFFSETS, COLUMNS = ".json", ".offsets", ".parquet"
+INDEX = ".json"
 # A name begins with the time, so later parts sort last.
 PART_FILE = re.compile(r"(catalog-[0-9a-f]{16}-[0-9a-f]{8})\.(json|offsets|parquet|draft)")
-ENVELOPE = re.compile(rb'\{"version": ([0-9]+), "crc32c": ([0-9]+), "part": ')
+ENVELOPE = re.compile(rb'\{"version": ([1-9][0-9]{0,8}), "crc32c": ([0-9]{1,10}), "part": ')
+# Offsets that are to stay on disk are checked in blocks of this size.
+CHECKED_BYTES = 4 << 20
 
 
 class DamagedCatalog(Exception):
@@ -40,7 +43,7 @@ class LaterVersion(DamagedCatalog):
 
 @dataclass
 class Alarm:
-    """Gives the one warning that an opened source gives of its catalog."""
+    """Warns that a catalog is being ignored, at most once for each opened source."""
 
     has_rung: bool = False
 
@@ -82,11 +85,16 @@ class Part:
             raise DamagedCatalog(f"{file.path} is damaged")
         if int(envelope[1]) != VERSION:
             raise LaterVersion(f"{file.path} is from a later version of tfr_arrow")
-        index = json.loads(body)
-        for suffix, size in index["sizes"].items():
+        try:
+            part = cls(name, json.loads(body), files)
+            part.template.validate(full=True)
+            check_index(part.index, len(set(part.template.schema.names)))
+        except (ValueError, TypeError, LookupError, RecursionError, OSError, StopIteration, pa.ArrowException) as error:
+            raise DamagedCatalog(f"{file.path} is not as tfr_arrow writes it ({error!r})") from None
+        for suffix, size in part.index["sizes"].items():
             if suffix not in files or files[suffix].size != size:
                 raise DamagedCatalog(f"{file.path.removesuffix(INDEX)}{suffix} is missing or cut short")
-        return cls(name, index, files)
+        return part
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Part, (self.name, self.index, self.files)
@@ -149,7 +157,7 @@ class Part:
     def check(self) -> None:
         """Compare every checksum."""
         for place in range(len(self.index["counts"])):
-            Entry(self, place, True).bounds()
+            Entry(self, place, True).check_bounds()
         self.check_columns(range(len(self.index["groups"]) if self.positions else 0), list(self.positions))
 
     def check_columns(self, groups: Collection[int], names: Sequence[str]) -> None:
@@ -223,6 +231,15 @@ class Entry(NamedTuple):
         """Each record's offset in the uncompressed stream, and then the stream's size."""
         content = _read(self.part.files[OFFSETS], 8 * self.first_bound, 8 * (self.rows + 1), self.noted("checksums"))
         return np.frombuffer(content, "<i8")
+
+    def check_bounds(self) -> None:
+        """Compare the checksum of `bounds`, without holding them all in memory."""
+        file, start = self.part.files[OFFSETS], 8 * self.first_bound
+        stop, checksum = start + 8 * (self.rows + 1), 0
+        for offset in range(start, stop, CHECKED_BYTES):
+            checksum = crc32c(_read(file, offset, min(CHECKED_BYTES, stop - offset)), checksum)
+        if checksum != self.noted("checksums"):
+            raise DamagedCatalog(f"{file.path} is damaged")
 
 
 def _may_give(feature: str, column: str) -> bool:

@@ -20,7 +20,8 @@ from tfr_arrow._core.formats import Container, ParquetSpan, Source
 from tfr_arrow._core.records import Chunk, Read, Rows, Split
 from tfr_arrow._payloads.layouts import take_rows
 from tfr_arrow._payloads.retyped import Converted, Converting
-from tfr_arrow._scan.catalog.parts import COLUMNS, Alarm, DamagedCatalog, Entry, Part
+from tfr_arrow._scan.catalog.parts import Alarm, DamagedCatalog, Entry, Part
+from tfr_arrow._scan.catalog.validation import COLUMNS
 from tfr_arrow._scan.dividing.selections import NumberRange, only
 from tfr_arrow._scan.extras import Extras
 from tfr_arrow._storage.files import DataFile

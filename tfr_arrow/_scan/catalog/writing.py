@@ -24,11 +24,12 @@ from tfr_arrow._core.records import Records, Rows
 from tfr_arrow._core.run import Run
 from tfr_arrow._core.types import is_bytes
 from tfr_arrow._formats.columnar.parquet import write_parquet
+from tfr_arrow._kernels.example.tape import ANNEX
 from tfr_arrow._payloads.detect import choose_decoder
 from tfr_arrow._scan.catalog.folders import Folder
-from tfr_arrow._scan.catalog.parts import COLUMNS, OFFSETS
 from tfr_arrow._scan.catalog.stamps import keys_of, settled_stamp, stamp_of
 from tfr_arrow._scan.catalog.surveys import survey_text
+from tfr_arrow._scan.catalog.validation import COLUMNS, OFFSETS, PER_FILE
 from tfr_arrow._scan.opening.sources import first_record, opens_a_log
 from tfr_arrow._scan.plan import ScanPlan, most_rows
 from tfr_arrow._storage.files import DataFile
@@ -36,7 +37,6 @@ from tfr_arrow._storage.stores import changed, join
 from tfr_arrow.errors import TFRecordError
 
 GROUP_ROWS, GROUP_BYTES = 1 << 17, 32 << 20
-PER_FILE = ("stamps", "counts", "checksums", "compressions", "surveys", "first_surveys")
 
 
 def value_bytes(array: pa.Array) -> int:
@@ -128,7 +128,6 @@ class _Writing:
         return {
             "compression": options.compression,
             "max_record_bytes": options.max_record_bytes,
-            "keys": keys_of(self.source.files),
             **self.per_file,
             "survey_texts": list(self.survey_texts),
             "features": None if self.features is None else sorted(self.features),
@@ -199,11 +198,19 @@ class _Writing:
         if survey is None or survey.hints.columns or self.features is None:
             self.features = None
         else:
-            self.features.update(name for _, name in list(survey.keys.slots)[2:])
+            self.features.update(name for section, name in survey.keys.slots if section != ANNEX)
         compression = source.format.compression_of(file, source.options)
         is_intact = run.problem_count == problems_before
-        noted = stamp if is_intact else None, count, crc32c(content, checksum), compression, self._number_of(survey)
-        for name, value in zip(PER_FILE, (*noted, first_survey), strict=True):
+        noted = {
+            "keys": keys_of([file])[0],
+            "stamps": stamp if is_intact else None,
+            "counts": count,
+            "checksums": crc32c(content, checksum),
+            "compressions": compression,
+            "surveys": self._number_of(survey),
+            "first_surveys": first_survey,
+        }
+        for name, value in noted.items():
             self.per_file[name].append(value)
 
     def _number_of(self, survey: Any) -> int:
