@@ -2,6 +2,7 @@
 
 import random
 import re
+from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
 
@@ -151,3 +152,22 @@ def test_random_conditions_keep_the_rows_that_duckdb_keeps(path, oracle, seed):
             wrong.append(f"{text}: rows {sorted(set(found) ^ set(expected))[:5]}")
     assert not wrong, "\n".join(wrong)
     assert compared > 300
+
+
+def test_garbled_conditions_are_refused_or_keep_the_rows_that_duckdb_keeps(path, oracle):
+    draw, compared = random.Random(0), 0
+    strays = [*VALUES, *"( ) , - not is in or null [ ] . :: case end ' -- 0 -1 1e400 '' 'a' date abs".split()]  # noqa: SIM905
+    for _ in range(400):
+        tokens = re.findall(r"'(?:[^']|'')*'|[\w.]+|[<>=!|/:]+|\S", sentence(draw, "bool", 2))
+        at = draw.randrange(len(tokens))
+        tokens[at : at + draw.randrange(2)] = [draw.choice(strays)]
+        text = " ".join(token for token in tokens if token != "round")
+        try:
+            found = tfr.read_table(path, columns=["id"], filter=text)["id"].to_pylist()
+        except ValueError as error:
+            assert str(error).startswith("cannot filter by"), text
+            continue
+        with suppress(duckdb.Error):
+            assert found == [row[0] for row in oracle.execute(f"select id from data where {text}").fetchall()], text
+            compared += 1
+    assert compared > 10

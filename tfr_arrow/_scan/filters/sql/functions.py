@@ -14,6 +14,7 @@ from tfr_arrow._scan.filters.sql.coercion import (
     MOST_DIGITS,
     NULL,
     ONE,
+    TIME_UNITS,
     ZERO,
     Value,
     cast,
@@ -27,6 +28,9 @@ from tfr_arrow._scan.filters.sql.coercion import (
 )
 
 DATE_PARTS = ["year", "quarter", "month", "day", "hour", "minute", "second"]
+MOST_PLACES = 300
+# Arrow keeps a year in 16 bits, and lets it wrap. This many seconds either side of 1970 are safe.
+MOST_SECONDS = 30_000 * 365 * 86_400
 
 
 def _constant(value: Value, kind: type) -> Any:
@@ -163,6 +167,8 @@ def _nullif(value: Value, other: Value) -> Value:
 
 def _round(value: Value, digits: Value | None = None) -> Value:
     (value,), places = _numbers(value), 0 if digits is None else _constant(digits, int)
+    if abs(places) > MOST_PLACES:
+        raise ValueError(f"a number can be rounded to at most {MOST_PLACES} places")
     if not _is_float(value):
         return pc.round(value, places, "half_to_even")
     return pc.round(_double(value), places, "half_to_even").cast(value.type)
@@ -276,9 +282,16 @@ def _field(value: Value, name: Value) -> Value:
 def _date_part(part: Value, value: Value) -> Value:
     if (name := _constant(part, str).lower()) not in DATE_PARTS:
         raise ValueError(f"the part of a date is one of {', '.join(DATE_PARTS)}")
-    if family(value) != "time" and pa.types.is_date(require(value, "timestamp").type):
+    if family(value) == "time":
+        return getattr(pc, name)(value)
+    value = require(value, "timestamp")
+    if pa.types.is_date(value.type):
         value = value.cast(pa.timestamp("s"))
-    return getattr(pc, name)(value if family(value) == "time" else require(value, "timestamp"))
+    ticks = value.cast(pa.int64())
+    extremes = [ticks] if isinstance(ticks, pa.Scalar) else pc.min_max(ticks).values()
+    if any(abs(each.as_py() or 0) > MOST_SECONDS * 1000 ** TIME_UNITS.index(value.type.unit) for each in extremes):
+        raise ValueError(f"cannot find the {name} of a time that is more than 30,000 years away; is its unit right?")
+    return getattr(pc, name)(value)
 
 
 _BY_NAMES: dict[str, Callable[..., Value]] = {
@@ -349,7 +362,7 @@ _BY_NAMES: dict[str, Callable[..., Value]] = {
     "array_length": lambda lists: _length(require(lists, "list")),
     "array_extract,array_get": _item,
     "array_contains,list_contains": _contains_item,
-    "field": _field,
+    ".": _field,
     "date_part": _date_part,
     **{part: partial(_date_part, literal(part)) for part in DATE_PARTS},
 }

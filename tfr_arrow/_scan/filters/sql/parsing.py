@@ -73,7 +73,12 @@ class _SqlParser:
         return self.tokens.popleft()
 
     def accept(self, word: str) -> bool:
-        return self.next == word and (not word or bool(self.take()))
+        """Pass over the next token if it is this word. The empty word stands for the end of the text."""
+        if self.next != word:
+            return False
+        if word:
+            self.take()
+        return True
 
     def expect(self, word: str) -> None:
         if not self.accept(word):
@@ -128,7 +133,7 @@ class _SqlParser:
             case "::":
                 return self.cast(left)
             case ".":
-                return _call("field", left, literal(self.name()))
+                return _call(".", left, literal(self.name()))
             case "[":
                 index = self.expression()
                 self.expect("]")
@@ -173,6 +178,8 @@ class _SqlParser:
             part = self.name().lower()
             self.expect("from")
             call = _call("date_part", literal(part), self.expression())
+        elif name in LEVEL_OF:  # The operators are in the table of functions too.
+            raise ValueError(f"unable to parse it at {name!r}")
         else:
             return _call(name, *self.expressions())
         self.expect(")")
@@ -188,6 +195,8 @@ class _SqlParser:
             test = self.expression()
             self.expect("then")
             arguments += [test if subject is None else _call("=", subject, test), self.expression()]
+        if not arguments:
+            raise self.surprise()
         otherwise = self.expression() if self.accept("else") else NULL
         self.expect("end")
         return _call("case", *arguments, otherwise)
