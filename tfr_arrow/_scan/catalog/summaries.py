@@ -50,6 +50,6 @@ def covers(folder: Folder, sources: Sequence[str]) -> bool:
         if any(f"{key}/".startswith(inside.removesuffix("_")) for key in keys):
             return True
         with suppress(FileNotFoundError):
-            if not keys.isdisjoint(keys_of(list_files(source, ReadOptions()).files)):
+            if not keys.isdisjoint(keys_of(list_files(source, ReadOptions(partial=True)).files)):
                 return True
     return False

@@ -32,7 +32,7 @@ def open_source(source: Any, options: ReadOptions) -> Source:
 
 def list_files(source: Any, options: ReadOptions) -> Listing:
     """The files to read, numbered, with their folders' values."""
-    listing = list_source(source, options.filesystem, format_of_file)
+    listing = list_source(source, options.filesystem, format_of_file, partial=options.partial)
     for found in listing.found:
         found.file.partition = folder_values(found.below)
     look = partial(_first_payload, options)
