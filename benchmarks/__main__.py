@@ -1,19 +1,17 @@
 """Run the benchmarks, and keep the figures for docs/benchmarks.md."""
 
 import argparse
-import dataclasses
-import importlib
 import json
-import pkgutil
 import subprocess
 import sys
+import tempfile
+import time
+import traceback
 import venv
 from pathlib import Path
 
-from benchmarks import suites
-from benchmarks.harness import ROOT, Bench
-
-SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
+from benchmarks import report, suites
+from benchmarks.harness import ROOT, ROUNDS, Bench, Figure
 
 
 def peer_environment(folder: Path) -> str:
@@ -25,31 +23,54 @@ def peer_environment(folder: Path) -> str:
     return str(python)
 
 
+def run_suite(name: str, bench: Bench, saved: Path) -> None:
+    """Only a whole suite is saved. Its older figures go first, so that a failure cannot leave them on the page."""
+    if not bench.only:
+        saved.unlink(missing_ok=True)
+    figures, start = [], time.monotonic()
+    for figure in suites.load(name).run(bench):
+        print(report.row(report.cells(figure)), flush=True)
+        figures.append(figure)
+    if not bench.only:
+        saved.write_text(json.dumps(figures, indent=1))
+    print(f"The suite {name} took {time.monotonic() - start:.0f} s.\n", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("suites", nargs="*", default=SUITES, help=f"of {', '.join(SUITES)}; by default all")
-    parser.add_argument("--only", default="", help="measure only the figures whose names hold this text")
+    parser.add_argument("suites", nargs="*", default=suites.NAMES, help=f"of {', '.join(suites.NAMES)}; by default all")
+    parser.add_argument("--only", default="", help="measure only the figures whose names hold this text, and keep none")
+    parser.add_argument("--rounds", type=int, default=ROUNDS, help="timed rounds, after the one that warms up")
     parser.add_argument("--data", type=Path, default=ROOT / "benchmarks" / "data", help="where workloads are kept")
     parser.add_argument("--peer-python", help="a Python that has benchmarks/peers.txt; by default one is set up")
-    parser.add_argument("--report", action="store_true", help="write docs/benchmarks.md from the latest figures")
+    parser.add_argument("--report", action="store_true", help="write docs/benchmarks.md from the figures that are kept")
     arguments = parser.parse_args()
+    if unknown := set(arguments.suites) - set(suites.NAMES):
+        parser.error(f"no suite is named {', '.join(unknown)}")
     folder = arguments.data.absolute()
-    (folder / "figures").mkdir(parents=True, exist_ok=True)
-    bench = Bench(folder, arguments.peer_python or peer_environment(folder), arguments.only)
-    for suite in arguments.suites:
-        saved = folder / "figures" / f"{suite}.json"
-        kept = json.loads(saved.read_text()) if bench.only and saved.exists() else []
-        figures = {(item["name"], item["column"]): item for item in kept}
-        for figure in importlib.import_module(f"benchmarks.suites.{suite}").run(bench):
-            verdict = "" if figure.met else f"  MISSES {figure.floor or figure.ceiling}"
-            label = ", ".join(filter(None, [figure.name, figure.column]))
-            print(f"{label}: {figure.value:.3g} {figure.unit} ({figure.detail}){verdict}", flush=True)
-            figures[figure.name, figure.column] = dataclasses.asdict(figure)
-            saved.write_text(json.dumps(list(figures.values()), indent=1))
+    # A page never mixes the figures of different versions, or of different numbers of rounds.
+    kept = folder / "figures" / f"{report.VERSION}-{arguments.rounds}-rounds"
+    kept.mkdir(parents=True, exist_ok=True)
+    saved = {name: kept / f"{name}.json" for name in suites.NAMES}
+    peer_python, failed = arguments.peer_python or peer_environment(folder), []
+    for name in arguments.suites:
+        with tempfile.TemporaryDirectory(prefix="scratch-", dir=folder, ignore_cleanup_errors=True) as scratch:
+            try:
+                run_suite(
+                    name, Bench(folder, Path(scratch), peer_python, arguments.only, arguments.rounds), saved[name]
+                )
+            except Exception:
+                traceback.print_exc()
+                failed.append(name)
+    if failed:
+        sys.exit(
+            f"These suites failed: {' '.join(failed)}. The figures of the others are kept, so run just these again."
+        )
     if arguments.report:
-        from benchmarks.report import write_report
-
-        write_report(folder / "figures", SUITES, bench.peer_python)
+        if missing := [name for name, path in saved.items() if not path.exists()]:
+            sys.exit(f"The page also needs these suites: {' '.join(missing)}.")
+        figures = {name: [Figure(*row) for row in json.loads(path.read_text())] for name, path in saved.items()}
+        report.write_page(figures, arguments.rounds, peer_python)
 
 
 if __name__ == "__main__":

@@ -1,208 +1,157 @@
-"""Run contenders side by side, each in a warm process of its own, taking turns so that noise hits all alike."""
+"""Time contenders side by side. Each runs in a warm process, and they take turns, so that noise hits all alike."""
 
 import json
 import os
 import statistics
 import subprocess
 import sys
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks import workloads
 
 ROOT = Path(__file__).parent.parent
-ENVIRONMENT = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3", "PYTHONPATH": str(ROOT)}
-for blas_setting in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
-    ENVIRONMENT.pop(blas_setting, None)
-COMMAND = "the command"
+ENVIRONMENT = {
+    **{name: value for name, value in os.environ.items() if name not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")},
+    "PYTHONPATH": str(ROOT),
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    # These keep the cloud clients on loopback.
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "NO_GCE_CHECK": "true",
+    "NO_PROXY": "127.0.0.1",
+    "no_proxy": "127.0.0.1",
+}
+ROUNDS = 5
 
 
-class Job(NamedTuple):
-    """`function` is "module:name" in benchmarks/contenders. A `peer` runs in the peers' environment.
+class Process(NamedTuple):
+    """A worker process. `package` is a folder with another version of tfr_arrow for it to import."""
 
-    `package` is a folder with another version of tfr_arrow to run it on.
-    """
-
-    function: str
-    arguments: tuple[Any, ...]
-    peer: bool
+    name: str
     package: str = ""
 
 
-def ours(function: str, *arguments: Any) -> Job:
-    return Job(function, arguments, peer=False)
+OURS, PEERS = Process("ours"), Process("peers")
 
 
-def peer(function: str, *arguments: Any) -> Job:
-    return Job(function, arguments, peer=True)
+class Job(NamedTuple):
+    """`function` is "module:name" in benchmarks/contenders. A slow peer does only a `share` of the work."""
+
+    function: str
+    arguments: tuple[Any, ...]
+    process: Process
+    share: float = 1
+
+
+def ours(function: str, *arguments: Any, share: float = 1) -> Job:
+    return Job(function, arguments, OURS, share)
+
+
+def peer(function: str, *arguments: Any, share: float = 1) -> Job:
+    """A job for the peers' own Python environment, which has benchmarks/peers.txt."""
+    return Job(function, arguments, PEERS, share)
+
+
+def local_peer(function: str, *arguments: Any, share: float = 1) -> Job:
+    """A job for a peer that is installed beside tfr_arrow. Each module of such jobs gets a process of its own."""
+    return Job(function, arguments, Process(function.partition(":")[0]), share)
 
 
 class Timing(NamedTuple):
     seconds: float
-    bytes_written: int
+    bytes_written: float
 
 
 class Contest(NamedTuple):
-    """Our job against the peers', by their labels. We should be at least `floor` times as fast as the fastest."""
+    """Our job against the fastest of the peers, if there are any. `note` gives more to say of each timing."""
 
     name: str
     job: Job
     peers: dict[str, Job]
-    floor: float
+    note: Callable[[Timing], str] | None = None
 
 
-@dataclass
-class Figure:
-    """One measured line, or with a `column` one cell of a grid, whose row is `name`.
-
-    `value` should be at least `floor`, or at most `ceiling`.
-    """
+class Figure(NamedTuple):
+    """A row of the page. `ratio` is the peer's time divided by ours."""
 
     name: str
-    value: float
-    unit: str
-    detail: str = ""
-    floor: float | None = None
-    ceiling: float | None = None
-    column: str = ""
-
-    @property
-    def met(self) -> bool:
-        return (self.floor is None or self.value >= self.floor) and (self.ceiling is None or self.value <= self.ceiling)
+    ours: str
+    peer: str = ""
+    theirs: str = ""
+    ratio: float | None = None
 
 
-def duration(seconds: float) -> str:
-    return f"{seconds:,.2f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
+def size_written(timing: Timing) -> str:
+    return f"{timing.bytes_written / 1e6:.1f} MB"
 
 
 @dataclass
 class Bench:
-    """`only` narrows a run to the figures whose names hold that text."""
+    """Workloads are kept in `folder`. Jobs write to `scratch`, which is emptied before each run of one."""
 
     folder: Path
+    scratch: Path
     peer_python: str
     only: str = ""
-
-    @property
-    def scratch(self) -> Path:
-        """Where jobs write. It is emptied before each timing."""
-        return self.folder / "scratch"
+    rounds: int = ROUNDS
 
     def wants(self, name: str) -> bool:
         return self.only in name
 
+    def made(self, name: str, write: Callable[[Path], object]) -> str:
+        """The path of an input, which `write` makes on first use."""
+        return str(workloads.ensure(self.folder / name, write))
+
     def workload(self, name: str) -> str:
-        """The path of a workload, which is written on first use."""
-        return str(workloads.ensure(self.folder, name))
+        return str(workloads.path_of(self.folder, name))
 
-    def race(
-        self, jobs: dict[str, Job], rounds: int = 3, patience: float = 10, *, shared: bool = False
-    ) -> dict[str, Timing]:
-        """Each job's best time. In a round, each runs once, or repeatedly for 0.7 s. After `patience` s it sits out.
+    def part(self, name: str, share: float, files: int = 1) -> str:
+        """The first records of a workload. It keeps the name, by which the peers look up its schema."""
+        source = self.workload(name)
+        return self.made(f"{share}_in_{files}/{name}", lambda path: workloads.write_part(source, share, files, path))
 
-        With `shared`, the jobs of one environment share a process, and their rounds are shorter.
-        """
-        timings: dict[str, list[Timing]] = {name: [] for name in jobs}
-        homes = {name: job.peer if shared else name for name, job in jobs.items()}
+    def measure(self, contests: Iterable[Contest]) -> Iterator[Figure]:
+        """The processes serve all the contests, since TensorFlow, Ray and Spark take long to start."""
         with ExitStack() as stack:
-            one_each = {homes[name]: job for name, job in jobs.items()}
-            workers = {home: stack.enter_context(self._worker(job)) for home, job in one_each.items()}
-            for _ in range(rounds):
-                for name, job in jobs.items():
-                    # A first run may include compiling or importing, so it is the only one only if it is very long.
-                    seconds = [timing.seconds for timing in timings[name]]
-                    if sum(seconds[1:]) < patience and not (job.peer and sum(seconds[:1]) > 15):
-                        timings[name].append(self._time(workers[homes[name]], job))
-                        until = time.monotonic() + (0.25 if shared else 0.7) - timings[name][-1].seconds
-                        while time.monotonic() < until:
-                            timings[name].append(self._time(workers[homes[name]], job))
-        return {name: min(runs) for name, runs in timings.items()}
+            worker = cache(lambda process: stack.enter_context(self._start(process)))
+            for contest in contests:
+                if self.wants(contest.name):
+                    yield self._figure(contest, lambda job: self._time(worker(job.process), job, contest.name))  # noqa: B023
 
-    def row(self, name: str, cells: dict[str, tuple[Job, Job]], scale: float = 1, start_up: float = 0) -> list[Figure]:
-        """A row of a grid: in each column, our speed over a peer's, which does one part in `scale` of the work.
+    def _figure(self, contest: Contest, run: Callable[[Job], Timing]) -> Figure:
+        # The first round only warms up. A peer that takes twice as long in it as another peer runs no more.
+        run(contest.job)
+        first = {label: run(job).seconds for label, job in contest.peers.items()}
+        rivals = [label for label in first if first[label] <= 2 * min(first.values())]
+        jobs = [contest.job, *(contest.peers[label] for label in rivals)]
+        rounds = [[run(job) for job in jobs] for _ in range(self.rounds)]
+        own, *others = map(statistics.median_low, zip(*rounds, strict=True))
+        if not others:
+            return Figure(contest.name, _described(own, contest.job, contest))
+        other, label = min(zip(others, rivals, strict=True))
+        times = _described(own, contest.job, contest), _described(other, contest.peers[label], contest)
+        return Figure(contest.name, times[0], label, times[1], other.seconds / own.seconds)
 
-        Against the command, which is a whole process, the peer's `start_up` counts too.
-        """
-        jobs = {repr(job): job for pair in cells.values() for job in pair}
-        timings = self.race(jobs, patience=2.5, shared=True)
-        figures = []
-        for column, (our_job, peer_job) in cells.items():
-            own = timings[repr(our_job)].seconds
-            other = timings[repr(peer_job)].seconds * scale + start_up * (column == COMMAND)
-            figures.append(Figure(name, other / own, "x", duration(own), floor=2, column=column))
-        return figures
-
-    def start_up(self, job: Job) -> float:
-        """How much longer a new process takes over a job than a warm one."""
-        began = time.perf_counter()
-        with self._worker(job) as worker:
-            self._time(worker, job)
-            cold = time.perf_counter() - began
-            return cold - self._time(worker, job).seconds
-
-    def speedup(self, name: str, our_job: Job, peers: dict[str, Job], floor: float = 2) -> list[Figure]:
-        """Our speed over the fastest peer's."""
-        if not self.wants(name):
-            return []
-        timings = self.race({"ours": our_job, **peers})
-        fastest = min(timings[label].seconds for label in peers)
-        detail = ", ".join(f"{label} {duration(timing.seconds)}" for label, timing in timings.items())
-        return [Figure(name, fastest / timings["ours"].seconds, "x", detail, floor=floor)]
-
-    def median_speedups(self, contests: Iterable[Contest], rounds: int = 5) -> Iterator[Figure]:
-        """In each round we and the peers run once, in turn. A figure is the median of the rounds' ratios.
-
-        A first round only warms up. A peer that takes half as long again as another in it runs no more.
-        """
-        with self._worker(ours("")) as home, self._worker(peer("")) as away:
-            for name, job, peers, floor in contests:
-                self._time(home, job)
-                first = {label: self._time(away, other).seconds for label, other in peers.items()}
-                rivals = [label for label in peers if first[label] < 1.5 * min(first.values())]
-                times: dict[str, list[float]] = {label: [] for label in ("ours", *rivals)}
-                for _ in range(rounds):
-                    times["ours"].append(self._time(home, job).seconds)
-                    for label in rivals:
-                        times[label].append(self._time(away, peers[label]).seconds)
-                ratios = [min(others) / own for own, *others in zip(*times.values(), strict=True)]
-                medians = ", ".join(f"{label} {duration(statistics.median(each))}" for label, each in times.items())
-                detail = f"{medians}; rounds from {min(ratios):.1f}x to {max(ratios):.1f}x"
-                yield Figure(name, statistics.median(ratios), "x", detail, floor=floor)
-
-    def share(
-        self, name: str, job: Job, whole: Job, ceiling: float | None = None, *, shared: bool = False
-    ) -> list[Figure]:
-        """One job's time as a multiple of another's."""
-        if not self.wants(name):
-            return []
-        part, base = self.race({"part": job, "whole": whole}, shared=shared).values()
-        detail = f"{duration(part.seconds)} against {duration(base.seconds)}"
-        return [Figure(name, part.seconds / base.seconds, "of the time", detail, ceiling=ceiling)]
-
-    def peak_memory(self, name: str, code: str, ceiling: float | None = None) -> list[Figure]:
-        """The peak resident memory of a fresh process that runs `code`. Linux only."""
-        if not self.wants(name):
-            return []
-        self.scratch.mkdir(exist_ok=True)
-        report = "\nprint(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
-        output = subprocess.run(
-            [sys.executable, "-c", code + report], env=ENVIRONMENT, check=True, stdout=subprocess.PIPE
-        )
-        return [Figure(name, int(output.stdout.split()[-1]) * 1024 / 1e6, "MB", ceiling=ceiling)]
-
-    def _worker(self, job: Job) -> subprocess.Popen[str]:
-        command = [self.peer_python if job.peer else sys.executable, "-P", "-m", "benchmarks.worker"]
-        environment = ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(filter(None, [job.package, str(ROOT)]))}
+    def _start(self, process: Process) -> subprocess.Popen[str]:
+        command = [self.peer_python if process == PEERS else sys.executable, "-P", "-m", "benchmarks.worker"]
+        environment = ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(filter(None, [process.package, str(ROOT)]))}
         return subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
-    def _time(self, worker: subprocess.Popen[str], job: Job) -> Timing:
+    def _time(self, worker: subprocess.Popen[str], job: Job, contest: str) -> Timing:
         assert worker.stdin and worker.stdout
-        print(json.dumps([job.function, job.arguments, str(self.scratch)], default=str), file=worker.stdin, flush=True)
+        request = json.dumps([contest, job.function, job.arguments, self.scratch], default=str)
+        print(request, file=worker.stdin, flush=True)
         reply = worker.stdout.readline()
         if not reply:
-            raise RuntimeError(f"{job.function} failed")
-        return Timing(*json.loads(reply))
+            raise RuntimeError(f"{job.function} failed in {contest!r}")
+        return Timing(*(amount / job.share for amount in json.loads(reply)))
+
+
+def _described(timing: Timing, job: Job, contest: Contest) -> str:
+    seconds = timing.seconds
+    text = f"{seconds:,.{2 if seconds < 10 else 0}f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
+    return text + " †" * (job.share < 1) + (f" ({contest.note(timing)})" if contest.note else "")

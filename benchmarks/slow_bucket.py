@@ -1,4 +1,4 @@
-"""A read-only stand-in for S3, Google Cloud Storage, Azure, a web server and the Hub, which waits before each answer.
+"""A read-only stand-in for S3, Google Cloud Storage and Azure, which waits before each answer.
 
 The emulators spend so much processor time on a request that on a small machine they would be what is measured.
 """
@@ -12,11 +12,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 TIME, DATE = "2020-01-01T00:00:00.000Z", "Wed, 01 Jan 2020 00:00:00 GMT"
-COMMIT = "0" * 40
 # What comes before a key in each service's paths.
-S3, GOOGLE, AZURE, WEB = "/bucket", "/storage/v1/b/bucket/o", "/account/bucket", "/web"
-HUB_FILES, HUB_TREE = f"/datasets/we/data/resolve/{COMMIT}", f"/api/datasets/we/data/tree/{COMMIT}"
-HUB_INFO = "/api/datasets/we/data"
+S3, GOOGLE, AZURE = "/bucket", "/storage/v1/b/bucket/o", "/account/bucket"
 
 
 class _Server(ThreadingHTTPServer):
@@ -34,13 +31,9 @@ class _Handler(BaseHTTPRequestHandler):
         time.sleep(self.server.delay)
         url = urlsplit(self.path)
         query = dict(parse_qsl(url.query))
-        service = next(filter(url.path.startswith, (S3, GOOGLE, AZURE, WEB, HUB_FILES, HUB_TREE, HUB_INFO)))
+        service = next(filter(url.path.startswith, (S3, GOOGLE, AZURE)))
         key = unquote(url.path[len(service) + 1 :])
-        if service == HUB_INFO:
-            self._reply(200, json.dumps({"id": "we/data", "sha": COMMIT}).encode())
-        elif service == HUB_TREE:
-            self._reply(200, self._tree(key).encode())
-        elif not key:
+        if not key:
             self._reply(200, self._listing(service, query.get("prefix", "")).encode())
         elif key not in self.server.objects:
             self._reply(404, b"")
@@ -56,15 +49,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
-    def _sizes(self, prefix: str) -> list[tuple[str, int]]:
-        return [(key, len(content)) for key, content in self.server.objects.items() if key.startswith(prefix)]
-
-    def _tree(self, folder: str) -> str:
-        sizes = [(key, size) for key, size in self._sizes(folder) if key.rpartition("/")[0] == folder]
-        return json.dumps([{"type": "file", "path": key, "size": size, "oid": "1"} for key, size in sizes])
-
     def _listing(self, service: str, prefix: str) -> str:
-        sizes = self._sizes(prefix)
+        sizes = [(key, len(content)) for key, content in self.server.objects.items() if key.startswith(prefix)]
         if service == GOOGLE:
             return json.dumps({"items": [_google_item(*item) for item in sizes]})
         if service == AZURE:

@@ -4,7 +4,7 @@ import gzip
 import random
 import shutil
 import struct
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
@@ -157,30 +157,6 @@ def sparse() -> Iterator[bytes]:
         yield nested(1, *draw.sample(choices, 30))
 
 
-def long_keys() -> Iterator[bytes]:
-    draw = random.Random(7)
-    prefix = "ranking/candidate/engagement/history/last_28_days"
-    choices = [[named(f"{prefix}/{n}/mean", float_list([draw.random()])) for _ in range(100)] for n in range(60)]
-    for _ in range(25_000):
-        yield nested(1, *map(draw.choice, choices))
-
-
-def unpacked() -> Iterator[bytes]:
-    draw = random.Random(8)
-    for _ in range(100_000):
-        ids = nested(3, *(b"\x08" + varint(draw.randrange(50_000)) for _ in range(64)))
-        weights = nested(2, *(b"\x0d" + struct.pack("<f", draw.random()) for _ in range(64)))
-        yield features({"ids": ids, "weights": weights})
-
-
-def wide_integers() -> Iterator[bytes]:
-    draw = random.Random(9)
-    hashes = [draw.getrandbits(64) for _ in range(50_000)]
-    for _ in range(100_000):
-        deltas = [draw.randrange(-100, 100) for _ in range(32)]
-        yield features({"hashes": int_list(draw.sample(hashes, 32)), "deltas": int_list(deltas)})
-
-
 def _words(draw: random.Random, alphabet: str) -> list[str]:
     return ["".join(draw.choices(alphabet, k=draw.randint(1, 9))) for _ in range(5_000)]
 
@@ -208,12 +184,6 @@ def ragged_sequences() -> Iterator[bytes]:
         yield features({"id": int_list([row])}) + features({"sentences": sentences}, section=2)
 
 
-def huge_records() -> Iterator[bytes]:
-    draw = np.random.default_rng(13)
-    for row in range(8):
-        yield features({"volume": bytes_list([draw.bytes(50_000_000)]), "id": int_list([row])})
-
-
 def _write(payloads: Callable[[], Iterable[bytes]], path: Path, compressed: bool = False) -> None:
     with gzip.open(path, "wb", compresslevel=6) if compressed else open(path, "wb") as file:
         file.writelines(map(framed, payloads()))
@@ -222,7 +192,7 @@ def _write(payloads: Callable[[], Iterable[bytes]], path: Path, compressed: bool
 def _repeat(name: str, times: int, path: Path) -> None:
     with open(path, "wb") as file:
         for _ in range(times):
-            with open(ensure(path.parent, name), "rb") as part:
+            with open(path_of(path.parent, name), "rb") as part:
                 shutil.copyfileobj(part, file)
 
 
@@ -235,7 +205,7 @@ def _small_files(path: Path) -> None:
 
 _PAYLOADS = [
     *(rough_clicks, rough_tokens, clicks, tiny, tokens, embeddings, images, sequences, sparse),
-    *(long_keys, unpacked, wide_integers, non_ascii, short_strings, ragged_sequences, huge_records),
+    *(non_ascii, short_strings, ragged_sequences),
 ]
 WRITERS: dict[str, Callable[[Path], None]] = {
     **{payloads.__name__: partial(_write, payloads) for payloads in _PAYLOADS},
@@ -246,12 +216,33 @@ WRITERS: dict[str, Callable[[Path], None]] = {
 }
 
 
-def ensure(folder: Path, name: str, others: Mapping[str, Callable[[Path], None]] = WRITERS) -> Path:
-    path = folder / name
+def ensure(path: Path, write: Callable[[Path], object]) -> Path:
+    """Make a file or folder unless it exists. It gets its name only when it is complete."""
     if not path.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        draft = folder / f".{name}.draft"
+        draft = path.with_name(f"draft-{path.name}")
+        path.parent.mkdir(parents=True, exist_ok=True)
         shutil.rmtree(draft, ignore_errors=True)
-        {**WRITERS, **others}[name](draft)
+        draft.unlink(missing_ok=True)
+        write(draft)
         draft.rename(path)
     return path
+
+
+def path_of(folder: Path, name: str) -> Path:
+    return ensure(folder / name, WRITERS[name])
+
+
+def framed_records(path: str) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        while header := file.read(12):
+            yield header + file.read(struct.unpack_from("<Q", header)[0] + 4)
+
+
+def write_part(source: str, share: float, files: int, path: Path) -> None:
+    """The first `share` of a file's records, as one file or as a folder of several."""
+    records = list(framed_records(source))
+    each = round(len(records) * share / files)
+    for number in range(files):
+        file = path if files == 1 else path / f"part-{number:05d}-of-{files:05d}"
+        file.parent.mkdir(exist_ok=True)
+        file.write_bytes(b"".join(records[number * each : (number + 1) * each]))

@@ -1,6 +1,5 @@
 """Reading from the slow server, and fetching the same bytes with the bare client that we use for each store."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import tfr_arrow as tfr
@@ -9,26 +8,17 @@ from benchmarks import slow_bucket
 RANGE_BYTES = 4 << 20
 
 
-def _stay_on_loopback(port):
-    os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_PROXY="127.0.0.1", no_proxy="127.0.0.1")
-    os.environ.update(HF_ENDPOINT=f"http://127.0.0.1:{port}", HF_HUB_DISABLE_TELEMETRY="1", HF_TOKEN="none")
-
-
-def read(store, port, path, keys):
-    _stay_on_loopback(port)
+def read(store, port, path):
     host = f"127.0.0.1:{port}"
     source = {
         "S3": f"s3://some:body@bucket/{path}?region=us-east-1&scheme=http&endpoint_override={host}",
         "Google": f"gs://anonymous@bucket/{path}?scheme=http&endpoint_override={host}",
         "Azure": f"abfs://account@{host}/bucket/{path}?enable_tls=false&credential_kind=anonymous",
-        "HTTP": [f"http://{host}{slow_bucket.WEB}/{key}" for key in keys],
-        "Hub": f"hf://datasets/we/data/{path}",
     }[store]
     return lambda: tfr.read_table(source)
 
 
 def fetch(store, port, sizes, concurrency):
-    _stay_on_loopback(port)
     get = _getter(store, f"http://127.0.0.1:{port}", concurrency)
     ranges = [
         (key, start, min(start + RANGE_BYTES, size) - 1)
@@ -63,7 +53,7 @@ def _getter(store, site, concurrency):
 
         container = ContainerClient(f"{site}/account", "bucket", session=session, connection_data_block_size=1 << 20)
         return lambda key, first, last: container.download_blob(key, first, last + 1 - first).readall()
-    folder = site + {"Google": slow_bucket.GOOGLE, "HTTP": slow_bucket.WEB, "Hub": slow_bucket.HUB_FILES}[store]
+    folder = site + slow_bucket.GOOGLE
 
     def get(key, *span):
         return session.get(f"{folder}/{key}?alt=media", headers={"Range": _range(*span)}, stream=True).raw.read()

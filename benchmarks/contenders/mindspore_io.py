@@ -1,7 +1,6 @@
 """MindSpore's readers and its writer."""
 
 import os
-from pathlib import Path
 
 import numpy as np
 from mindspore.dataset import MindDataset
@@ -30,17 +29,15 @@ def file_reader(path):
 
 
 def dataset(path, batch_size):
-    files = sorted(map(str, Path(path).glob("*.mindrecord"))) if os.path.isdir(path) else path
-
     def read():
-        rows = MindDataset(files, shuffle=False, num_parallel_workers=os.cpu_count())
+        rows = MindDataset(path, shuffle=False, num_parallel_workers=os.cpu_count())
         batches = rows.batch(batch_size) if batch_size else rows
         return list(batches.create_tuple_iterator(num_epochs=1, output_numpy=True, do_copy=False))
 
     return read
 
 
-def write(kind, count, path, rows_a_call, shards=1):
+def write(kind, count, path, rows_a_call):
     table = table_of(kind, count)
     schema = {field.name: FIELDS[str(field.type)] for field in table.schema}
     rows = [
@@ -49,7 +46,7 @@ def write(kind, count, path, rows_a_call, shards=1):
     ]
 
     def write_all():
-        writer = FileWriter(path, shards)
+        writer = FileWriter(path)
         writer.add_schema(schema)
         writer.add_index(INDEXED[kind])
         for start in range(0, count, rows_a_call):

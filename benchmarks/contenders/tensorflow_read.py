@@ -19,7 +19,7 @@ TINY = {"user": Fixed([], tf.int64), "item": Fixed([], tf.int64), "ev": Fixed([]
 ID = {"id": Fixed([], tf.int64)}
 # For each workload: the batch size, the features, and the feature lists.
 SPECS = {
-    **dict.fromkeys(["clicks", "clicks.gz", "clicks_2gb", "small_files"], (1024, CLICKS, None)),
+    **dict.fromkeys(["clicks", "clicks.gz", "small_files"], (1024, CLICKS, None)),
     **dict.fromkeys(["tiny", "one_kilobyte"], (1024, TINY, None)),
     "tokens": (
         1024,
@@ -49,60 +49,23 @@ SPECS = {
         },
     ),
     "sparse": (4096, {f"feature_{n}": Fixed([], tf.float32, 0.0) for n in range(5000)}, None),
-    "long_keys": (
-        1024,
-        {f"ranking/candidate/engagement/history/last_28_days/{n}/mean": Fixed([], tf.float32) for n in range(60)},
-        None,
-    ),
-    "unpacked": (4096, {"ids": Fixed([64], tf.int64), "weights": Fixed([64], tf.float32)}, None),
-    "wide_integers": (4096, {"hashes": Fixed([32], tf.int64), "deltas": Fixed([32], tf.int64)}, None),
     "non_ascii": (4096, {"text": Fixed([], tf.string), **ID}, None),
     "short_strings": (1024, {"words": Ragged(tf.string)}, None),
     "ragged_sequences": (1024, ID, {"sentences": Ragged(tf.int64)}),
-    "state_episodes": (
-        256,
-        {
-            "episode_metadata/episode_id": Fixed([], tf.int64),
-            "episode_metadata/file_path": Fixed([], tf.string),
-            **{f"steps/{name}": Ragged(tf.float32) for name in ("action", "observation/pose", "reward")},
-            **{f"steps/{name}": Ragged(tf.string) for name in ("instruction", "observation/image")},
-            **{f"steps/{name}": Ragged(tf.int64) for name in ("is_first", "is_last")},
-        },
-        None,
-    ),
-    "huge_records": (1, {"volume": Fixed([], tf.string), **ID}, None),
 }
 # Calls in flight, and batches fetched ahead. With AUTOTUNE a pass often takes 0.64, 1.28 or 2.56 seconds, whatever the
 # work, and so up to twice as long as with this.
 AHEAD = 2 * os.cpu_count()
 
 
-def records(path, side_by_side=False):
-    """A dataset of a workload's serialised records. Reading files side by side pays only if the records are large."""
+def records(path):
+    """A dataset of a workload's serialised records."""
     paths = sorted(map(str, Path(path).iterdir())) if os.path.isdir(path) else [path]
     is_large = os.stat(paths[0]).st_size > 1 << 20
     options = tf.data.Options()
     options.autotune.enabled = False
-    return tf.data.TFRecordDataset(
-        paths,
-        "GZIP" if path.endswith(".gz") else "",
-        buffer_size=4 << 20 if is_large else None,
-        num_parallel_reads=os.cpu_count() if side_by_side and len(paths) > 1 and is_large else None,
-    ).with_options(options)
-
-
-def raw(path):
-    dataset = records(path).batch(4096).prefetch(AHEAD)
-    return lambda: list(dataset)
-
-
-def count(path):
-    dataset = records(path).batch(4096).map(tf.size)
-    return lambda: sum(dataset)
-
-
-def copy(path, scratch):
-    return lambda: tf.data.experimental.TFRecordWriter(f"{scratch}/out").write(records(path).prefetch(4096))
+    compression, buffer_size = "GZIP" if path.endswith(".gz") else "", 4 << 20 if is_large else None
+    return tf.data.TFRecordDataset(paths, compression, buffer_size).with_options(options)
 
 
 def parser(path, columns=None):
@@ -137,7 +100,7 @@ def tfx_read(path):
     return lambda: list(batches())
 
 
-def tfx_to_parquet(path, scratch):
+def tfx_to_parquet(path, out):
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -146,7 +109,7 @@ def tfx_to_parquet(path, scratch):
     def convert():
         writer = None
         for batch in batches():
-            writer = writer or pq.ParquetWriter(f"{scratch}/out.parquet", batch.schema)
+            writer = writer or pq.ParquetWriter(out, batch.schema)
             if batch.schema != writer.schema:  # It infers for each batch.
                 own = dict(zip(batch.schema.names, batch.columns, strict=True))
                 columns = [own.get(field.name) or pa.nulls(len(batch), field.type) for field in writer.schema]

@@ -5,10 +5,10 @@ from collections import deque
 from benchmarks.contenders.tensorflow_read import AHEAD, parser, records
 
 
-def shuffled_batches(path, batch_size, shuffle_buffer, rows=None):
+def shuffled_batches(path, batch_size, shuffle_buffer):
     """The batches stay TensorFlow's tensors, which spares it the conversion to NumPy."""
     dataset = (
-        (records(path) if rows is None else records(path).take(rows))
+        records(path)
         .shuffle(shuffle_buffer, seed=0)
         .batch(batch_size)
         .map(parser(path), AHEAD, deterministic=False)

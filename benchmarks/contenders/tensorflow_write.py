@@ -10,12 +10,8 @@ from tfx_bsl.coders import example_coder
 BATCH_BYTES = 4 << 20
 
 
-def _as_lists(name, array):
-    """Each feature of a column, as a list of int64, float32 or bytes."""
-    if pa.types.is_struct(array.type):
-        for field, child in zip(array.type, array.flatten(), strict=True):
-            yield from _as_lists(f"{name}/{field.name}", child)
-        return
+def _as_list(array):
+    """A column as a list of int64, float32 or bytes."""
     if not pa.types.is_list(array.type):
         offsets = np.concatenate([[0], np.cumsum(array.is_valid().to_numpy(zero_copy_only=False))])
         array = pa.ListArray.from_arrays(offsets, array.drop_null(), mask=array.is_null())
@@ -23,31 +19,24 @@ def _as_lists(name, array):
     if pa.types.is_list(item):  # The encoder has no feature lists without a schema of TensorFlow's, so it gets less.
         inner = array.values
         array, item = pa.ListArray.from_arrays(inner.offsets.take(array.offsets), inner.values), item.value_type
-    if pa.types.is_struct(item):
-        for field, child in zip(item, array.values.flatten(), strict=True):
-            yield from _as_lists(f"{name}/{field.name}", pa.ListArray.from_arrays(array.offsets, child))
-        return
     wire = (
         pa.float32() if pa.types.is_floating(item) else pa.int64() if pa.types.is_integer(item) else pa.large_binary()
     )
-    yield name, array.cast(pa.large_list(wire))
+    return array.cast(pa.large_list(wire))
 
 
-def tfx_write(table_path, scratch, options):
+def tfx_write(table_path, out, options):
     table = pa.ipc.open_file(pa.OSFile(table_path)).read_all().combine_chunks()
-    columns = dict(pair for name in table.schema.names for pair in _as_lists(name, table[name].chunk(0)))
+    columns = {name: _as_list(table[name].chunk(0)) for name in table.schema.names}
     batches = pa.table(columns).to_batches(max(1, len(table) * BATCH_BYTES // table.nbytes))
     encoder = example_coder.RecordBatchToExamplesEncoder()
-    compression = tf.io.TFRecordOptions(
-        options.get("compression", "").upper(), compression_level=options.get("compression_level")
-    )
-
+    compression = options.get("compression", "").upper()
     rows_a_file = len(table) // options.get("shards", 1)
 
     def write():
         records = chain.from_iterable(map(encoder.encode, batches))
         for shard in range(options.get("shards", 1)):
-            with tf.io.TFRecordWriter(f"{scratch}/out{shard}", compression) as writer:
+            with tf.io.TFRecordWriter(f"{out}{shard}", compression) as writer:
                 for record in islice(records, rows_a_file):
                     writer.write(record)
 

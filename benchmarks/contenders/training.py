@@ -1,4 +1,4 @@
-"""Our training batches and shards. Opening the source and sampling its schema are timed too."""
+"""Our training batches. Opening the source and sampling its schema are timed too."""
 
 from collections import deque
 from itertools import islice
@@ -26,7 +26,3 @@ def resume(path, batch_size, options):
         return resumed, next(resumed)
 
     return go_on
-
-
-def read_shard(path, index, count):
-    return lambda: deque(tfr.read_batches(path, shard=(index, count)), 0)

@@ -1,1 +1,13 @@
-"""Each module measures one area: `run(bench)` yields its figures. Its docstring is its method, for the docs."""
+"""One module for each section of the page. Its `run(bench)` gives the figures, and its docstring is the text."""
+
+import importlib
+from types import ModuleType
+
+NAMES = [
+    *("reading", "querying", "converting", "writing", "training"),
+    *("formats", "buckets", "clusters", "small_jobs", "memory"),
+]
+
+
+def load(name: str) -> ModuleType:
+    return importlib.import_module(f"benchmarks.suites.{name}")

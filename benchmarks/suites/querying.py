@@ -1,48 +1,67 @@
-"""Querying in place.
+"""Querying.
 
-The group-by sums `label` for each `C0`, two of the 40 click columns. TensorFlow only parses those two, given their
-types, and groups nothing. Each engine is also timed on `read_table` of the two columns, the read included. A dataset is
-opened once and then queried, except in the figures that say "with opening", which include listing and sampling.
-Counting checks every CRC, and is compared with one thread that reads the bytes into a reused buffer.
+A group-by sums one column for each value of another. TensorFlow only parses the columns, and groups nothing. The 2 GB
+are 16 links to one shard. Against Parquet, the same engine runs the same query on a copy that was made beforehand, as
+the [catalog](reference/catalog.md) was.
 """
 
+import os
 from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
 
-from benchmarks.harness import Bench, Figure, duration, ours, peer
+import tfr_arrow as tfr
+from benchmarks import workloads
+from benchmarks.harness import Bench, Contest, Figure, ours, peer
+from benchmarks.payload_workloads import PILEUP_SHAPE, pileups
 
-ENGINES = ("pyarrow", "Polars", "scan_tfrecord", "DuckDB", "DataFusion")
+SHARDS, SHARD_BYTES = 16, 125_000_000
 
 
 def run(bench: Bench) -> Iterator[Figure]:
-    clicks = bench.workload("clicks")
-    yield from _group_bys(bench, clicks)
-    whole = ours("query:to_table", clicks)
-    yield from bench.share(
-        "DuckDB group-by of one column against to_table", ours("query:duckdb_labels", clicks), whole, 2 / 3
+    return bench.measure(contests(bench))
+
+
+def contests(bench: Bench) -> Iterator[Contest]:
+    path = bench.workload("rough_clicks")
+    peers = {"TensorFlow": peer("tensorflow_read:parse", path, ["country", "label"])}
+    for engine in ("Polars", "DuckDB"):
+        yield Contest(f"{engine} group-by, rough_clicks", ours("query:group_by", engine, path, "country"), peers)
+
+    path = bench.workload("short_strings")
+    peers = {"TensorFlow": peer("tensorflow_read:parse", path)}
+    for engine in ("Polars", "DuckDB"):
+        yield Contest(f"{engine}, all of short_strings", ours("query:everything", engine, path, {}), peers)
+
+    path = bench.made("pileups.tfrecord", pileups)
+    job = ours("query:everything", "DuckDB", path, {"tensors": {"image": f"uint8{list(PILEUP_SHAPE)}"}})
+    peers = {"TensorFlow": peer("tensorflow_tensors:of_one_shape", path, PILEUP_SHAPE)}
+    yield Contest("DuckDB, all of 1,000 tensors of 150 KB", job, peers)
+
+    shards, catalog = _with_catalog(bench, "clicks")
+    copy = bench.made("catalog_clicks.parquet", partial(tfr.convert, shards, to="parquet"))
+    for engine, used in (("Polars", False), ("Polars", catalog), ("DuckDB", catalog)):
+        name = f"{engine} group-by, 2 GB of clicks, {'with a' if used else 'no'} catalog"
+        peers = {f"{engine} on Parquet": ours("query:group_by_on_parquet", engine, copy, "C1")}
+        yield Contest(name, ours("query:group_by", engine, shards, "C1", used), peers)
+
+    shards, catalog = _with_catalog(bench, "images")
+    job, without = (
+        ours("library:call", "read_table", [shards], {"filter": '"image/class/label" < 10', "catalog": used})
+        for used in (catalog, False)
     )
-    yield from bench.share("a filter that keeps 1% against to_table", ours("query:one_percent", clicks), whole, 0.7)
-    for name in ("clicks", "images"):
-        path = bench.workload(name)
-        jobs = ours("read:count", path), ours("read:just_the_bytes", path)
-        yield from bench.share(f"count against reading the bytes, {name}", *jobs, 3)
-    for name in ("clicks_2gb", "small_files"):
-        if bench.wants(label := f"dataset head with opening, {name}"):
-            [timing] = bench.race({"head": ours("query:head", bench.workload(name))}, rounds=2).values()
-            yield Figure(label, timing.seconds, "s", ceiling=0.5)
+    yield Contest("Filter 1% of 2 GB of images, with a catalog", job, {"tfr_arrow, no catalog": without})
 
 
-def _group_bys(bench: Bench, clicks: str) -> Iterator[Figure]:
-    engines = [engine for engine in ENGINES if bench.wants(f"group-by through {engine}")]
-    if not engines:
-        return
-    [(theirs, _)] = bench.race({"TensorFlow": peer("tensorflow_read:parse", clicks, ["C0", "label"])}).values()
-    for engine in engines:
-        jobs = {
-            job: ours(f"query:{job}", clicks, engine) for job in ("group_by", "open_and_group_by", "read_then_group_by")
-        }
-        query, opened, read = (timing.seconds for timing in bench.race(jobs, rounds=2).values())
-        name = f"group-by through {engine}"
-        detail = f"{duration(query)}, with opening {duration(opened)}, TensorFlow {duration(theirs)}"
-        yield Figure(name, theirs / query, "x", detail, floor=12)
-        detail = f"{duration(query)} against {duration(read)}"
-        yield Figure(f"{name} against read_table first", query / read, "of the time", detail, ceiling=1.3)
+def _with_catalog(bench: Bench, name: str) -> tuple[str, str]:
+    def write_shards(folder: Path) -> None:
+        source = bench.workload(name)
+        paths = [folder / f"train-{number:05d}-of-{SHARDS:05d}" for number in range(SHARDS)]
+        folder.mkdir()
+        workloads.write_part(source, SHARD_BYTES / os.path.getsize(source), 1, paths[0])
+        for path in paths[1:]:
+            os.link(paths[0], path)
+
+    shards = bench.made(f"catalog_{name}", write_shards)
+    tfr.write_catalog(shards, catalog := f"{shards}.catalog")
+    return shards, catalog
