@@ -28,6 +28,9 @@ from tfr_arrow._threads.write_pool import map_shared
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# Spark names a part by its task, the job's UUID, a counter and, for some formats, the codec.
+SPARK_PART = r"part-[0-9]+-[0-9a-f-]{36}[-.]c[0-9]+(\.\w+)?"
+
 
 class Sink(NamedTuple):
     """Where a write's files go until they are published. Each call of `temporary` gives a new hidden path."""
@@ -66,7 +69,10 @@ def by_part(pairs: Iterable[tuple[Part, Item | None]]) -> Files[Item]:
 
 
 def map_files(work: Callable[[Item], Result], files: Files[Item], threads: int) -> Generator[Any, None, None]:
-    """`Files` of `work(item)`. The threads go on into the next files, so that small files keep them all busy too."""
+    """The same files, with `work(item)` in place of each item.
+
+    The threads run ahead into the next files, so that small files keep them all busy too.
+    """
 
     def pairs() -> Iterator[tuple[Part, Item | None]]:
         for part, items in files:
@@ -202,19 +208,29 @@ class Output(ABC):
 
     @property
     def members(self) -> str:
-        """A pattern for the names of this output's files, and of those that an earlier write of it left."""
+        """A pattern for the names of this output's files, and of those that an earlier write of it left.
+
+        The set's id is a hash of this text and is stored on disk, so new names belong in `also_replaces`.
+        """
         if not self.name:
             return rf"part-[0-9]+(-of-[0-9]+)?{self.suffix_pattern}"
-        if not self.is_sharded:
-            return re.escape(self.name)
-        # As a source, `name@N` finds the number before any of the name's suffixes, so all those shards are replaced.
-        cuts = [found.start() for found in re.finditer(r"(?<=.)\.|$", self.name)] if self.stem else []
-        forms = dict.fromkeys([self.stem_and_suffix, *((self.name[:cut], self.name[cut:]) for cut in cuts)])
-        return "|".join(rf"{re.escape(stem)}-[0-9]{{5,}}-of-[0-9]{{5,}}{re.escape(suffix)}" for stem, suffix in forms)
+        return _shards_pattern(*replace(self, stem="").stem_and_suffix) if self.is_sharded else re.escape(self.name)
+
+    @property
+    def also_replaces(self) -> list[str]:
+        """Patterns for other names that a reader would take to be a part of this output."""
+        if not self.name:
+            return [SPARK_PART + self.suffix_pattern]
+        if not (self.stem and self.is_sharded):
+            return []
+        # As a source, `name@N` finds the shard's number before any of the name's suffixes.
+        cuts = [found.start() for found in re.finditer(r"(?<=.)\.|$", self.name)]
+        forms = [self.stem_and_suffix, *((self.name[:cut], self.name[cut:]) for cut in cuts)]
+        return [_shards_pattern(stem, suffix) for stem, suffix in forms]
 
     @property
     def likely_names(self) -> list[str]:
-        """Names like those that the files will get, which depend on the rows. A pattern that fits both fits any."""
+        """Two examples of the files' names, since the true ones depend on the rows. A glob that fits both fits any."""
         keys = self.options.partition_by
         return [
             join("/".join(f"{key}={value}" for key in keys), self.file_name(0, self.options.shards or count))
@@ -223,13 +239,9 @@ class Output(ABC):
 
     def output_set(self) -> OutputSet:
         """The set that locks, replaces and publishes the files."""
-        options, known_as = self.options, replace(self, stem="").members
-        # Parts that Spark wrote would be read together with ours, so they count too. The set's id is stored, and
-        # leaves them out.
-        spark_parts = "" if self.name else rf"|part-[0-9]+-[0-9a-f-]{{36}}[-.]c[0-9]+(\.\w+)?{self.suffix_pattern}"
         return OutputSet(
-            self.store, self.folder, self.name, self.members + spark_parts,
-            overwrite=options.overwrite, partition_by=options.partition_by, known_as=known_as,
+            self.store, self.folder, self.name, "|".join([self.members, *self.also_replaces]),
+            overwrite=self.options.overwrite, partition_by=self.options.partition_by, known_as=self.members,
         )  # fmt: skip
 
     def claimed(self, outputs: OutputSet) -> Self:
@@ -239,3 +251,7 @@ class Output(ABC):
     def publish(self, outputs: OutputSet, files: dict[str, str]) -> list[str]:
         """Give the hidden files (the values) their names (the keys). Returns the paths as users know them."""
         return outputs.publish(files)
+
+
+def _shards_pattern(stem: str, suffix: str) -> str:
+    return rf"{re.escape(stem)}-[0-9]{{5,}}-of-[0-9]{{5,}}{re.escape(suffix)}"

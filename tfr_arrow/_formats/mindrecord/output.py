@@ -33,6 +33,7 @@ NAME_IN_A_FOLDER = "part.mindrecord"
 class MindRecordOutput(Output):
     """Each shard's header names all the shards of its set, so their number must be known from the start."""
 
+    suffix = ".mindrecord"
     can_be_written_in_tasks = False
 
     def checked(self, dest: Destination) -> Self:
@@ -43,10 +44,6 @@ class MindRecordOutput(Output):
         for name in set(options.partition_by) & set(options.fill_null or ()):
             raise ValueError(f"column {name!r} names folders, which would contradict its fill_null; fill it beforehand")
         return self if options.partition_by else replace(self, name=self.name or NAME_IN_A_FOLDER)
-
-    @property
-    def suffix_pattern(self) -> str:
-        return r"\.mindrecord"
 
     def shard_sizes(self, rows: int, shards: int) -> list[int]:
         return [stop - start for start, stop in pairwise(rows * number // shards for number in range(shards + 1))]

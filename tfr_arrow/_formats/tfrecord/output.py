@@ -1,6 +1,5 @@
 """Name TFRecord files, and write records to them, compressing on all cores."""
 
-import re
 from dataclasses import replace
 from typing import Self
 
@@ -10,7 +9,6 @@ from tfr_arrow._formats.records import RecordOutput
 from tfr_arrow._payloads.framed import Framed
 from tfr_arrow._storage.compress import SUFFIXES, Compressor, compression_by_name
 from tfr_arrow._storage.destinations import Destination
-from tfr_arrow._storage.outputs import OutputSet
 
 
 class TFRecordOutput(RecordOutput):
@@ -29,12 +27,11 @@ class TFRecordOutput(RecordOutput):
     def suffix_pattern(self) -> str:
         return r"\.tfrecord(\.gz|\.zz|\.zst)?"
 
-    def output_set(self) -> OutputSet:
-        """A folder's parts may be in Hadoop's codecs. The set's id is stored, and stays the same."""
-        outputs = super().output_set()
-        if not self.name:
-            outputs.members = re.compile(rf"({outputs.members.pattern})(\.deflate|\.bz2|\.snappy)?")
-        return outputs
+    @property
+    def also_replaces(self) -> list[str]:
+        """A folder's parts, ours or Spark's, may also be in one of Hadoop's codecs."""
+        others = super().also_replaces
+        return others if self.name else [rf"{part}(\.deflate|\.bz2|\.snappy)?" for part in (self.members, *others)]
 
     @property
     def is_numbered_before_extension(self) -> bool:
