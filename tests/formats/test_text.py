@@ -98,6 +98,8 @@ def test_a_message_names_the_option_that_reads_the_file(content, message, option
         ('a,b\n1,x\n2,"y\n3,z\n', "a quote in line 3 is never closed"),
         ('a,b\n1,"x\n2,"y"\n', "line 3 has text after a closing quote"),
         ('a,b\n1,"x\ny"\n\n2,y,z\n3,z\n', "line 5 has 3 fields, not 2"),
+        ('"a,b\n1,2\n3,4\n', "a quote in line 1 is never closed"),
+        ('a,"b"c\n1,2\n', "line 1 has text after a closing quote"),
         ("1,2\n3,4\n", "seems to be data and not a header"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-5], "ends before its gzip stream does"),
     ],
@@ -106,6 +108,43 @@ def test_a_message_names_the_option_that_reads_the_file(content, message, option
 def test_a_broken_csv_is_refused(content, message, blocks):
     with pytest.raises(tfr.TFRecordError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize(
+    "content",
+    ['"a,b\n' + "1,2\n" * 40_000, "\n" * 300_000 + "a,b\n1,2\n", "\n" + ",".join(map("c{}".format, range(50_000)))],
+    ids=["open quote", "blank lines", "long"],
+)
+def test_a_header_that_cannot_be_found_is_not_an_empty_file(content):
+    with pytest.raises(tfr.TFRecordError, match="no header ends in the first"):
+        read(content)
+
+
+@pytest.mark.parametrize("depth", [61, 400, 900])
+@pytest.mark.parametrize(("opening", "closing"), ["[]", ('{"a":', "}")])
+def test_json_that_is_nested_too_deeply_is_refused(depth, opening, closing):
+    with pytest.raises(tfr.SchemaError, match="column 'a' is nested more than 60 levels deep"):
+        read(f'{{"a": {opening * depth}1{closing * depth}, "b": 1}}', "in.jsonl")
+    assert tfr.read_table("in.jsonl", columns=["b"]).to_pylist() == [{"b": 1}]
+
+
+def test_lists_of_objects_with_a_field_that_is_always_null(blocks):
+    table = read('{"a": [{"x": null}, {}]}\n{"a": [{"y": 1}]}\n', "in.jsonl")
+    assert table["a"].to_pylist() == [[{"x": None, "y": None}] * 2, [{"x": None, "y": 1}]]
+
+
+@pytest.mark.parametrize("later", ["[1]", '"x"', "1"])
+def test_an_object_and_another_type_in_one_column(later, blocks):
+    with pytest.raises(tfr.SchemaError, match="column 'a' holds both"):
+        read(f'{{"a": {{"x": 1}}}}\n{{"a": {later}}}\n{{"a": {{"x": 1}}}}\n', "in.jsonl")
+
+
+@pytest.mark.parametrize("last", [{}, {"new": 1, "hash": 5, "day": "soon"}, {"size": 2**60}])
+def test_json_types_that_arrow_would_infer_wrongly(last):
+    rows = [{"id": n, "hash": 2**64 - 1 - n, "day": "2024-01-02", "size": 1e20} for n in range(500)] + [last]
+    table = read("\n".join(map(json.dumps, rows)), "in.jsonl")
+    assert table.column_names[:4] == list(rows[0])
+    assert table.to_pylist() == [dict.fromkeys(table.column_names) | row for row in rows]
 
 
 def test_bad_rows_can_be_skipped():

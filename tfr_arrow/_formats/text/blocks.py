@@ -99,7 +99,7 @@ class TextContainer(Container):
             yield as_read(_chunk_of(parsed, Block(b"", file.path, 0), file, start, file.size - stored))
 
     def _blocks(self, text: "_Text", size: int) -> Iterator[tuple[Parser, Block]]:
-        """A block starts with the line break before it, or Arrow would drop a byte order mark from its first value."""
+        """Blocks of about `size` bytes. The line break between two blocks belongs to the later one."""
         for _ in range(self.options.skip_rows):
             text.drop(text.first_line_bytes())
         head = text.peek(text.first_line_bytes() + TEXT_HEAD_BYTES)
@@ -127,7 +127,10 @@ class _Text:
     def __init__(self, file: DataFile, encoding: str | None) -> None:
         self.stored, self._line, self._held, self._has_ended = 0, 1, bytearray(), False
         self._file, self._encoding = file, encoding or "utf-8"
+        self._is_utf8 = codecs.lookup(self._encoding).name == "utf-8"
         self._pieces = self._decoded()
+        if self._is_utf8 and self.peek(len(codecs.BOM_UTF8)).text == codecs.BOM_UTF8:
+            self.drop(len(codecs.BOM_UTF8))
 
     def peek(self, size: int) -> Block:
         while len(self._held) <= size and not self._has_ended:
@@ -155,12 +158,12 @@ class _Text:
     def close(self) -> None:
         self._pieces.close()
 
-    def _decoded(self) -> Generator[bytes, None, None]:
-        is_utf8 = codecs.lookup(self._encoding).name == "utf-8"
-        decoder = codecs.getincrementaldecoder("utf-8-sig" if is_utf8 else self._encoding)()
+    def _decoded(self) -> Generator[bytes | bytearray, None, None]:
+        decoder = codecs.getincrementaldecoder(self._encoding)()
         try:
             for piece in self._inflated():
-                yield decoder.decode(piece).encode()
+                text = decoder.decode(piece)  # UTF-8 is decoded only to check it.
+                yield piece if self._is_utf8 else text.encode()
             yield decoder.decode(b"", final=True).encode()
         except UnicodeError as error:
             before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
@@ -168,7 +171,7 @@ class _Text:
             reason = f"line {line:,} is not {self._encoding} text; name its encoding= (--encoding), such as "
             raise TFRecordError(f"{reason}'cp1252' or 'utf-16'{self._file.way_around()}", self._file.path) from None
 
-    def _inflated(self) -> Iterator[bytes]:
+    def _inflated(self) -> Iterator[bytes | bytearray]:
         compression = compression_of(self._file)
         inflater = None if compression == "none" else Inflater(compression)
         with self._file.reader() as read_into:
@@ -176,7 +179,7 @@ class _Text:
                 piece = bytearray(min(max(self.stored, TEXT_HEAD_BYTES), CHUNK_BYTES, self._file.size - self.stored))
                 read_into(self.stored, piece)
                 self.stored += len(piece)
-                yield from inflater.feed(bytes(piece)) if inflater else [bytes(piece)]
+                yield from inflater.feed(bytes(piece)) if inflater else [piece]
         if inflater and (error := inflater.unfinished()):
             raise error
 

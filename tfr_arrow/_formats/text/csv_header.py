@@ -15,6 +15,7 @@ SEPARATORS = ",;\t|"
 ROWS_LOOKED_AT = 100
 NUMBER = re.compile(r"\s*[-+]?[0-9.]+([eE][-+]?[0-9]+)?\s*")
 NUMBER_WITH_COMMA = re.compile(r"-?[0-9]+(,[0-9]+)?([eE][-+]?[0-9]+)?")
+NO_QUOTING = "if quotes in this file are ordinary text, pass quote_char='' (--quote-char '')"
 NAME_THEM = "name the columns in column_names= (--column-names)"
 
 
@@ -46,8 +47,11 @@ def header_of(head: Block, options: ReadOptions, *, is_whole: bool) -> Header:
     rows = readings[separator]
     if given := options.column_names:
         return Header(separator, _distinct([given] if isinstance(given, str) else list(given), head.path))
-    if not rows:
+    if not rows and is_whole and set("".join(text.split())) <= {*separators, options.quote_char}:
         return Header(separator, [], len(head.text))
+    if not rows or (rows[0].end == len(text) and not is_whole):
+        reason = f"no header ends in the first {len(head.text):,} bytes; {NO_QUOTING}"
+        raise TFRecordError(f"{reason}; or skip lines with skip_rows= (--skip-rows), or {NAME_THEM}", head.path)
     _refuse_title(rows, separator, head.path)
     names = rows[0].fields
     if all(map(NUMBER.fullmatch, names)) and names != list(map(str, range(len(names)))):

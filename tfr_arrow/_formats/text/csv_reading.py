@@ -1,6 +1,5 @@
 """Read CSV. Arrow splits the fields, and a column becomes numbers or bools only if that keeps all of its values."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 
@@ -13,7 +12,7 @@ from tfr_arrow._core.arrays import batch_of
 from tfr_arrow._core.formats import Format, Source
 from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._formats.text.blocks import LINE_BREAK, Block, Parsed, Parser, TextContainer
-from tfr_arrow._formats.text.csv_header import NAME_THEM, Header, header_of
+from tfr_arrow._formats.text.csv_header import NAME_THEM, NO_QUOTING, Header, header_of
 from tfr_arrow._formats.text.decoder import TextDecoder, parsed_type, text_source
 from tfr_arrow._kernels.delimited import (
     BARE_EXPONENT,
@@ -35,7 +34,6 @@ BOOL, UNSIGNED, NOT_FINITE = 256, 512, 1024
 WORDS = dict.fromkeys(["true", "True", "TRUE", "false", "False", "FALSE"], BOOL) | dict.fromkeys(
     ["nan", "NaN", "inf", "-inf", "Inf", "-Inf", "Infinity", "-Infinity"], NOT_FINITE
 )
-NO_QUOTING = "if quotes in this file are ordinary text, pass quote_char='' (--quote-char '')"
 
 
 def open_csv(format: Format, listing: Listing, options: ReadOptions) -> Source:
@@ -50,7 +48,10 @@ def open_csv(format: Format, listing: Listing, options: ReadOptions) -> Source:
 
 class _CsvContainer(TextContainer):
     def parser(self, head: Block, *, is_whole: bool) -> Parser:
-        return _CsvParser(header_of(head, self.options, is_whole=is_whole), self.options.quote_char)
+        parser = _CsvParser(header_of(head, self.options, is_whole=is_whole), self.options.quote_char)
+        # Python's reader, which found the header, accepts quotes that do not pair up. This call raises for those.
+        parser.last_row_end(head._replace(text=head.text[: parser.header_bytes] + b"\n"), is_last=True)
+        return parser
 
 
 @dataclass
@@ -86,9 +87,11 @@ class _CsvParser(Parser):
             return "skip"
 
         numbers = list(map(str, range(len(names))))
+        # Arrow refuses empty text, and would drop a byte order mark that is part of the first value.
+        text = block.text if block.text.startswith((b"\n", b"\r")) else b"\n" + block.text
         table = csv.read_csv(
-            pa.BufferReader(block.text or b"\n"),
-            csv.ReadOptions(column_names=numbers, use_threads=False, block_size=len(block.text) + 1),
+            pa.BufferReader(text),
+            csv.ReadOptions(column_names=numbers, use_threads=False, block_size=len(text) + 1),
             csv.ParseOptions(
                 delimiter=separator, quote_char=self.quote or False, newlines_in_values=True, invalid_row_handler=note
             ),
@@ -135,7 +138,7 @@ class _CsvDecoder(TextDecoder):
             for word in array.filter(pc.invert(pc.match_substring_regex(array, r"^(-?[0-9.]|$)"))).unique().to_pylist():
                 flags |= WORDS.get(word, TEXT)
         if flags & LONG_INTEGER and _type_of(flags) != pa.string():
-            flags |= _size_of_integers(array.filter(pc.binary_length(array).cast(pa.bool_())))
+            flags |= _size_of_integers(array.filter(pc.binary_length(array).cast(pa.bool_())), flags)
         return TEXT if flags & TEXT else flags
 
     def joined(self, first: int, later: int) -> int:
@@ -161,12 +164,13 @@ def _with_decimal_points(array: pa.Array) -> pa.Array:
     return pc.replace_substring(pc.replace_substring(array, ".", " "), ",", ".")
 
 
-def _size_of_integers(text: pa.Array) -> int:
-    for kind, flag in ((pa.int64(), 0), (pa.uint64(), UNSIGNED)):
-        with suppress(pa.ArrowInvalid):
-            text.cast(kind)
-            return flag
-    return TEXT
+def _size_of_integers(text: pa.Array, flags: int) -> int:
+    """The flag to add for integers that may not fit int64. A cast that fails is slow, so only one is tried."""
+    try:
+        largest = pc.max(text.cast(pa.int64() if flags & NEGATIVE else pa.uint64())).as_py()
+    except pa.ArrowInvalid:
+        return TEXT
+    return UNSIGNED if largest >= 2**63 else 0
 
 
 def _type_of(flags: int) -> pa.DataType:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -67,12 +67,16 @@ class TextDecoder(Decoder):
     def findings(self) -> Findings:
         return Findings(self.held)
 
-    def schema(self, columns: Columns = None) -> pa.Schema:
+    @cached_property
+    def _fields(self) -> dict[str, pa.Field]:
         declared = {name: field.type for name, field in self.declared.fields.items()}
-        return pa.schema({
-            name: pa.null() if isinstance(held, SchemaError) else self.type_of(held, declared.get(name))
-            for name, held in _among(self.held, columns).items()
-        })  # fmt: skip
+        return {
+            name: pa.field(name, pa.null() if isinstance(held, SchemaError) else self.type_of(held, declared.get(name)))
+            for name, held in self.held.items()
+        }
+
+    def schema(self, columns: Columns = None) -> pa.Schema:
+        return pa.schema(_among(self._fields, columns).values())
 
     def conflicts(self, columns: Columns = None) -> dict[str, SchemaError]:
         return {name: held for name, held in _among(self.held, columns).items() if isinstance(held, SchemaError)}
@@ -99,16 +103,14 @@ class TextDecoder(Decoder):
     def build(self, located: Located, columns: Columns) -> pa.RecordBatch:
         rows: TextRows = located.rows
         schema, nulls = self.schema(columns), pa.nulls(len(rows))
-        arrays = [
-            checked(
-                field.name,
-                partial(self.converted, target=field.type),
-                [located.work.get(field.name, nulls)],
-                rows.place,
-            )
-            for field in schema
-        ]
-        return batch_of(arrays, schema, len(rows))
+        # A column with a conflict has no type to convert to. The scan raises its error before it uses this batch.
+        parsed = located.work | dict.fromkeys(self.conflicts(columns), nulls)
+
+        def column(field: pa.Field) -> pa.Array:
+            convert = partial(self.converted, target=field.type)
+            return checked(field.name, convert, [parsed.get(field.name, nulls)], rows.place)
+
+        return batch_of(list(map(column, schema)), schema, len(rows))
 
 
 def text_source(format: Format, listing: Listing, container: TextContainer, decoder: type[TextDecoder]) -> Source:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -23,6 +23,11 @@ from tfr_arrow._storage.listing import Listing
 from tfr_arrow.errors import DecodeError, SchemaError, TFRecordError
 
 LARGEST_EXACT_INTEGER = 2.0**53
+# Every integer from there on matches this, as some text inside strings does too.
+LONG_INTEGER = r"[:,\[\s-][0-9]{16,}[,\]}\s]"
+FIRST_ROWS_BYTES = 16 << 10
+# The code that handles types is recursive, and Arrow's own files stop at about this depth too.
+MOST_LEVELS = 60
 
 
 def open_json_lines(format: Format, listing: Listing, options: ReadOptions) -> Source:
@@ -43,23 +48,56 @@ class _JsonParser(Parser):
         return max(block.text.rfind(b"\n"), 0)
 
     def parse(self, block: Block) -> Parsed:
-        with suppress(pa.ArrowInvalid):
-            table = _read(block, None)
-            if (as_text := pa.schema(_with_leaves(pa.struct(table.schema), _no_timestamp))) != table.schema:
-                table = _read(block, as_text)
-            if not any(map(_may_be_rounded, table.columns)):
-                return Parsed(batch_of([column.combine_chunks() for column in table.columns], table.schema, len(table)))
-        return _parsed_by_python(block)
+        table = _parsed_like_first_rows(block)
+        if table is None:
+            table = _parsed_by_arrow(block)
+        if table is None:
+            return _parsed_by_python(block)
+        return Parsed(batch_of([column.combine_chunks() for column in table.columns], table.schema, len(table)))
 
 
-def _read(block: Block, schema: pa.Schema | None) -> pa.Table:
+def _parsed_like_first_rows(block: Block) -> pa.Table | None:
+    """Where the first rows show that Arrow would infer a wrong type, stating the right one saves parsing twice.
+
+    Gives None if they do not, or if the later rows do not fit that type.
+    """
+    if (end := block.text.find(b"\n", FIRST_ROWS_BYTES)) < 0:
+        return None
+    sample = block._replace(text=block.text[:end])
+    inferred = _read(sample, None)
+    if inferred is None or (_with_dates_as_text(inferred) == inferred.schema and not _may_be_rounded(inferred, sample)):
+        return None
+    right = _parsed_by_python(sample).batch.schema
+    if right.names != inferred.schema.names:
+        return None
+    stated = pa.schema([field for field, guess in zip(right, inferred.schema, strict=True) if field != guess])
+    if (table := _parsed_by_arrow(block, stated)) is None:
+        return None
+    # Arrow puts the stated columns first.
+    return table.select(list(dict.fromkeys([*right.names, *table.schema.names])))
+
+
+def _parsed_by_arrow(block: Block, stated: pa.Schema | None = None) -> pa.Table | None:
+    """None if Arrow fails, or may have changed a value."""
+    table = _read(block, stated)
+    if table is not None and (as_text := _with_dates_as_text(table)) != table.schema:
+        table = _read(block, as_text)
+    return None if table is None or _may_be_rounded(table, block) else table
+
+
+def _read(block: Block, stated: pa.Schema | None) -> pa.Table | None:
     reading = arrow_json.ReadOptions(use_threads=False, block_size=len(block.text) + 1)
-    return arrow_json.read_json(pa.BufferReader(block.text), reading, arrow_json.ParseOptions(explicit_schema=schema))
+    try:
+        table = arrow_json.read_json(pa.BufferReader(block.text), reading, arrow_json.ParseOptions(stated))
+    except pa.ArrowInvalid:
+        return None
+    return None if _is_too_deep(table.schema.types) else table
 
 
-def _no_timestamp(kind: pa.DataType) -> pa.DataType:
+def _with_dates_as_text(table: pa.Table) -> pa.Schema:
     """Arrow takes text that looks like a date for a timestamp."""
-    return pa.string() if types.is_timestamp(kind) else kind
+    as_text = _with_leaves(pa.struct(table.schema), lambda kind: pa.string() if types.is_timestamp(kind) else kind)
+    return pa.schema(as_text)
 
 
 def _with_leaves(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
@@ -68,13 +106,21 @@ def _with_leaves(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]
     return pa.list_(_with_leaves(kind.value_type, change)) if types.is_list(kind) else change(kind)
 
 
-def _may_be_rounded(array: pa.Array | pa.ChunkedArray) -> bool:
+def _may_be_rounded(table: pa.Table, block: Block) -> bool:
     """Arrow makes a float of an integer that is too large for int64, or that has floats beside it."""
+    largest = max(map(_largest_float, table.columns), default=0)
+    if largest < LARGEST_EXACT_INTEGER:
+        return False
+    return math.isinf(largest) or pc.match_substring_regex(pa.scalar(block.text), LONG_INTEGER).as_py()
+
+
+def _largest_float(array: pa.Array | pa.ChunkedArray) -> float:
     if types.is_struct(array.type):
-        return any(map(_may_be_rounded, array.flatten()))
+        return max(map(_largest_float, array.flatten()), default=0)
     if types.is_list(array.type):
-        return _may_be_rounded(pc.list_flatten(array))
-    return types.is_floating(array.type) and (pc.max(pc.abs(array)).as_py() or 0) >= LARGEST_EXACT_INTEGER
+        return _largest_float(pc.list_flatten(array))
+    largest = pc.max(pc.abs(array)).as_py() if types.is_floating(array.type) else None
+    return 0 if largest is None or math.isnan(largest) else largest
 
 
 def _parsed_by_python(block: Block) -> Parsed:
@@ -83,12 +129,25 @@ def _parsed_by_python(block: Block) -> Parsed:
     columns, conflicts = {}, {}
     for name, values in (values_by_key(rows) if rows else {}).items():
         try:
-            columns[name] = column_of(name, values)
+            columns[name] = _column(name, values)
         except SchemaError as error:
-            conflicts[name] = conflict(error.reason, block.path, block.line)
-        columns.setdefault(name, pa.nulls(len(rows)))
+            columns[name], conflicts[name] = pa.nulls(len(rows)), conflict(error.reason, block.path, block.line)
     schema = pa.schema({name: column.type for name, column in columns.items()})
     return Parsed(batch_of(list(columns.values()), schema, len(rows)), problems, conflicts)
+
+
+def _column(name: str, values: Sequence[Any]) -> pa.Array:
+    with suppress(RecursionError):
+        if not _is_too_deep([(column := column_of(name, values)).type]):
+            return column
+    raise SchemaError(f"column {name!r} is nested more than {MOST_LEVELS} levels deep; flatten it")
+
+
+def _is_too_deep(kinds: list[pa.DataType]) -> bool:
+    levels = 0
+    while kinds := [kind.field(index).type for kind in kinds for index in range(kind.num_fields)]:
+        levels += 1
+    return levels > MOST_LEVELS
 
 
 def _objects(block: Block, problems: list[DecodeError]) -> Iterator[dict[str, Any]]:

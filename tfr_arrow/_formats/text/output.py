@@ -20,7 +20,7 @@ from tfr_arrow._core.polars_frames import to_frame
 from tfr_arrow._core.types import has_dictionary
 from tfr_arrow._formats.compressed import write_compressed
 from tfr_arrow._formats.text.spelling import cannot_hold, check_type, spellable
-from tfr_arrow._payloads.pieces import sized_pieces
+from tfr_arrow._payloads.pieces import MANY_COLUMNS, sized_pieces
 from tfr_arrow._storage.compress import SUFFIXES, Compressor, compression_by_name
 from tfr_arrow._storage.destinations import Destination
 from tfr_arrow.errors import SchemaError
@@ -92,7 +92,8 @@ class _LineWriter(Writer):
         names = self.schema.names
         row_bytes = TEXT_BYTES_A_VALUE * len(names) + self.is_json * sum(map(len, names))
         with_dictionaries = [field.name for field in self.schema if has_dictionary(field.type)]
-        return sized_pieces(batches, row_bytes, with_dictionaries, 1)
+        # Above MANY_COLUMNS, nulls would be counted as free. In text they take as much room as values.
+        return sized_pieces(batches, row_bytes, with_dictionaries, min(len(names), MANY_COLUMNS))
 
     def encode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         names = batch.schema.names

@@ -40,7 +40,10 @@ def check_type(column: str, kind: pa.DataType, *, is_json: bool) -> None:
 
 
 def spellable(column: str, array: pa.Array, *, is_json: bool) -> pa.Array:
+    """The same values in a type that Polars writes exactly. Raises for a value that the format cannot hold."""
     kind = array.type
+    if types.is_integer(kind) or types.is_string(kind):
+        return array
     if isinstance(kind, pa.BaseExtensionType):
         plain = tensors_as_lists(array) if isinstance(kind, pa.FixedShapeTensorType) else array.storage
         return spellable(column, plain, is_json=is_json)
