@@ -177,11 +177,12 @@ def test_text_is_told_from_other_bytes(tmp_path):
     cores = [bytes([a, b, *tail]) for a in edges for b in edges for tail in ([], [0x80], [0xBF, 0xBF], [0x80, 0x20])]
     cores += [bytes([byte]) for byte in range(256)] * 4
     values = [
-        b"x" * draw.choice([draw.randrange(20), draw.randrange(55, 70), draw.randrange(116, 128)])
+        letter * draw.choice([draw.randrange(20), draw.randrange(24, 70), draw.randrange(116, 128)])
         + core
-        + "é".encode() * draw.randrange(2)
+        + "é".encode() * draw.choice([0, 1, 20])
         + b"y" * draw.randrange(12)
         for core in cores
+        for letter in (b"x", "é日".encode())
     ]
     # The first record leaves each feature as text, so that the second meets the quick check.
     records = [dict.fromkeys(map(str, range(len(values))), "text"), {str(n): value for n, value in enumerate(values)}]
@@ -192,5 +193,5 @@ def test_text_is_told_from_other_bytes(tmp_path):
 
 
 def test_every_payload_length_has_the_crc_that_the_library_gives(tmp_path):
-    payloads = [random.Random(size).randbytes(size) for size in [*range(1100), 70_001]]
+    payloads = [random.Random(size).randbytes(size) for size in [*range(2400), 70_001]]
     assert tfr.read_table(write_records(tmp_path / "data", payloads), payload="raw")["record"].to_pylist() == payloads

@@ -13,6 +13,7 @@ from tfr_arrow._kernels.intrinsics import (
     address_in,
     bit_mask,
     bytes_between,
+    call_external,
     low_bits,
     operation,
     repeated,
@@ -21,53 +22,70 @@ from tfr_arrow._kernels.intrinsics import (
 )
 from tfr_arrow._kernels.jit import Bytes, helper, inlined
 
-LANES = 64
+SPACE = 0x20
+LANES = 32
 BLOCK = ir.VectorType(I8, LANES)
 
 
-@operation(types.int64)
-def _faults(context: Any, builder: Any, data: Any, position: Any, size: Any, allows_controls: Any) -> Any:
-    """A bit for each byte of a block that may not follow the three before it. Spaces stand in for bytes outside it."""
-    block = builder.load(address_in(context, builder, data, position, I64(LANES), BLOCK), align=1)
-    is_within = builder.icmp_signed("<", BLOCK(list(range(LANES))), repeated(builder, size, BLOCK))
-    byte = builder.select(is_within, block, BLOCK(0x20))
-    last, second_last, third_last = (
-        builder.shuffle_vector(
-            BLOCK(0x20), byte, ir.VectorType(I32, LANES)(list(range(LANES - back, 2 * LANES - back)))
-        )
-        for back in (1, 2, 3)
-    )
+def _faults(builder: Any, byte: Any, last: Any, second_last: Any, third_last: Any, allows_controls: Any) -> Any:
+    """A bit for each byte of a block that may not follow the three before it."""
 
-    def between(values: Any, low: int, high: int) -> Any:
-        return builder.icmp_unsigned("<=", builder.sub(values, BLOCK(low)), BLOCK(high - low))
+    def excess(values: Any, limit: int) -> Any:
+        return call_external(builder, f"llvm.usub.sat.v{LANES}i8", BLOCK, values, BLOCK(limit))
+
+    def equal(values: Any, other: Any) -> Any:
+        return builder.icmp_signed("==", values, BLOCK(other) if isinstance(other, int) else other)
+
+    def trails_below(limit: int) -> Any:
+        """As signed numbers, the bytes from 0x80 up are the lowest, so one comparison tests both ends of the range."""
+        return builder.icmp_signed("<", byte, BLOCK(limit - 256))
 
     def either(*conditions: Any) -> Any:
         return reduce(builder.or_, conditions)
 
-    def follows(lead: int, condition: Any) -> Any:
-        return builder.and_(between(last, lead, lead), condition)
-
-    must_trail = either(between(last, 0xC0, 0xFF), between(second_last, 0xE0, 0xFF), between(third_last, 0xF0, 0xFF))
-    below_90, below_a0 = between(byte, 0x80, 0x8F), between(byte, 0x80, 0x9F)
+    is_free = equal(either(excess(last, 0xBF), excess(second_last, 0xDF), excess(third_last, 0xEF)), 0)
     not_utf8 = either(
-        builder.xor(must_trail, between(byte, 0x80, 0xBF)),
+        equal(is_free, trails_below(0xC0)),
         # These shut out overlong forms, surrogates, and whatever lies past U+10FFFF.
-        *(between(byte, 0xC0, 0xC1), between(byte, 0xF5, 0xFF), follows(0xE0, below_a0), follows(0xF0, below_90)),
-        *(follows(0xED, builder.not_(below_a0)), follows(0xF4, builder.not_(below_90))),
+        equal(builder.or_(byte, BLOCK(1)), 0xC1),
+        builder.icmp_unsigned(">=", byte, BLOCK(0xF5)),
+        equal(last, builder.select(trails_below(0xA0), BLOCK(0xE0), BLOCK(0xED))),
+        equal(last, builder.select(trails_below(0x90), BLOCK(0xF0), BLOCK(0xF4))),
     )
+    is_white_space = builder.icmp_unsigned("<=", builder.sub(byte, BLOCK(0x09)), BLOCK(0x0D - 0x09))
     is_control = either(
-        builder.xor(between(byte, 0x00, 0x1F), between(byte, 0x09, 0x0D)),
-        between(byte, 0x7F, 0x7F),
-        follows(0xC2, builder.xor(below_a0, between(byte, 0x85, 0x85))),
+        builder.xor(builder.icmp_unsigned("<=", byte, BLOCK(0x1F)), is_white_space),
+        equal(byte, 0x7F),
+        builder.and_(equal(last, 0xC2), builder.xor(trails_below(0xA0), equal(byte, 0x85))),
     )
-    return builder.or_(
-        bit_mask(builder, not_utf8), builder.select(allows_controls, I64(0), bit_mask(builder, is_control))
-    )
+    return bit_mask(builder, either(not_utf8, builder.select(allows_controls, is_control.type(0), is_control)))
+
+
+@operation(types.int64)
+def _edge_faults(context: Any, builder: Any, data: Any, position: Any, size: Any, allows_controls: Any) -> Any:
+    """The faults of a block, of which only `size` bytes count. Spaces stand in for the bytes before and after those."""
+    block = builder.load(address_in(context, builder, data, position, I64(LANES), BLOCK), align=1)
+    is_within = builder.icmp_signed("<", BLOCK(list(range(LANES))), repeated(builder, size, BLOCK))
+    byte = builder.select(is_within, block, BLOCK(SPACE))
+    orders = (ir.VectorType(I32, LANES)(list(range(LANES - back, 2 * LANES - back))) for back in (1, 2, 3))
+    before = [builder.shuffle_vector(BLOCK(SPACE), byte, order) for order in orders]
+    return _faults(builder, byte, *before, allows_controls)
+
+
+@operation(types.int64)
+def _inner_faults(context: Any, builder: Any, data: Any, position: Any, allows_controls: Any) -> Any:
+    """The faults of a block that lies within a value, as the three bytes before it do."""
+    starts = (builder.sub(position, I64(back)) for back in range(4))
+    blocks = [builder.load(address_in(context, builder, data, start, I64(LANES), BLOCK), align=1) for start in starts]
+    return _faults(builder, *blocks, allows_controls)
 
 
 @inlined
 def is_text(data: Bytes, start: int, end: int) -> bool:
-    return _is_utf8(data, start, end, False)
+    # Most values end in this loop, which spares them a call that begins by loading many constants.
+    while start < end and _is_plain(data, start, end):
+        start += 64
+    return start >= end or _is_utf8(data, start, end, False)
 
 
 @inlined
@@ -75,14 +93,26 @@ def is_utf8(data: Bytes, start: int, end: int) -> bool:
     return (end - start <= 64 and not top_bits(data, start) & low_bits(end - start)) or _is_utf8(data, start, end, True)
 
 
+@inlined
+def _is_plain(data: Bytes, position: int, end: int) -> bool:
+    """Whether the next 64 bytes, or all that are left, are printable ASCII."""
+    return not ~bytes_between(data, position, SPACE, 0x7E) & low_bits(end - position)
+
+
 @helper
 def _is_utf8(data: Bytes, position: int, end: int, allows_controls: bool) -> bool:
-    """Blocks overlap by three bytes, so that each byte is checked once with all that goes before it."""
     unchecked = -1
     while position < end:
-        is_plain = not ~bytes_between(data, position, 0x20, 0x7E) & low_bits(end - position)
-        if not is_plain and _faults(data, position, smaller(end - position, LANES), allows_controls) & unchecked:
+        if _is_plain(data, position, end):
+            position += 64
+        elif _edge_faults(data, position, smaller(end - position, LANES), allows_controls) & unchecked:
             return False
-        position += LANES - 3
-        unchecked = -8
+        else:
+            position += LANES
+            while position + LANES <= end and top_bits(data, position):
+                if _inner_faults(data, position, allows_controls):
+                    return False
+                position += LANES
+        # The next turn goes back three bytes, which it needs to check those that follow them.
+        position, unchecked = position - 3, -8
     return True
