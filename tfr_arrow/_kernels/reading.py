@@ -68,18 +68,21 @@ def read_intact(
 
 
 @kernel
+def fetch_ahead(fadvise: int, descriptor: int, start: int, stop: int) -> None:
+    """Tell the system to bring these bytes into its cache, and do not wait for them."""
+    for step in range((stop - start) // ADVICE_BYTES + 1):
+        _will_need(fadvise, descriptor, start + step * ADVICE_BYTES)
+
+
+@kernel
 def hop_headers(
-    pread: int, fadvise: int, descriptor: int, stop: int, size: int, longest: int, header: MutableBytes,
-    bounds: MutableInts,
-) -> int:  # fmt: skip
+    pread: int, descriptor: int, stop: int, size: int, longest: int, header: MutableBytes, bounds: MutableInts
+) -> int:
     """From the record at `bounds[0]`, note where each one that begins before `stop` ends, and return their number.
 
-    It ends early at a bad header, or at a record that does not fit in the file's `size`. No payload is read, but the
-    system is told to fetch them all, so that a disk still sees one long read.
+    It ends early at a bad header, or at a record that does not fit in the file's `size`. No payload is read.
     """
     position, count = bounds[0], 0
-    for step in range((stop - position) // ADVICE_BYTES + 1):
-        _will_need(fadvise, descriptor, position + step * ADVICE_BYTES)
     while position < stop and count + 1 < len(bounds):
         if _pread(pread, descriptor, header, 0, HEADER, position) != HEADER or not is_header(header, 0):
             break

@@ -46,7 +46,7 @@ class Coded(NamedTuple):
 class Lists(NamedTuple):
     """Lists that take their shape only once their batch is known: by `pad`, or without it as a `Ragged`.
 
-    Text keeps Arrow's own offsets, of any width and from any start, until `rows` takes some of it.
+    The offsets may be Arrow's own, of any width and for text from any start, until `rows` takes some of them.
     """
 
     items: "Cells | Lists"
@@ -56,13 +56,9 @@ class Lists(NamedTuple):
 
     def rows(self, start: int, stop: int) -> "Lists":
         offsets = self.offsets[start : stop + 1]
+        first, last = offsets.item(0), offsets.item(-1)
         missing = None if self.missing is None else self.missing[start:stop]
-        return Lists(
-            self.items.rows(offsets[0], offsets[-1]),
-            np.subtract(offsets, offsets[0], dtype=np.int64),
-            missing,
-            self.pad,
-        )
+        return Lists(self.items.rows(first, last), (offsets - first).astype(np.int64, copy=False), missing, self.pad)
 
     def finished(self) -> np.ndarray | Ragged:
         return self.pad(self).finished() if self.pad else Ragged(self.items.finished(), self.offsets, self.missing)

@@ -270,7 +270,11 @@ AnyForm = Form | ListOffsets | ByteOffsets | Replacing
 
 def _lists(items: AnyForm, array: pa.Array, fills: bool, most: int | None) -> Lists:
     array = _truncated(array, most)
-    lengths, missing, flat = _lengths(array), ~validity_of(array), array.flatten()
+    missing, flat = ~validity_of(array), array.flatten()
+    if len(array) and not array.null_count and not isinstance(array.type, pa.FixedSizeListType):
+        offsets = numbers_of(array.offsets)  # In the usual case Arrow's own offsets serve.
+        return Lists(items.cells(flat), offsets - offsets[0], None if fills else missing)
+    lengths = _lengths(array)
     if fills and array.null_count:
         # Each missing list gets one item, which is missing and so becomes the default.
         lengths = lengths + missing

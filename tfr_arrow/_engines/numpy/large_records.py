@@ -20,7 +20,7 @@ from tfr_arrow._core.passes import Outcome, Pass
 from tfr_arrow._core.records import Records, Rows, Split
 from tfr_arrow._kernels.frame_layout import FOOTER, HEADER, OVERHEAD
 from tfr_arrow._kernels.jit import PAD
-from tfr_arrow._kernels.reading import c_function, hop_headers, read_intact
+from tfr_arrow._kernels.reading import c_function, fetch_ahead, hop_headers, read_intact
 from tfr_arrow._scan.dividing.selections import Selection
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.stores import LocalStore
@@ -29,6 +29,7 @@ from tfr_arrow.errors import TFRecordError
 LARGE_RECORD_BYTES_READ_LATE = 16 << 10
 # The records that are found at a time.
 HOP_BYTES, MOST_HOPS = 32 << 20, 1 << 16
+PROBES = 3
 
 
 def are_read_late(source: Source, selections: Sequence[Selection]) -> bool:
@@ -49,12 +50,14 @@ def unread_records(source: Source, split: Split) -> Iterator[Records]:
     file, number = split.file, 0
     assert source.run
     position = _first_offset(source, split) if split.start else 0
-    functions, longest = (c_function("pread"), c_function("posix_fadvise")), source.options.max_record_bytes
+    pread, longest = c_function("pread"), source.options.max_record_bytes
     while position < split.stop:
         bounds, stop = np.empty(MOST_HOPS + 1, np.int64), min(position + HOP_BYTES, split.stop)
         bounds[0] = position
         with _opened(file) as opened:
-            count = hop_headers(*functions, opened.fileno(), stop, file.size, longest, np.empty(PAD, np.uint8), bounds)
+            if not _seems_cached(opened, position, stop):  # A disk should see one long read, and not many short ones.
+                fetch_ahead(c_function("posix_fadvise"), opened.fileno(), position, stop)
+            count = hop_headers(pread, opened.fileno(), stop, file.size, longest, np.empty(PAD, np.uint8), bounds)
         if not count:
             raise _damage_at(source, Split(file, position, split.stop), None if split.start else number)
         places = np.full(count, file.number), np.arange(number, number + count), bounds[:count].copy()
@@ -108,6 +111,17 @@ def _opened(file: DataFile) -> BinaryIO:
     assert isinstance(file.origin, tuple)
     store, entry = file.origin
     return store.open(entry)
+
+
+def _seems_cached(file: BinaryIO, start: int, stop: int) -> bool:
+    """Whether a few bytes across this range can be read without waiting. Asking costs far less than the advice."""
+    if not hasattr(os, "RWF_NOWAIT"):
+        return False
+    places = (start + (stop - start - 1) * step // PROBES for step in range(1, PROBES + 1))
+    try:
+        return all(os.preadv(file.fileno(), [bytearray(1)], place, os.RWF_NOWAIT) for place in places)
+    except OSError:  # They are not cached, or the file system cannot tell.
+        return False
 
 
 def _first_offset(source: Source, split: Split) -> int:

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from tfr_arrow._core.decoder import Columns, Decoder, Located
 from tfr_arrow._core.formats import Source
 from tfr_arrow._core.records import Rows
+from tfr_arrow._core.tensors import with_items
 from tfr_arrow._kernels.example.tape import CONTEXT, EMPTY, FEATURE_LIST, MISSING, SEEN, STEPS
 from tfr_arrow._payloads.example.decoder import ExampleDecoder
 from tfr_arrow._payloads.example.survey import Survey
@@ -58,17 +59,9 @@ def leaves(name: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
     elif isinstance(kind, LISTS | pa.MapType):
         values = array.values
         for leaf, items in leaves(name, values):
-            yield leaf, array if items is values else _with_items(array, items)
+            yield leaf, array if items is values else with_items(array, items)
     else:
         yield name, array
-
-
-def _with_items(lists: pa.Array, items: pa.Array) -> pa.Array:
-    if isinstance(lists.type, pa.FixedSizeListType):
-        kind = pa.list_(items.type, lists.type.list_size)
-    else:
-        kind = (pa.large_list if isinstance(lists.type, pa.LargeListType) else pa.list_)(items.type)
-    return pa.Array.from_buffers(kind, len(lists), lists.buffers()[: kind.num_buffers], -1, lists.offset, [items])
 
 
 def flat_lists(array: pa.Array) -> pa.Array:
