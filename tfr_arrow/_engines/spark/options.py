@@ -4,7 +4,8 @@ import csv
 import difflib
 import json
 from collections.abc import Mapping
-from typing import Any, get_args
+from contextlib import suppress
+from typing import Any, get_args, get_origin
 
 from tfr_arrow._core.options import Names
 
@@ -23,6 +24,7 @@ CODECS = {
 }
 NO_PATH = "there is no path; give one to load or save. Spark hides a table's from a Python source, so in SQL use a view"
 WORDS = {"true": True, "false": False, "none": None, "all": None}
+WRITTEN_AS = {int: "a number", bool: "true or false", Mapping: "a JSON object", Any: "a JSON object"}
 
 
 def typed_options(given: Mapping[str, Any], keywords: type, own: Mapping[str, Any]) -> dict[str, Any]:
@@ -40,16 +42,23 @@ def typed_options(given: Mapping[str, Any], keywords: type, own: Mapping[str, An
 
 
 def _parsed(name: str, kind: Any, text: str) -> Any:
+    members = [get_origin(member) or member for member in get_args(kind) or [kind]]
     if kind == Names:
-        return json.loads(text) if text.startswith("[") else next(csv.reader([text], skipinitialspace=True))
-    if kind is str or str in get_args(kind):
+        with suppress(ValueError, RecursionError, csv.Error):
+            names = json.loads(text) if text.startswith("[") else next(csv.reader([text], skipinitialspace=True))
+            if all(isinstance(each, str) for each in names):
+                return names
+        raise ValueError(f"option {name!r} takes names with commas between them, or a JSON list of names, not {text!r}")
+    if name == "catalog" and text.lower() in ("false", "none"):  # Any other text is the catalog's path.
+        return False
+    if str in members or (kind is Any and not text.startswith("{")):
         return text
-    try:
-        return WORDS[text.lower()] if text.lower() in WORDS else json.loads(text) if text.startswith("{") else int(text)
-    except ValueError:
-        if kind is Any and not text.startswith("{"):
-            return text
-        raise ValueError(f"option {name!r} takes a number, true, false or a JSON object, not {text!r}") from None
+    with suppress(ValueError, RecursionError):
+        value = WORDS[text.lower()] if text.lower() in WORDS else json.loads(text) if text[:1] == "{" else int(text)
+        if kind is Any or (Mapping if isinstance(value, dict) else type(value)) in members:
+            return value
+    wanted = " or ".join(WRITTEN_AS[member] for member in members if member in WRITTEN_AS) or "a Python object"
+    raise ValueError(f"option {name!r} takes {wanted}, not {text!r}")
 
 
 def payload_of(record_type: str) -> str:

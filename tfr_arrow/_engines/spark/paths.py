@@ -30,6 +30,11 @@ class Paths(NamedTuple):
         return paths[0] if len(paths) == 1 else paths
 
 
+def has_braces(given: Any) -> bool:
+    items = given if isinstance(given, list | tuple) else [given]
+    return any(isinstance(item, str) and "{" in item for item in items)
+
+
 def name_fits(name: str, glob: str) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in _alternatives(glob.replace("[^", "[!")))
 

@@ -14,7 +14,7 @@ from tfr_arrow._core.options import Names, ReadKeywords, ReadOptions, require_at
 from tfr_arrow._core.partitions import Partitions, folder_values
 from tfr_arrow._engines.clusters import even_task_bytes, plan_read
 from tfr_arrow._engines.spark.options import NO_PATH, payload_of, typed_options
-from tfr_arrow._engines.spark.paths import Paths, name_fits
+from tfr_arrow._engines.spark.paths import Paths, has_braces, name_fits
 from tfr_arrow._engines.spark.types import arrow_schema, arrow_type, converted, spark_field
 from tfr_arrow._scan.dividing.tasks import Runner, numbering_errors, open_listed_for_tasks
 from tfr_arrow._scan.filters.conditions import check_filter
@@ -108,8 +108,10 @@ def _read_options(options: Mapping[str, Any], own: Mapping[str, Any], *, has_sch
 def _listing(own: Mapping[str, Any], reading: ReadOptions, paths: Paths) -> Listing:
     if own["path"] is None and own["paths"] is None:
         raise ValueError(NO_PATH)
-    source = paths.source(json.loads(own["paths"]) if own["paths"] else own["path"], reading.filesystem)
-    listing = list_files(source, reading).without_gaps()
+    given = json.loads(own["paths"]) if own["paths"] else own["path"]
+    listing = list_files(paths.source(given, reading.filesystem), reading).without_gaps()
+    if has_braces(given):  # Each alternative was listed by itself, and several may match one file.
+        listing.found = list({found.file.path: found for found in listing.found}.values())
     if pattern := own["pathGlobFilter"]:
         listing.found = [found for found in listing.found if name_fits(posixpath.basename(found.file.path), pattern)]
         if not listing.found:

@@ -17,7 +17,7 @@ import crc32c
 
 from tfr_arrow._storage.remote.base import REQUEST_ATTEMPTS, Version
 from tfr_arrow._storage.remote.buckets import BucketStore
-from tfr_arrow._storage.remote.services import Reply, total_size
+from tfr_arrow._storage.remote.services import Reply, file_size, next_page, total_size
 from tfr_arrow._storage.remote.sessions import new_session, range_of, request
 from tfr_arrow._storage.stores import Entry
 
@@ -137,7 +137,7 @@ class GcsStore(BucketStore):
         return objects if key is None else f"{objects}/{quote(key, '')}"
 
     def _json(self, method: str, url: str, **arguments: Any) -> Any:
-        return json.loads(self.client.request(method, url, **arguments).content or "{}")
+        return json.loads(self.client.request(method, url, **arguments).content)
 
     def _head(self, bucket: str, key: str) -> Entry:
         return _described(self._json("GET", self._url(bucket, key)))
@@ -155,7 +155,7 @@ class GcsStore(BucketStore):
             yield from (Entry(folder, True, 0, None) for folder in page.get("prefixes", ()))
             if not page.get("nextPageToken"):
                 return
-            query["pageToken"] = page["nextPageToken"]
+            query["pageToken"] = next_page(page["nextPageToken"], query.get("pageToken"))
 
     def _get(self, entry: Entry, offset: int, size: int, tag: str | None) -> Reply:
         # Unless gzip is accepted, Google inflates an object that is marked as gzip, and ignores the range.
@@ -172,7 +172,7 @@ class GcsStore(BucketStore):
             query["rewriteToken"] = progress["rewriteToken"]
 
     def _delete(self, bucket: str, key: str) -> None:
-        self._json("DELETE", self._url(bucket, key))
+        _ = self.client.request("DELETE", self._url(bucket, key)).content  # Reading it frees the connection.
 
     def put(self, bucket: str, key: str, content: bytes) -> None:
         self.send_part(self.begin_upload(bucket, key), 1, 0, content, True)
@@ -223,4 +223,4 @@ class GcsStore(BucketStore):
 
 def _described(item: Mapping[str, Any]) -> Entry:
     nanoseconds = round(datetime.fromisoformat(item["updated"]).timestamp() * 1e6) * 1000 if "updated" in item else 0
-    return Entry(item["name"], False, int(item["size"]), Version(str(item.get("generation", "")), nanoseconds))
+    return Entry(item["name"], False, file_size(item["size"]), Version(str(item.get("generation", "")), nanoseconds))

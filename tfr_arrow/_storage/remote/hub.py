@@ -8,7 +8,6 @@ import posixpath
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from typing import Any, BinaryIO
 from urllib.parse import quote
 
@@ -17,7 +16,7 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from tfr_arrow._storage.remote.base import RemoteStore, Spelling, Version
 from tfr_arrow._storage.remote.fsspec import FsspecStore
-from tfr_arrow._storage.remote.services import Reply
+from tfr_arrow._storage.remote.services import Reply, file_size, next_page
 from tfr_arrow._storage.remote.sessions import new_session, request
 from tfr_arrow._storage.remote.web import WebStore
 from tfr_arrow._storage.stores import Entry, join
@@ -110,13 +109,14 @@ class HubStore(WebStore):
             self.options["commit"] = request(self.client, "GET", url, headers=self._headers).json()["sha"]
         folders: dict[str, dict[str, Entry]] = defaultdict(dict, {folder: {}})
         url = f"{api}/tree/{self.options['commit']}/{quote(folder, '')}".rstrip("/") + "?recursive=true" * recursive
-        with suppress(FileNotFoundError):
-            while url:
-                page = request(self.client, "GET", url, headers=self._headers)
-                for item in page.json():
+        # A folder that does not exist holds nothing, but a later page that is not found is an error.
+        allowed: tuple[int, ...] = (404,)
+        while url:
+            with request(self.client, "GET", url, allowed, headers=self._headers) as page:
+                for item in page.json() if page.ok else ():
                     parent, name = posixpath.split(item["path"])
                     folders[parent][name] = _described(item)
-                url = page.links.get("next", {}).get("url")
+            url, allowed = next_page(page.links.get("next", {}).get("url"), url), ()
         self._folders.update(folders)
         if recursive:
             self._whole_trees.add(folder)
@@ -144,4 +144,5 @@ class HubStore(WebStore):
 def _described(item: Mapping[str, Any]) -> Entry:
     if item["type"] == "directory":
         return Entry(item["path"], True, 0, None)
-    return Entry(item["path"], False, item["size"], Version(item["oid"], (("blob_id", item["oid"]),)))
+    blob_id = str(item["oid"])
+    return Entry(item["path"], False, file_size(item["size"]), Version(blob_id, (("blob_id", blob_id),)))

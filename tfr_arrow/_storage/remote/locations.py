@@ -120,6 +120,8 @@ def _bucket_options(uri: Uri) -> dict[str, Any]:
 
 
 def _azure_options(uri: Uri) -> tuple[dict[str, Any], str]:
+    if "%" in uri.host:  # pyarrow would decode it, perhaps to bytes that are not text.
+        raise ValueError(f"{uri.place}{uri.path}: the name of an account or a host cannot hold %")
     filesystem, root = _parsed_by_pyarrow(uri)
     options = _options_of(filesystem)
     options["credential_kind"] = dict(parse_qsl(uri.query[1:])).get("credential_kind", "default")

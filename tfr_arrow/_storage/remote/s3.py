@@ -19,7 +19,7 @@ from tfr_arrow._storage.remote.base import (
     status_error,
 )
 from tfr_arrow._storage.remote.buckets import BucketStore
-from tfr_arrow._storage.remote.services import Reply, total_size
+from tfr_arrow._storage.remote.services import Reply, file_size, next_page, total_size
 from tfr_arrow._storage.stores import Entry
 
 LARGEST_COPY_BYTES = 5 * 10**9
@@ -75,7 +75,7 @@ class S3Store(BucketStore):
 
     def _head(self, bucket: str, key: str) -> Entry:
         reply = self._call("head_object", Bucket=bucket, Key=key)
-        return Entry(key, False, reply["ContentLength"], _version(reply))
+        return Entry(key, False, file_size(reply["ContentLength"]), _version(reply))
 
     def _list(self, bucket: str, prefix: str, *, recursive: bool, page_size: int = 1000) -> Iterator[Entry]:
         arguments = {"Bucket": bucket, "Prefix": prefix, "MaxKeys": page_size} | (
@@ -83,11 +83,14 @@ class S3Store(BucketStore):
         )
         while True:
             page = self._call("list_objects_v2", **arguments)
-            yield from (Entry(item["Key"], False, item["Size"], _version(item)) for item in page.get("Contents", ()))
+            for item in page.get("Contents", ()):
+                yield Entry(item["Key"], False, file_size(item["Size"]), _version(item))
             yield from (Entry(item["Prefix"], True, 0, None) for item in page.get("CommonPrefixes", ()))
             if not page.get("IsTruncated"):
                 return
-            arguments["ContinuationToken"] = page["NextContinuationToken"]
+            arguments["ContinuationToken"] = next_page(
+                page["NextContinuationToken"], arguments.get("ContinuationToken")
+            )
 
     def _get(self, entry: Entry, offset: int, size: int, tag: str | None) -> Reply:
         bucket, key = self.split(entry.path)

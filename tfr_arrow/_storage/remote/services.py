@@ -5,6 +5,7 @@ obstore would serve them all, but its runtime hangs in a forked process, and PyT
 
 import contextlib
 import os
+import re
 import threading
 import time
 from abc import abstractmethod
@@ -34,10 +35,24 @@ class Reply(NamedTuple):
     tag: str | None
 
 
+def file_size(told: Any) -> int:
+    """A size from a store's reply, which may give it as a number or as text."""
+    if not re.fullmatch("[0-9]{1,18}", str(told)):
+        raise OSError(f"the server gave {told!r} as the size of a file")
+    return int(told)
+
+
+def next_page(token: Any, last_token: Any) -> Any:
+    """The token that asks for a listing's next page. A server that ignores tokens would be asked for ever."""
+    if token == last_token:
+        raise OSError("the server sent the same page of a listing twice")
+    return token
+
+
 def total_size(content_range: str | None) -> int | None:
     """The number that ends a `Content-Range` header."""
     total = (content_range or "").rpartition("/")[2]
-    return int(total) if total.isdigit() else None
+    return file_size(total) if total.isdigit() else None
 
 
 @dataclass

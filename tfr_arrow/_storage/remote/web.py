@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any, BinaryIO, NoReturn
 from urllib.parse import quote, unquote, urlsplit
 
-from tfr_arrow._storage.remote.base import HEAD_BYTES, Spelling, Version
+from tfr_arrow._storage.remote.base import HEAD_BYTES, Spelling, Version, status_error
 from tfr_arrow._storage.remote.services import Reply, ServiceStore, total_size
 from tfr_arrow._storage.remote.sessions import new_session, range_of, request
 from tfr_arrow._storage.remote.uris import Uri
@@ -77,6 +77,8 @@ class WebStore(ServiceStore):
         with self.blaming(path), self._request(path, wanted, (404, 416)) as reply:
             if reply.status_code == 404:
                 return None
+            if reply.status_code not in (200, 206, 416):  # Such a reply has no body, and would pass for an empty file.
+                raise status_error(reply.status_code, reply.reason)
             # An empty file has no first byte. A file whose server ignores ranges has no size, like a pipe.
             size = {416: 0, 206: total_size(reply.headers.get("Content-Range"))}.get(reply.status_code)
             etag = reply.headers.get("ETag")
