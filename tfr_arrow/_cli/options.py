@@ -32,6 +32,8 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an existing output.")]
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 READING, WRITING = "Reading options", "Writing options"
+# A value may hold any number of "=". In a type the only one is that of "tz=", so there the name may hold them too.
+NAME_AND_VALUE, NAME_AND_TYPE = r"(.*?)=(.*)", r"(.*?)=((?:[^=]*timestamp\[\w+, *tz=)?[^=]*)"
 
 
 def source_of(sources: list[str]) -> Any:
@@ -41,11 +43,15 @@ def source_of(sources: list[str]) -> Any:
 
 def names_in(lists: list[str] | None) -> list[str] | None:
     """Names separated by commas. One that holds a comma goes in double quotes."""
-    return [name for row in csv.reader(lists) for name in row] if lists else None
+    try:
+        return [name for row in csv.reader(lists, strict=True) for name in row] if lists else None
+    except csv.Error:
+        advice = "put a name that holds a comma or a line break in double quotes"
+        raise ValueError(f"cannot read {' '.join(lists or ())!r} as names between commas; {advice}") from None
 
 
 def _type(text: str) -> Any:
-    """A name with a -1 stays text, since it says more than its Arrow type does."""
+    """Check a type's name. One with a -1 stays text, because its Arrow type would not show that it is a tensor."""
     from tfr_arrow._core.type_names import type_named
 
     kind = type_named(text)
@@ -53,15 +59,22 @@ def _type(text: str) -> Any:
 
 
 def _types(pairs: list[str] | None) -> dict[str, Any] | None:
-    if not pairs:
-        return None
-    if bad := [pair for pair in pairs if "=" not in pair]:
-        raise ValueError(f"expected NAME=TYPE, not {bad[0]!r}")
-    return {pair.rpartition("=")[0]: _type(pair.rpartition("=")[2]) for pair in pairs}
+    named = pairs_in(pairs, "NAME=TYPE", NAME_AND_TYPE)
+    return named and {name: _type(text) for name, text in named.items()}
 
 
 def _sample_size(text: str) -> int | None:
-    return None if text.lower() in ("none", "all") else int(text)
+    try:
+        return None if text.lower() in ("none", "all") else int(text)
+    except ValueError:
+        raise ValueError(f"--infer-schema-bytes needs a whole number or 'all', not {text!r}") from None
+
+
+def _statistics(text: str | None) -> Any:
+    try:
+        return None if text is None else json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"--statistics needs JSON: {error}") from None
 
 
 def _described(descriptor: Path | None, message: str | None, given: dict[str, Any]) -> dict[str, Any]:
@@ -77,12 +90,12 @@ def _described(descriptor: Path | None, message: str | None, given: dict[str, An
     return {"payload": DescribedMessage(message, content) if message else given["payload"], "messages": inner or None}
 
 
-def pairs_in(pairs: list[str] | None, form: str = "NAME=VALUE") -> dict[str, str] | None:
+def pairs_in(pairs: list[str] | None, form: str = "NAME=VALUE", pattern: str = NAME_AND_VALUE) -> dict[str, str] | None:
     found: dict[str, str] = {}
     for pair in pairs or ():
-        name, sign, value = pair.partition("=")
-        if not sign:
+        if not (match := re.fullmatch(pattern, pair, re.DOTALL)):
             raise ValueError(f"expected {form}, not {pair!r}")
+        name, value = match.groups()
         if found.setdefault(name, value) != value:
             raise ValueError(f"{name!r} is given twice, as {found[name]!r} and as {value!r}")
     return found or None
@@ -106,7 +119,7 @@ _TYPED: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "catalog": (str, lambda text: text.lower() not in ("none", "false") and text),
     "infer_schema_bytes": (str, _sample_size),
     "progress": (bool, lambda wanted: wanted and sys.stderr.isatty()),
-    "statistics": (str | None, lambda text: None if text is None else json.loads(text)),
+    "statistics": (str | None, _statistics),
     "fill_null": (list[str] | None, pairs_in),
 }
 

@@ -10,17 +10,21 @@ from tfr_arrow._core.tensors import ANY, Shape, tensor_type
 EXAMPLES = "int32, string, list<float32>, timestamp[ms], uint8[28,28] or float32[-1,80]"
 # Arrow counts the values of a fixed-size list in 32 bits.
 MOST_VALUES = 2**31 - 1
+# Names are parsed by recursion, and no format stores types that are nested anywhere near this deeply.
+MOST_BRACKETS = 64
 
 
 def type_named(text: str) -> pa.DataType:
     text = text.strip()
+    if text.count("<") + text.count("[") > MOST_BRACKETS:
+        raise ValueError(f"the type {text[:40]!r}... is nested too deeply")
     if match := re.fullmatch(r"(large_)?list<(?:item: )?(.+)>", text):
         return (pa.large_list if match[1] else pa.list_)(type_named(match[2]))
     if match := re.fullmatch(r"fixed_size_list<(.+), *([0-9]{1,9})>", text):
         return pa.list_(type_named(match[1]), int(match[2]))
     if tensor := tensor_named(text):
         return tensor_type(*tensor)
-    if match := re.fullmatch(r"timestamp\[(\w+), *(?:tz=)?(.+)\]", text):
+    if match := re.fullmatch(r"timestamp\[(s|ms|us|ns), *(?:tz=)?(.+)\]", text):
         return pa.timestamp(match[1], match[2])
     if match := re.fullmatch(r"dictionary<(.+)>", text):
         return pa.dictionary(pa.int32(), type_named(match[1]))
