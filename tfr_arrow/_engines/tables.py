@@ -122,7 +122,8 @@ def _gathered(items: Any, sink: Sink, run: Run) -> Iterator[Stream]:
         with run.showing_progress(0):
             for table in tables_in(items, tables_of):
                 gathered.add(table)
-                run.advance(table.nbytes)
+                if run.options.progress:  # Measuring a small table takes as long as writing it.
+                    run.advance(table.nbytes)
         yield Stream(gathered.schema, gathered.batches(), gathered.rows)
 
 
@@ -198,6 +199,8 @@ def from_pandas(frame: Any, convert: Callable[[Any], pa.Table]) -> pa.Table:
     from tfr_arrow._payloads.python_values import column_of  # pyarrow.compute is slow to load.
 
     def with_none(cell: Any) -> Any:
+        if type(cell) is list or type(cell) is np.ndarray:
+            return cell
         if isinstance(cell, dict):
             return {name: with_none(value) for name, value in cell.items()}
         return None if pd.api.types.is_scalar(cell) and pd.isna(cell) else cell
