@@ -177,9 +177,9 @@ class Source:
     def splits(self) -> list[Split]:
         return [Split.whole(file) for file in self.files]
 
-    @property
+    @cached_property
     def largest_chunk(self) -> int:
-        """Python's share of the time falls as chunks grow, until they outgrow the cache or are too few to share."""
+        """Larger chunks spend less time in Python, but they must fit the cache, and each thread needs several."""
         local_bytes = sum(file.size for file in self.files if file.is_local)
         return min(max(local_bytes // (8 * self.options.workers), CHUNK_BYTES), 2 * CHUNK_BYTES)
 

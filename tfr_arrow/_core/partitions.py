@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow._core.arrays import bitmap_of
-from tfr_arrow._core.types import is_binary
+from tfr_arrow._core.types import has_wild_scale, is_binary, unwrapped
 from tfr_arrow._storage.files import DataFile
 
 NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
@@ -48,16 +48,18 @@ class Partitions:
         return Partitions(types, {key: texts.get(key, []) for key in types})
 
     def can_be(self, key: str, kind: pa.DataType) -> bool:
-        """Whether every folder's value can be read as a feature of the same name is."""
+        """Whether the value of every folder with this key can be read as this type."""
+        if pa.types.is_nested(unwrapped(kind)) or has_wild_scale(unwrapped(kind)):
+            return False
         try:
             parsed(self.texts[key], kind)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return False
-        return not pa.types.is_nested(kind)
+        return True
 
 
 def parsed(texts: Sequence[str | None], kind: pa.DataType) -> pa.Array:
-    """Folders' values, or paths, as an array. The usual types need neither pyarrow.compute nor pandas loaded."""
+    """Folders' values, or paths, as an array. For the usual types, this avoids importing pyarrow.compute or pandas."""
     validity = bitmap_of(np.array([text is not None for text in texts], bool))
     if pa.types.is_dictionary(kind):
         return parsed(texts, kind.value_type).dictionary_encode().cast(kind)
