@@ -57,7 +57,7 @@ class Annotations:
         for leaf in self._labels:
             # An episode repeats its instruction at each step.
             texts = dict.fromkeys(_label_text(leaf, value) for value in batch.of_row(leaf, row)[:4] if value.is_valid)
-            # The run "." is a log's only one.
+            # A log with only one run calls it ".", which is no use as a label.
             if (text := ", ".join(filter(None, texts))) not in ("", "."):
                 found.append((leaf.name, text))
         return found
@@ -75,7 +75,7 @@ class Annotations:
             for index, box in enumerate(zip(*corners, strict=False)):
                 if None in box or not all(map(math.isfinite, box)):
                     continue
-                # Four pixel counts in one feature may as well be a corner and a size, so those are not drawn.
+                # In pixels, one feature of four numbers may be two corners or a corner and a size, so it is not drawn.
                 if not (in_pixels := max(box) >= 2) or len(sides) == 4:
                     label = _label_text(features.label, labels[index]) if features.label and index < len(labels) else ""
                     found.append(Box._make([*box, label, in_pixels]))

@@ -71,7 +71,10 @@ class Difference(NamedTuple):
 
 @dataclass(frozen=True)
 class Contents:
-    """Files are in one group if they have the same columns, of the same kinds."""
+    """All that the page shows beside the features. `code` is the Python that reads the source.
+
+    `shards` and `differences` put files in one group if they have the same columns, of the same kinds.
+    """
 
     title: str = ""
     code: str = ""

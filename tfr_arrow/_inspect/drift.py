@@ -38,7 +38,7 @@ def mixed_features(decoder: Decoder, names: Sequence[str]) -> dict[str, Key]:
 class KindCountingPass:
     """A pass that also counts the rows with each kind of some mixed features, which no decoded column can show.
 
-    `kinds` is by file number, and then by column and kind. It includes each outcome by the time that is handed over.
+    It adds to `kinds`, by file number and then by column and kind, before it yields each chunk's outcome.
     """
 
     def __init__(self, scan_pass: Pass, keys: Mapping[str, Key], kinds: dict[int, Counter[tuple[str, int]]]) -> None:
@@ -117,7 +117,7 @@ class FileTally:
             if not flags[place] & SEEN:  # The column was not decoded, because no one type holds it.
                 present[place] += count
             flags[place] |= kind
-        signature = flags.tobytes().rstrip(b"\0")  # Columns that are found later must not change it.
+        signature = flags.tobytes().rstrip(b"\0")  # Columns found later only add zeros at the end.
         group = self._group_of_flags.get(signature)
         if group is None and len(self._groups) == MOST_GROUPS:
             group, self.is_overfull = MOST_GROUPS - 1, True

@@ -172,7 +172,7 @@ class MediaTally:
             return _PictureFiles if IMAGE in families else _SoundFiles if AUDIO in families else None
         if isinstance(leaf.tally.kind, pa.FixedShapeTensorType):
             return _Pixels
-        # A tenth of a second of sound is far longer than any other list that has such a name.
+        # A list with such a name is a sound only if the values would last a tenth of a second at the lowest rate.
         is_long = leaf.tally.count >= SAMPLE_RATES.start // 10
         return _SoundSamples if _described_rate(leaf) or (is_long and _rate_leaf(self._leaves)) else None
 

@@ -255,7 +255,11 @@ class ListTally(Tally):
             yield replace(item, type=f"list<{item.type}>", present=self.count, lengths=lengths, tensor_type=tensor_type)
 
     def _type_of_steps(self, item: Feature) -> str | None:
-        """In a feature list, a tensor's type needs a list around it, or a first length of -1 would mean the steps."""
+        """The type to pass in `tensors=` for tensors that lie in this list.
+
+        In a SequenceExample's feature list it must be written as `list<...>`. Otherwise a first length of -1 would be
+        taken for the number of steps.
+        """
         kind = item.tensor_type
         is_feature_list = isinstance(self.items, ListTally) or FEATURE_LIST_NAME in self.metadata
         if not (is_feature_list and kind and kind.endswith("]")):

@@ -210,7 +210,7 @@ class _Lister:
             for entry in _in_order(hidden)
         ]
         self.listing.gaps += [each.error() for each in partial_sets(file.path for file in kept)]
-        # Asking each folder for its markers again would cost a request.
+        # This listing showed no marker of an unfinished write, so save the requests that would look for one.
         if not store.is_local and len(entries) == len(below):
             self._seen_unmarked.update(file.path for file in kept)
 

@@ -37,7 +37,7 @@ def store_for(location: str | os.PathLike[str], filesystem: Any = None) -> tuple
 
 
 def optional_entry(store: Store, path: str) -> Entry | None:
-    """Look for a file that need not exist. A bucket refuses to say that it does not, to those who may not list."""
+    """Look for a file that need not exist. Without the right to list, a bucket answers 403 for a missing one."""
     try:
         return store.entry(path)
     except PermissionError:

@@ -65,7 +65,7 @@ def _places(text: str, stores: Stores, own_store: Store, own_folder: str) -> lis
     if URI.match(text) or posixpath.isabs(path):
         return [(store, path)]
     beside = join(own_folder, path)
-    # On local disk, `..` after a link is not the folder that holds the link.
+    # A local path keeps its `..`, which the system resolves after following links. A bucket would not resolve it.
     return [(own_store, beside if own_store.is_local else posixpath.normpath(beside)), (store, path)]
 
 

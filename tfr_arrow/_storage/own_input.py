@@ -39,7 +39,7 @@ class Inputs:
 
 
 def _identity(store: Store, entry: Entry) -> Hashable:
-    """What tells a file from all others. On local disk its path does not, because of links."""
+    """A key for one file. On local disk a file can have several paths, so the key is its device, inode and time."""
     return entry.version if store.is_local else _place(store, entry.path)
 
 

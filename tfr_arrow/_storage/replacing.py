@@ -52,5 +52,5 @@ class Replacements(NamedOutputs):
 
 class ResumableReplacements(ResumableOutputs, Replacements):
     def _are_there(self, parts: Mapping[str, FinishedPart]) -> bool:
-        """Tasks do not know their files' names, so the folders are taken from the receipt."""
+        """A task's part does not say which folder it goes to, so the folder is taken from the part's final name."""
         return super()._are_there({name: part._replace(below=posixpath.dirname(name)) for name, part in parts.items()})

@@ -1,4 +1,7 @@
-"""An output set that keeps its finished parts when a write fails, so that the next write can resume."""
+"""An output set that keeps its finished parts when a write fails, so that the next write can resume.
+
+A job that succeeds leaves a receipt: one note in the journal, which lists the published parts by their final names.
+"""
 
 import posixpath
 from collections.abc import Iterable, Mapping

@@ -27,7 +27,7 @@ TEXT_TABLE_EXTENSION = re.compile(r"\.([ct]sv|jsonl|ndjson)(-0-of-0)?$")
 SHARD_NUMBERS = re.compile(r"([-_.]0+(-of-0+)?)+$|0+$")
 NUMBER_OR_DIGEST = re.compile(r"\b[a-f]*0[0a-f]*\b|0+")
 ZEROED = str.maketrans("123456789", "0" * 9)
-# No name holds a slash, so these cannot be mistaken for other kinds.
+# Two keys that `_kind` gives. Its other keys come from file names, which hold no slash, so none can equal these.
 _DATA, _SIDECAR = "/data", "/sidecar/"
 
 
@@ -48,7 +48,8 @@ def data_among(store: Store, files: Sequence[DataFile], format_of: Callable[[Dat
         asked = [index for kind, alike in members.items() if kind not in data_kinds for index in alike[part]]
         data_kinds |= {kinds[index] for index, verdict in zip(asked, store.each(look, asked), strict=True) if verdict}
     if not data_kinds & members.keys():
-        # Tables of text are data only here. Without any, reading the files of unknown kinds will say what is wrong.
+        # No file is in a binary format, so CSV and JSON Lines count as data. If there are none of those either, keep
+        # the files that are not known sidecars, since reading them gives an error that says what is wrong.
         tables = [TEXT_TABLE_EXTENSION.search(kind) is not None for kind in kinds]
         return tables if any(tables) else [not kind.startswith(_SIDECAR) for kind in kinds]
     verdicts = [kind in data_kinds for kind in kinds]

@@ -217,7 +217,7 @@ class LocalStore:
     def reader(self, entry: Entry, *, may_grow: bool = False) -> Iterator[ReadInto]:
         def read_into(offset: int, buffer: Any) -> None:
             fill(file, offset, buffer, entry.path)
-            # Only a check that follows the read covers it.
+            # The check comes last, so that it also notices a change during the read.
             self._confirm(file.fileno(), entry, may_grow)
 
         with open(self.absolute(entry.path), "rb", buffering=0) as file:

@@ -19,7 +19,7 @@ from tfr_arrow._engines.spark.source import FORMAT, PLAN, TFRecordDataSource, as
 from tfr_arrow._engines.spark.tasks import SparkRunner
 from tfr_arrow._engines.spark.writing import planned_write
 
-# A setting of the session, so that the sessions that Spark clones from it have it too.
+# `install` sets this in the session's configuration, which the sessions that Spark clones from it inherit.
 REGISTERED = "spark.tfr_arrow.registered"
 # The options of a write whose defaults are settings of the session.
 SETTINGS = {

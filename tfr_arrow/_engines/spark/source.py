@@ -16,7 +16,7 @@ from tfr_arrow._scan.dividing.tasks import ThreadRunner
 from tfr_arrow._threads.cores import usable_cores
 
 FORMAT = "tfrecord"
-# The option that holds what the driver has planned. A plan may hold credentials, and Spark hides an option so named.
+# The option that holds the driver's plan, which may hold credentials. Spark's logs hide options named like secrets.
 PLAN = "tfr_arrow_secret_plan"
 
 

@@ -76,7 +76,7 @@ class BucketStore(ServiceStore):
         except PermissionError as error:
             refusal = error
         try:
-            # Those who may list only part of a bucket are refused a missing object, too.
+            # A user who may list only part of a bucket also gets 403 for a missing object. A listing tells which it is.
             if refusal and self._first_key(path, bucket, key) == key:
                 raise refusal
             is_folder = self._first_key(path, bucket, join(key, "")) is not None

@@ -30,7 +30,7 @@ class FileSystemStore(RemoteStore):
         except OSError:
             self._confirm(entry, may_grow)  # A file that has shrunk fails the request.
             raise
-        # Only a check that follows the read covers it.
+        # The check comes last, so that it also notices a change during the read.
         self._confirm(entry, may_grow)
         return content
 

@@ -63,7 +63,7 @@ def locate_remote(location: str, filesystem: Any, known: dict[Hashable, Any]) ->
         # A manifest names its neighbours without the options that it was itself reached with.
         known.setdefault((uri.place, "", ""), known[key])
     path = known[key].spelling.root + uri.path
-    # Where there are no buckets, what looks like one may be a file.
+    # In a file system with no buckets, the `name` of `scheme://name` may be a file, so it gets no final slash.
     is_bare = isinstance(known[key], FsspecStore) and not uri.path and not location.endswith("/")
     return known[key], path.rstrip("/") or path if is_bare else path
 

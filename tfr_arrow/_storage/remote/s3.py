@@ -152,7 +152,7 @@ class S3Store(BucketStore):
 
 def _version(described: Mapping[str, Any]) -> Version:
     modified = described.get("LastModified")
-    # A journal has the time in seconds, as they come out of a count of nanoseconds.
+    # Resume journals store this float as text, so the order of these operations, which rounds it, must not change.
     seconds = round(modified.timestamp() * 1000) * 10**6 / 1e9 if modified else 0
     return Version(described.get("ETag", "").strip('"'), seconds)
 

@@ -14,7 +14,7 @@ _may_run_ahead = threading.Semaphore(2)
 
 
 class ReadAhead:
-    """Positioned reads through `read(offset, size)`. While they go in order in equal blocks, the next are fetched."""
+    """Positioned reads through `read(offset, size)`. If the caller reads equal blocks in order, it fetches ahead."""
 
     def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:
         self.read = read
