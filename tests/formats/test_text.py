@@ -147,6 +147,10 @@ def test_json_types_that_arrow_would_infer_wrongly(last):
     assert table.to_pylist() == [dict.fromkeys(table.column_names) | row for row in rows]
 
 
+def test_skipping_more_lines_than_there_are():
+    assert len(read(CLEAN, skip_rows=10**15)) == 0
+
+
 def test_bad_rows_can_be_skipped():
     problems = []
     options = {"on_error": "skip", "on_problem": problems.append}

@@ -115,3 +115,16 @@ def test_the_stored_note_of_a_folder_column(tmp_path):
     for index, cut in enumerate([note[:-5], note.replace(schema, schema[:40]), '{"places": ["a"]}', "[]"]):
         with pytest.raises(tfr.TFRecordError, match=r"part\.parquet: its note .* is damaged"):
             read_back(f"k={index}", cut)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("a.parquet", {"compression": "gzi"}, "must be one of zstd, snappy"),
+        ("a.arrow", {"compression": "gzip"}, "must be one of zstd, lz4, none"),
+        ("a.parquet", {"compression": "snappy", "compression_level": 3}, "takes no compression_level"),
+    ],
+)
+def test_a_compression_that_the_format_lacks(source, tmp_path, name, options, message):
+    with pytest.raises(ValueError, match=message):
+        tfr.convert(source, tmp_path / name, **options)

@@ -3,13 +3,15 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import BinaryIO, ClassVar, Self
 
 import pyarrow as pa
 
+from tfr_arrow._core.options import compression_named
 from tfr_arrow._core.outputs import Files, Output, Sink, Writer
 from tfr_arrow._formats.columnar.folder_columns import without_folder_columns
 from tfr_arrow._payloads.categories import with_one_dictionary
+from tfr_arrow._storage.destinations import Destination
 
 # Several row groups are in memory at once, each beside its encoded form. But each also repeats the columns'
 # dictionaries and metadata, so small ones make a larger file.
@@ -20,6 +22,15 @@ SHORT_ROW_BYTES, LONG_ROW_BYTES = 1 << 10, 16 << 10
 
 
 class _ColumnarOutput(Output):
+    compressions: ClassVar[tuple[str, ...]]
+
+    def checked(self, dest: Destination) -> Self:
+        name, level = self.options.compression, self.options.compression_level
+        codec = "zstd" if name is None else compression_named(name, self.compressions)
+        if level is not None and (codec == "none" or not pa.Codec.supports_compression_level(codec)):
+            raise ValueError(f"compression={codec!r} takes no compression_level")
+        return super().checked(dest)
+
     def writer(self, schema: pa.Schema, first: pa.RecordBatch | None, sink: Sink) -> Writer:
         return _ColumnarWriter(self, sink, without_folder_columns(schema, self.options.partition_by))
 
@@ -29,6 +40,7 @@ class _ColumnarOutput(Output):
 
 class ParquetOutput(_ColumnarOutput):
     suffix = ".parquet"
+    compressions = "zstd", "snappy", "gzip", "brotli", "lz4", "none"
 
     def write_file(self, file: BinaryIO, schema: pa.Schema, batches: Iterator[pa.RecordBatch], sink: Sink) -> None:
         from tfr_arrow._formats.columnar.parquet import write_parquet  # pyarrow.parquet is slow to import.
@@ -39,6 +51,7 @@ class ParquetOutput(_ColumnarOutput):
 
 class IpcOutput(_ColumnarOutput):
     suffix = ".arrow"
+    compressions = "zstd", "lz4", "none"
 
     def write_file(self, file: BinaryIO, schema: pa.Schema, batches: Iterator[pa.RecordBatch], sink: Sink) -> None:
         name, level = self.options.compression, self.options.compression_level

@@ -101,6 +101,8 @@ class TextContainer(Container):
     def _blocks(self, text: "_Text", size: int) -> Iterator[tuple[Parser, Block]]:
         """Blocks of about `size` bytes. The line break between two blocks belongs to the later one."""
         for _ in range(self.options.skip_rows):
+            if text.ends_within(0):
+                break
             text.drop(text.first_line_bytes())
         head = text.peek(text.first_line_bytes() + TEXT_HEAD_BYTES)
         parser = self.parser(head, is_whole=text.ends_within(len(head.text)))
