@@ -199,7 +199,7 @@ def try_array_record(draw, folder, monkeypatch):
     google = pytest.importorskip("array_record.python.array_record_module")
     path = folder / "a.array_record"
     codec = draw.choice(["uncompressed", "zstd", "snappy", "brotli"])
-    writer = google.ArrayRecordWriter(str(path), f"group_size:{draw.choice([1, 7, 100])},{codec}")
+    writer = google.ArrayRecordWriter(str(path), f"group_size:{draw.choice([1, 1, 7, 100])},{codec}")
     for payload in PAYLOADS:
         writer.write(payload)
     writer.close()
@@ -210,6 +210,10 @@ def try_array_record(draw, folder, monkeypatch):
     changed = mutated(draw, content[start:stop], BYTES)
     changed = changed[: stop - start].ljust(stop - start) if draw.random() < 0.9 else changed
     path.write_bytes(content[:start] + changed + content[stop:])
+    with suppress(tfr.TFRecordError):
+        rows = tfr.random_access(path, payload="raw")
+        for row in draw.sample(range(len(PAYLOADS)), 10):
+            assert rows[row]["record"] == PAYLOADS[row]
     return check_damaged_records(path if draw.random() < 0.5 else io.BytesIO(path.read_bytes()))
 
 

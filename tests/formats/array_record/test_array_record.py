@@ -128,6 +128,7 @@ def test_buckets(tmp_path):
         (tmp_path / "copy").write_bytes(bucket.get("a.array_record"))
         assert google_read(tmp_path / "copy") == RECORDS
         assert ids(tfr.read_table(bucket.uri("a.array_record"))) == IDS
+        assert ids(tfr.random_access(bucket.uri("a.array_record")).take([2999, 7])) == [2999, 7]
 
 
 @pytest.mark.parametrize("group_size", [1, 10])
@@ -141,6 +142,39 @@ def test_damage_loses_one_group(tmp_path, group_size):
         kept = ids(tfr.read_table(source, on_error="skip", on_problem=problems.append))
         assert kept == IDS[:1500] + IDS[1500 + group_size :]
         assert [problem.record for problem in problems] == [1500]
+
+
+@pytest.mark.parametrize("codec", ["uncompressed", "zstd", "snappy", "brotli"])
+def test_rows_by_number_need_no_reader_of_googles(tmp_path, monkeypatch, codec):
+    # These have every length that the hash treats differently, and some cross the headers of blocks.
+    records = [random.Random(n).randbytes(n) for n in [*range(100), 65_400, 200_000, *range(300, 900)]]
+    path = google_write(tmp_path / "data", records, f"group_size:1,{codec}")
+    options = {"payload": "raw", "offset_name": "at"}
+    expected = tfr.read_table(path, **options).to_pylist()
+    assert [row["record"] for row in expected] == records
+    raw = pickle.loads(pickle.dumps(tfr.random_access(path, **options)))
+    examples = tfr.random_access(google_write(tmp_path / "examples", options=f"group_size:1,{codec}"))
+    monkeypatch.setattr(google, "ArrayRecordReader", None)
+    assert raw[::-1] == expected[::-1]
+    assert [examples[n]["id"] for n in IDS[::7]] == ids(examples.take(IDS[::7])) == IDS[::7]
+
+
+@pytest.mark.parametrize("options", ["group_size:1,transpose", "group_size:7"])
+def test_rows_by_number_in_other_layouts(tmp_path, options):
+    rows = tfr.random_access([google_write(tmp_path / "a", options=options), google_write(tmp_path / "b")])
+    assert rows[5]["id"] == 5 and ids(rows.take([3001, 2999, 0, 3001])) == [1, 2999, 0, 1]
+
+
+def test_rows_by_number_are_checked(tmp_path):
+    records = [*RECORDS[:2000], example({"id": 2000, "blob": b"\xff" * 900})]
+    path = google_write(tmp_path / "data", records, "group_size:1,uncompressed")
+    flip(path, path.read_bytes().index(RECORDS[1500]) + 30)
+    rows = tfr.random_access(path, schema={"id": "int64"}, max_record_bytes=800)
+    assert ids(rows.take([1501, 1499])) == [1501, 1499]
+    with pytest.raises(tfr.CorruptRecordError, match=r"data, record 1500, byte \d+: a group of records is damaged"):
+        rows[1500]
+    with pytest.raises(tfr.TFRecordError, match=r"record 2000.*over the limit"):
+        rows[2000]
 
 
 @pytest.mark.parametrize("fault", ["cut", "index", "foreign"])

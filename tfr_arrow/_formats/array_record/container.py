@@ -4,26 +4,29 @@ A split holds the records whose positions (see `GroupIndex.positions`) are withi
 """
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
 
-from tfr_arrow._core.arrays import bounds_of
+from tfr_arrow._core.arrays import allocate, bounds_of
 from tfr_arrow._core.decoder import Columns
 from tfr_arrow._core.formats import Container
+from tfr_arrow._core.offsets import OffsetArray, Offsets
 from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.passes import look_at_each
-from tfr_arrow._core.records import Chunk, Read, Records, Split
+from tfr_arrow._core.records import Chunk, Read, Records, Rows, Split
+from tfr_arrow._formats.array_record.chosen import record_in
 from tfr_arrow._formats.array_record.index import GroupIndex
 from tfr_arrow._formats.array_record.reader import GroupReader, group_reader
 from tfr_arrow._kernels.frame_layout import HEADER
 from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._storage.files import DataFile
+from tfr_arrow._storage.ranges import read_ranges
 from tfr_arrow.errors import CorruptRecordError, TFRecordError
 
 # A record's `bytes` object takes about this much beyond its content, which counts where records are tiny.
@@ -37,7 +40,7 @@ Batch = tuple[range, list[bytes] | TFRecordError]
 
 @dataclass(frozen=True)
 class ArrayRecordContainer(Container):
-    """`indexes` has those of the files that were used last, by file number, since a file may be read in many splits."""
+    """`indexes` keeps the index of each recently used file, by file number, since a file may be read in many splits."""
 
     options: ReadOptions
     indexes: dict[int, GroupIndex] = field(default_factory=dict, compare=False)
@@ -72,6 +75,39 @@ class ArrayRecordContainer(Container):
             for row in (first_row, stop_row)
         )
         return Split(file, start, stop)
+
+    def index_of(self, file: DataFile) -> Offsets | None:
+        """Only a record that is a group of its own has bytes of its own."""
+        with suppress(CorruptRecordError):
+            index = self._index(file)
+            if (np.diff(index.rows) == 1).all():
+                return OffsetArray(index.offsets)
+        return None
+
+    def payload_at(self, file: DataFile, offset: int, size: int) -> tuple[np.ndarray, int, int] | None:
+        record = record_in(file.read(offset, size), offset, self.options.max_record_bytes)
+        return None if record is None else (_padded([record]), HEADER, HEADER + len(record))
+
+    def records_at(self, places: Rows, sizes: np.ndarray) -> Records:
+        edges, longest = bounds_of(sizes), self.options.max_record_bytes
+        stored = allocate(int(edges[-1]))
+        read_ranges(places.files, places.file_numbers, places.offsets, edges, stored)
+        spans = zip(pairwise(edges.tolist()), places.offsets.tolist(), strict=True)
+        found = [record_in(stored[start:end].tobytes(), offset, longest) for (start, end), offset in spans]
+        others = self._read_by_google(places.take(np.flatnonzero([record is None for record in found])))
+        with closing(others):
+            return _records(places, [next(others) if record is None else record for record in found])
+
+    def _read_by_google(self, places: Rows) -> Generator[bytes, None, None]:
+        """The records at these places, each of which is a group of its own."""
+        for number, rows in groupby(range(len(places)), places.file_numbers.item):
+            with group_reader(places.files[number]) as reader:
+                index = self._index(reader.file, reader)
+                for place, record in ((places.place(row), int(places.numbers[row])) for row in rows):
+                    [(_, content)] = self._salvaged(reader, index, range(record, record + 1))
+                    if isinstance(content, TFRecordError):
+                        raise type(content)(content.reason, *place)
+                    yield content[0]
 
     def streams(self, splits: Iterable[Split], chunk_bytes: int, columns: Columns) -> Iterator[Iterator[Read]]:
         return (self._reads(split, chunk_bytes) for split in splits)
@@ -149,11 +185,8 @@ class ArrayRecordContainer(Container):
         file, start, stop = part
         payloads = content if isinstance(content, list) else []
         count = len(payloads)
-        # Kernels may load a few bytes from before a payload, and from after it.
-        data = np.frombuffer(b"".join([bytes(HEADER), *payloads, bytes(PAD)]), np.uint8)
-        bounds = HEADER + bounds_of(np.fromiter(map(len, payloads), np.int64, count))
-        origins = np.full(count, file.number), np.arange(count), positions[:count]
-        records = Records({file.number: file}, *origins, data, bounds[:-1], bounds[1:])
+        places = Rows({file.number: file}, np.full(count, file.number), np.arange(count), positions[:count])
+        records = _records(places, payloads)
         chunk = Chunk(records, [(file, len(positions))], start, stop, stop - start, opens_split=start == split.start)
         if isinstance(content, TFRecordError):
             reason = content.reason + (f", so {len(positions):,} records are lost" if len(positions) > 1 else "")
@@ -166,6 +199,17 @@ class ArrayRecordContainer(Container):
             else:
                 chunk.error = problem
         return chunk
+
+
+def _records(places: Rows, payloads: list[bytes]) -> Records:
+    bounds = HEADER + bounds_of(np.fromiter(map(len, payloads), np.int64, len(payloads)))
+    data = _padded(payloads)
+    return Records(places.files, places.file_numbers, places.numbers, places.offsets, data, bounds[:-1], bounds[1:])
+
+
+def _padded(payloads: list[bytes]) -> np.ndarray:
+    """Kernels may load a few bytes from before a payload, and from after it."""
+    return np.frombuffer(b"".join([bytes(HEADER), *payloads, bytes(PAD)]), np.uint8)
 
 
 def _runs_of_groups(index: GroupIndex, rows: range, chunk_bytes: int) -> Iterator[range]:

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfr_arrow._core.arrays import bounds_of
+from tfr_arrow._core.options import LARGEST_RECORD_LIMIT
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow._storage.varints import varint, varint_at
 from tfr_arrow.errors import CorruptRecordError, TruncatedFileError
@@ -38,13 +39,10 @@ class GroupIndex:
     @classmethod
     def parsed(cls, tail: bytes, footer_offset: int) -> Self:
         """`tail` is the file from its footer on, and has passed the hash checks of Google's reader."""
-        chunk = _without_block_headers(tail, footer_offset)
+        chunk = without_block_headers(tail, footer_offset)
         data = chunk[CHUNK_HEADER : CHUNK_HEADER + int.from_bytes(chunk[8:16], "little")]
-        compression = COMPRESSIONS[data[0]]
-        length, start = varint_at(data, 1)
-        sizes, messages = (
-            _decompressed(part, compression) for part in (data[start : start + length], data[start + length :])
-        )
+        compression, *parts = parts_of_chunk(data)
+        sizes, messages = (decompressed(part, compression) for part in parts)
         # The first message describes the file. The rest, one for each group, have nothing but varints.
         tags, values = _varints(messages[varint_at(sizes, 0)[0] :]).reshape(-1, 2).T
         offsets, decoded, rows = (values[tags == tag] for tag in (OFFSET_TAG, DECODED_SIZE_TAG, RECORDS_TAG))
@@ -95,17 +93,25 @@ def compression_of(file: DataFile) -> str:
     return COMPRESSIONS.get(int.from_bytes(first_byte), "unknown")
 
 
-def _without_block_headers(content: bytes, offset: int) -> bytes:
+def without_block_headers(content: bytes, offset: int) -> bytes:
     """`content` is a part of a file that starts at `offset`."""
     first = -offset % BLOCK
     blocks = (content[start + BLOCK_HEADER : start + BLOCK] for start in range(first, len(content), BLOCK))
     return b"".join([content[:first], *blocks])
 
 
-def _decompressed(stored: bytes, compression: str) -> bytes:
+def parts_of_chunk(data: bytes) -> tuple[str, bytes, bytes]:
+    """A simple chunk's compression, and the two things that it compresses: its records' sizes, and the records."""
+    length, start = varint_at(data, 1)
+    return COMPRESSIONS[data[0]], data[start : start + length], data[start + length :]
+
+
+def decompressed(stored: bytes, compression: str, longest: int = LARGEST_RECORD_LIMIT) -> bytes:
     if compression == "none":
         return stored
     size, start = varint_at(stored, 0)
+    if size > longest:
+        raise ValueError(f"a chunk claims to hold {size:,} bytes")
     return pa.decompress(stored[start:], size, compression, asbytes=True)
 
 
