@@ -122,6 +122,16 @@ def test_random_values_are_kept_exactly_or_refused(weight, tmp_path, tune):
     assert 60 < sum(written) < 120
 
 
+def test_a_generator_may_reuse_a_structured_array(tmp_path):
+    def rows(points):
+        for value in range(3):
+            points["p"] = value
+            yield {"x": points[0]}
+
+    tfr.write_tfrecord(rows(np.zeros(1, [("p", "i4")])), tmp_path / "x.tfrecord")
+    assert tfr.read_table(tmp_path / "x.tfrecord")["x"].to_pylist() == [{"p": 0}, {"p": 1}, {"p": 2}]
+
+
 def test_a_generator_of_batches_may_reuse_the_memory_of_their_dictionaries(tmp_path):
     def batches(values):
         for value in range(3):

@@ -75,6 +75,8 @@ def _snapshot(value: Any) -> tuple[Any, int]:
         return value, weight
     if isinstance(value, np.ndarray):
         return _snapshot(value.tolist()) if value.dtype == object else (value.copy(), value.nbytes + VALUE_WEIGHT)
+    if isinstance(value, np.void):  # An item of a structured array is a view of it.
+        return _snapshot(np.asarray(value))
     if isinstance(value, Mapping | list | tuple | set):
         return _snapshot(dict(value) if isinstance(value, Mapping) else list(value))
     if isinstance(value, str | bytes | bytearray | memoryview):
