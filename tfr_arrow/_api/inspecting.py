@@ -29,13 +29,19 @@ def inspect(
     Every row is read, a little at a time, unless `n_rows` stops it early. `columns` limits the report to those. A
     notebook shows the report as a page with histograms, pictures and curves, which `to_html()` also gives.
     """
+    return report_of(source, columns, n_rows, ReadOptions(**options), for_page=True)
+
+
+def report_of(
+    source: Any, columns: Sequence[str] | None, n_rows: int | None, read: ReadOptions, *, for_page: bool
+) -> Report:
+    """Only a report that is `for_page` gathers the pictures, sounds and curves that its page shows."""
     require_at_least(0, "n_rows", n_rows)
-    wanted, read = as_columns(columns), ReadOptions(**options)
-    run = Run(read)
+    wanted, run = as_columns(columns), Run(read)
     if isinstance(source, Iterator) and not hasattr(source, "read"):
         source = list(source)  # The report's lines of Python name the files too.
     opened = open_source(source, read).within(run)
-    found = with_exact_plan(opened, wanted, None, partial(Inspection, wanted, n_rows))
+    found = with_exact_plan(opened, wanted, None, partial(Inspection, wanted, n_rows, for_page=for_page))
     rows, features, conflicts = found.rows, list(found.features()), found.conflicts
     snippet = Snippet(source, read)
     code = snippet.code(features, rows, found.schema.names if conflicts else wanted, conflicts)

@@ -23,6 +23,7 @@ from tfr_arrow._cli.options import (
     source_of,
 )
 from tfr_arrow._cli.output import print_grid, print_json, print_table, print_text, saver
+from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.wording import counted
 from tfr_arrow.errors import printable
 
@@ -116,8 +117,10 @@ def inspect(
     **options: Any,
 ) -> None:
     """Describe a source: its format, and each feature's type, values and size, and how many rows have it."""
+    from tfr_arrow._api.inspecting import report_of
+
     save_page = None if html is None else _page_saver(html, sources, overwrite, as_json)
-    report = tfr.inspect(source_of(sources), columns=names_in(columns), n_rows=rows, **options)
+    report = report_of(source_of(sources), names_in(columns), rows, ReadOptions(**options), for_page=html is not None)
     if save_page:
         save_page(report.to_html().encode())
     if as_json:
@@ -127,8 +130,8 @@ def inspect(
 
 
 def _page_saver(dest: str, sources: list[str], overwrite: bool, as_json: bool) -> Callable[[bytes], object]:
-    """All that could keep the page from being written is an error now, and not after a long read."""
-    import_module("tfr_arrow._inspect.page.render")  # It says which extra it needs.
+    """A function that saves the page. Whatever would prevent that is an error now, before a long read."""
+    import_module("tfr_arrow._inspect.page.render")  # If the extra is missing, this says how to install it.
     if dest == "-":
         if as_json:
             raise ValueError("--html - and --json cannot both have standard output; give --html a file")

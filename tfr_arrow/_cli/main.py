@@ -26,7 +26,7 @@ REPEAT_SECONDS = 0.3
 
 @contextmanager
 def insisting_on_ctrl_c() -> Iterator[None]:
-    """Repeat a Ctrl-C until the block is left, in case a library swallows it. Exception handlers are spared."""
+    """Repeat a Ctrl-C until the block is left, in case a library swallows it. Cleaning up is not interrupted."""
     pressed, left = threading.Event(), threading.Event()
 
     def repeat() -> None:
