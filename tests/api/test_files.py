@@ -245,3 +245,9 @@ def test_the_commands(tmp_path):
     assert run_command("pack", "in", "a.tfrecord", "--shards", 2).stdout == "wrote 7 rows to 2 files\n"
     done = run_command("extract", "a.tfrecord@2", "out", "--name-by", "path", "--where", "folder = 'cat'", "--json")
     assert json.loads(done.stdout) == {"files": ["out/cat/2.jpeg", "out/cat/10.png"], "rows": 2}
+
+
+def test_a_uuid_is_extracted_as_its_bytes(tmp_path):
+    tfr.write_tfrecord(pa.table({"data": pa.array([bytes(range(16))], pa.uuid())}), tmp_path / "ids.tfrecord")
+    tfr.extract(tmp_path / "ids.tfrecord", tmp_path / "out")
+    assert [path.read_bytes() for path in (tmp_path / "out").iterdir()] == [bytes(range(16))]

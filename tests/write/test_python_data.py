@@ -249,3 +249,10 @@ def test_a_generator_is_not_used_up_for_an_output_that_exists(tmp_path):
     with pytest.raises(FileExistsError):
         tfr.write_tfrecord(rows, tmp_path / "out.tfrecord")
     assert list(rows) == [{"x": 1}]
+
+
+@pytest.mark.parametrize("n_rows", [0, 2])
+def test_lists_of_views_reach_pandas(tmp_path, n_rows):
+    tfr.write_tfrecord({"x": [["a", "b"], ["c"]]}, tmp_path / "x.tfrecord")
+    frame = tfr.read_pandas(tmp_path / "x.tfrecord", schema={"x": "list<string_view>"}, n_rows=n_rows)
+    assert list(map(list, frame["x"])) == [["a", "b"], ["c"]][:n_rows]

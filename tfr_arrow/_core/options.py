@@ -33,7 +33,7 @@ COMPRESSIONS = ("auto", "none", "gzip", "zlib", "zstd", "snappy", "deflate")
 # The last two are read, and never written.
 READ_COMPRESSIONS = (*COMPRESSIONS, "bzip2", "hadoop_snappy")
 MAX_RECORD_BYTES = 1 << 30
-# A batch's offsets are 32-bit, and it holds the largest record beside a chunk of others.
+# A batch's offsets are 32-bit, and must have room for the largest record and for a chunk of other records.
 LARGEST_RECORD_LIMIT = 2**31 - 2**26
 
 Names = str | Sequence[str] | None
@@ -42,7 +42,7 @@ Names = str | Sequence[str] | None
 class Option(NamedTuple):
     """An option with no `help` is not a flag of the command. One that `changes_rows` must stay the same on a resume.
 
-    `in_python` is what the reference for functions says after the `help`, and is not true of the flag.
+    `in_python` is more help that is true only in Python. The reference for functions prints it after `help`.
     """
 
     default: Any
@@ -375,6 +375,9 @@ def compression_named(name: str, known: Sequence[str] = COMPRESSIONS) -> str:
 
 
 def require_at_least(least: int, name: str, value: int | None) -> None:
+    """The value must be None, or a whole number of at least this size."""
+    if value is not None and (isinstance(value, str) or value % 1 > 0):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
     if value is not None and value < least:
         raise ValueError(f"{name} must be at least {least}, not {value}")
 
@@ -384,7 +387,10 @@ R = TypeVar("R")
 
 
 def public(function: Callable[P, R]) -> Callable[P, R]:
-    """The function's last parameter must be `**options: Unpack[a group of keywords]`."""
+    """Spell out a function's options in its signature, and answer a misspelt keyword with the nearest one.
+
+    The function's last parameter must be `**options: Unpack[a group of keywords]`.
+    """
     signature = inspect.signature(function)
     *own, rest = signature.parameters.values()
     [keywords] = get_args(rest.annotation)

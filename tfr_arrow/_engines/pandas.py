@@ -1,5 +1,6 @@
 """Tensors in pandas: each cell is a NumPy array of the tensor's shape. pyarrow alone would make it flat."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from tfr_arrow._core.arrays import bounds_of, numbers_of, validity_of
+from tfr_arrow._core.arrays import batch_of, bounds_of, numbers_of, validity_of
 from tfr_arrow._core.tensors import (
     ANY,
     fixed_lengths,
@@ -22,6 +23,7 @@ from tfr_arrow._core.tensors import (
     without_tensors,
 )
 from tfr_arrow._core.types import innermost, is_bytes, is_list
+from tfr_arrow._payloads.layouts import movable
 from tfr_arrow._payloads.nested import lists_of
 
 # A key of a frame's `attrs`. Its value has the path of each column or struct field that was a struct of data and shape.
@@ -29,6 +31,9 @@ VARIABLE_SHAPES = "tfr_arrow.variable_shapes"
 
 
 def frame_of(table: pa.Table) -> Any:
+    if any(has_part(kind, _is_view) for kind in table.schema.types):  # pyarrow cannot convert views inside lists.
+        empty = batch_of([pa.nulls(0, kind) for kind in table.schema.types], table.schema, 0)
+        table = pa.Table.from_batches(map(movable, [empty, *table.to_batches()]))
     shaped = {index: table.column(index) for index, kind in enumerate(table.schema.types) if has_part(kind, _has_axes)}
     paths = [path for field in table.schema for path in _variable_paths([field.name], field.type)]
     for index in shaped:
@@ -46,7 +51,7 @@ def frame_of(table: pa.Table) -> Any:
 
 
 def with_variable_shapes(cell: Any, path: Sequence[str]) -> Any:
-    """The way back for one cell: the arrays that the path leads to become structs of data and shape again."""
+    """For writing a cell again: the arrays at this path of struct fields become structs of data and shape."""
     if isinstance(cell, list):
         return [with_variable_shapes(item, path) for item in cell]
     if isinstance(cell, dict) and path and path[0] in cell:
@@ -75,6 +80,10 @@ def with_fixed_axes(column: pa.Array) -> pa.Array:
         lengths.append(extremes["min"] if extremes["min"] and extremes["min"] == extremes["max"] else ANY)
         values = values.flatten()
     return with_tensors(column.cast(nested_type(values.type, lengths))) if len(lengths) > 2 else column
+
+
+def _is_view(kind: pa.DataType) -> bool:
+    return types.is_string_view(kind) or types.is_binary_view(kind)
 
 
 def _has_axes(kind: pa.DataType) -> bool:
@@ -124,9 +133,10 @@ def _stacked(items: Any) -> Any:
 
 def _reshaped(data: Any, shape: Any) -> Any:
     """A struct that has the two fields need not be a tensor. If it is not, it stays a dict."""
-    are_arrays = isinstance(data, np.ndarray) and isinstance(shape, np.ndarray)
-    if are_arrays and shape.min(initial=0) >= 0 and shape.prod(dtype=float) == len(data):
-        return data.reshape(shape)
+    if isinstance(data, np.ndarray) and isinstance(shape, np.ndarray):
+        lengths = shape.tolist()
+        if min(lengths, default=0) >= 0 and math.prod(lengths) == len(data):
+            return data.reshape(lengths)
     return {"data": data, "shape": shape}
 
 

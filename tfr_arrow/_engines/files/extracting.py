@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
+from uuid import UUID
 
 import pyarrow as pa
 
@@ -142,7 +143,7 @@ def _items(value: Any, fields: Sequence[str], suffix: str = "") -> Iterator[tupl
     elif isinstance(value, dict):
         yield from _items(value[fields[0]], fields[1:], suffix)
     elif value is not None:
-        yield suffix, value
+        yield suffix, value.bytes if isinstance(value, UUID) else value
 
 
 def _file_name(stem: Stem, suffix: str, content: bytes, is_text: bool) -> str:

@@ -70,7 +70,7 @@ class Folder:
 
     @property
     def files(self) -> list[DataFile]:
-        """As a source's files, so that an output can keep out of their way."""
+        """The files in the form that an output takes, to check that it will not lie among them."""
         return [DataFile("", entry.size or 0, (self.store, entry), search=self.search) for entry in self.entries]
 
     def batches(self, run: Run) -> Generator[pa.RecordBatch, None, None]:
