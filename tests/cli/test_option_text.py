@@ -12,7 +12,8 @@ from tests.support import write_records
 TYPES = [
     "int32", "float16", "bool", "string", "null", "date32", "time32[s]", "duration[ms]", "list<float32>", "uint8[2,2]",
     "large_list<item: int64>", "fixed_size_list<int64, 2>", "timestamp[ms, tz=UTC]", "timestamp[us, +01:00]",
-    "dictionary<string>", "float32[-1,2]", "int64[2,-1]", "int64[]", "string[1]", "list<list<binary>>", "list<uint8[2]>",
+    "dictionary<string>", "float32[-1,2]", "int64[2,-1]", "int64[]", "string[1]", "list<list<binary>>",
+    "list<uint8[2]>",
 ]  # fmt: skip
 PIECES = [
     *"<>[],=-\"' \n\0\\/.*é\udcff",
@@ -32,7 +33,8 @@ OPTIONS = {
     "--exclude": ["n,f"], "--rename": ["n=m,f=g"], "--sample": ["0.5", "2"], "--splits": ["a=0.5,b=0.5"],
     "--partition-by": ["n,s"], "--feature-lists": ["f"], "--infer-schema-bytes": ["100", "all"], "--payload": ["raw"],
     "--row-index-name": ["row"], "--compression": ["gzip"], "--compression-level": ["1"], "--shuffle": ["1"],
-    "--max-rows-per-file": ["2"], "--max-bytes-per-file": ["100"], "--seed": ["1"], "--rows": ["2"], "--max-depth": ["9"],
+    "--max-rows-per-file": ["2"], "--max-bytes-per-file": ["100"], "--seed": ["1"], "--rows": ["2"],
+    "--max-depth": ["9"],
     "--max-columns": ["9"], "--statistics": ['[{"a": 1}]'], "--fill-null": ["n=0"], "--index-fields": ["n"],
     "--description": ["text"], "--page-size": ["65536"], "--separator": [","], "--quote-char": ['"'],
     "--encoding": ["cp1252"], "--skip-rows": ["1"], "--decimal-point": ["."], "--column-names": ["a,b"],

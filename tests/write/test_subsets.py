@@ -25,7 +25,7 @@ def source(tmp_path):
 
 
 def test_splits_are_exact_copies_in_order(source, tmp_path, tune):
-    tune(DEAL=700, RUN_BYTES=9000)
+    tune(ASSIGNED_AT_ONCE=700, RUN_BYTES=9000)
     result = tfr.convert(source, tmp_path / "out/{split}.tfrecord", splits=SHARES)
     place = {record: number for number, record in enumerate(records_in(source))}
     found = [[place[record] for record in records_in(tmp_path / f"out/{name}.tfrecord")] for name in SHARES]

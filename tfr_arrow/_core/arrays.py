@@ -30,7 +30,7 @@ def bitmap_of(flags: np.ndarray) -> pa.Buffer:
 
 
 def array_of_numbers(values: np.ndarray, valid: np.ndarray | None = None) -> pa.Array:
-    """Or of bools. pa.array() would import pandas, which takes longer than reading a small file."""
+    """An array of numbers or bools. pa.array() would import pandas, which takes longer than reading a small file."""
     data = bitmap_of(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
     validity = None if valid is None else bitmap_of(valid)
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
@@ -53,6 +53,7 @@ def _bits(buffer: pa.Buffer, array: pa.Array) -> np.ndarray:
 
 
 def array_of_spans(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> pa.Array:
+    """A binary array whose values are copies of `data[start:end]`."""
     size = int((ends - starts).sum())
     values, offsets = allocate(size + PAD), allocate(len(starts) + 1, np.int32)
     gather_spans(values, offsets, data, starts, ends)
@@ -90,6 +91,7 @@ class BatchBlock:
 
 
 def bounds_of(sizes: np.ndarray) -> np.ndarray:
+    """Where each of these consecutive pieces starts, and then where the last one ends."""
     bounds = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=bounds[1:])
     return bounds

@@ -24,9 +24,10 @@ RAW_MARK, TFDS_LAYOUT_MARK = b"tfr_arrow.raw", b"tfr_arrow.tfds_layout"
 
 @dataclass(slots=True)
 class Located:
-    """A chunk after its first pass: `rows` has the records that decode, and `problems` an error for each other one.
+    """What `locate` found in a chunk: `rows` has the records that decode, and `problems` an error for each other one.
 
-    `findings` is for `learn`, and `work` for `build`. Where a record is not one row, `record_of_row` indexes `rows`.
+    `findings` is for `learn`, and `work` for `build`. If a record can give several rows or none, `record_of_row` has
+    the place in `rows` of each row's record.
     `batch_bytes` estimates the batch's size, for payloads that can come out much larger than their records.
     """
 
@@ -46,11 +47,12 @@ class Located:
 class Decoder(ABC):
     payload: str
     one_row_per_record = True
+    # Whether the types are learnt from the records, so that a later record may change the schema.
     infers = False
     # Whether the records are Examples or SequenceExamples, and whether they are the events of a TensorBoard log.
     reads_examples = False
     reads_events = False
-    # Whether each column is a field of the stored rows. Otherwise one may hold whole records, as a table's can.
+    # Whether every column is a field of a record. If not, as in Parquet, one may hold whole serialized records.
     from_features = False
 
     @abstractmethod
@@ -65,7 +67,7 @@ class Decoder(ABC):
         return Located(rows)
 
     def learn(self, findings: Any, first_record: int | None = None) -> "Decoder":
-        """The decoder that also fits these findings: this very one if they hold nothing new."""
+        """A decoder that also fits these findings. If they hold nothing new, it is this same object."""
         return self
 
     @property
@@ -83,7 +85,7 @@ class Decoder(ABC):
         return self
 
     def conflicts(self, columns: Columns = None) -> dict[str, SchemaError]:
-        """The wanted columns whose values no one type holds. They are in the schema, and reading one is its error."""
+        """An error for each wanted column whose values fit no single type. It is raised only if the column is read."""
         return {}
 
     def outline(self, columns: Columns = None) -> Any:
@@ -95,7 +97,7 @@ class Decoder(ABC):
         return SchemaError(f"column {name!r} has changed")
 
     def has_seen(self, name: str) -> bool:
-        """Whether the data has a column, as against the options having declared it."""
+        """Whether the column was found in the data. One that the options only declare does not count."""
         return name in self.schema((name,)).names
 
 
@@ -133,7 +135,7 @@ class RowFilter(Protocol):
         """The columns that it reads."""
 
     def passing(self, batch: pa.RecordBatch) -> np.ndarray:
-        """The indices, rising, of the rows that pass, in a batch of `columns`."""
+        """The indices of the rows that pass, in ascending order. The batch has just `columns`."""
 
     def possible(self, constants: pa.RecordBatch) -> np.ndarray:
         """The indices of the rows that may pass, given only some of `columns`."""

@@ -26,7 +26,7 @@ from tfr_arrow.errors import TFRecordError
 
 
 class ParquetSpan(NamedTuple):
-    """Some rows of a Parquet file, whose checksums are right. `names` has each column's name there."""
+    """Some rows of a catalog's Parquet file, already checked for damage. `names` maps each column to its name there."""
 
     path: str
     start: int
@@ -60,7 +60,7 @@ class Container(ABC):
             yield (read for _, read in zip(range(-(-size // chunk_bytes)), reads, strict=False))
 
     def reads_around(self, file: DataFile, kept: deque[Chunk], chunk_bytes: int) -> Iterator[Read]:
-        """The reads of a whole file, of which these byte ranges, in order, are already in memory."""
+        """The reads of a whole file. The `kept` chunks, which are in order, stand in for reading their bytes."""
         raise NotImplementedError
 
     def can_split(self, file: DataFile) -> bool:
@@ -106,15 +106,15 @@ class Container(ABC):
         return False
 
     def copied_rows(self, file: DataFile, numbers: np.ndarray, schema: pa.Schema) -> pa.RecordBatch | None:
-        """The rows with these sorted numbers, of columns that it `holds`. None if the copy is damaged."""
+        """The rows with these sorted numbers, from a catalog's copy of the columns. None if the copy is damaged."""
         return None
 
     def unsurveyed(self, source: "Source") -> "Source | None":
-        """If the decoder already fits some files, because a catalog knows them: the source of the others."""
+        """If the decoder has learnt what a catalog knows, the source of the files that are left. Otherwise None."""
         return None
 
     def agrees_with(self, decoder: Decoder) -> bool:
-        """Whether what a decoder learnt from the `unsurveyed` files leaves the catalog's word on the others true."""
+        """Whether the catalog is still valid for a decoder that has also learnt from the `unsurveyed` files."""
         return True
 
     def for_query(
@@ -131,7 +131,7 @@ class Container(ABC):
         return None
 
     def for_reading_whole(self, source: "Source", columns: Columns, *, may_stop_early: bool) -> tuple["Source", bool]:
-        """The source for a table whose schema fits just the rows that are read, and whether a catalog has that."""
+        """The source for an eager read, whose schema must fit only the rows read, and whether a catalog gave that."""
         return source, False
 
     def trace(self, split: Split) -> Any:
@@ -142,7 +142,7 @@ class Container(ABC):
         """Keep the boundaries that `trace` found, if they are right. A file's splits are confirmed in order."""
 
     def note_boundary(self, file: DataFile, start: int) -> None:  # noqa: B027
-        """Take it as proven that a chunk begins here, because an earlier read of this file had one that did."""
+        """Remember a place at which an earlier read proved that a chunk begins."""
 
     def narrowed(self, files: Sequence[DataFile]) -> "Container":
         """A container that holds nothing about other files, and so is smaller to pickle."""
@@ -238,6 +238,6 @@ class Format(ABC):
         raise TFRecordError(f"{self.title} files hold their own index", source.files[0].path)
 
     def source(self, listing: Listing, container: Container, decoder: Decoder, options: ReadOptions) -> Source:
-        """For `open` to finish with."""
+        """Put a source together. Each format's `open` ends by calling this."""
         files, passed_over = listing.files, listing.paths_passed_over
         return Source(self, files, container, decoder, options, Partitions.of(files), listing.claims, {}, passed_over)

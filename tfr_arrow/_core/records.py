@@ -86,7 +86,7 @@ class DecodedRows(Rows):
 
 
 class Guess(NamedTuple):
-    """The way to tell whether a chunk starts at a true record, and how many bytes that would now have to read."""
+    """`is_right` checks that a chunk starts at a true record. `cost` is how many bytes that check would read now."""
 
     is_right: Callable[[], bool]
     cost: Callable[[], int]
@@ -97,7 +97,7 @@ class Chunk:
     """What one read gave: intact records, and perhaps the error that ended it."""
 
     rows: Rows
-    # The records passed in each file, damaged ones included. Only a chunk of whole small files has several.
+    # How many records it covers in each file, damaged ones included. Only small files share a chunk.
     counts: Sequence[tuple[DataFile, int]]
     # Where it begins and ends in the uncompressed stream, and how many stored bytes it stands for.
     start: int
@@ -106,7 +106,8 @@ class Chunk:
     error: TFRecordError | None = None
     skipped: list[TFRecordError] = field(default_factory=list)
     opens_split: bool = False
-    # A chunk that guessed its start can be read again from the true one. One with damage to skip must be.
+    # `reread` reads the chunk again from its true start. That is needed after a wrong guess, and whenever the chunk
+    # has damage to skip, which `to_salvage` says. `on_end` is told where the chunk ends, once that is certain.
     reread: Callable[[int], "Chunk"] | None = None
     to_salvage: bool = False
     on_end: Callable[[int], object] | None = None
@@ -133,7 +134,7 @@ Read = Callable[[], Chunk]
 
 
 def as_read(chunk: Chunk) -> Read:
-    """The read of a chunk that is at hand."""
+    """A read that gives a chunk that is already in memory."""
     return lambda: chunk
 
 

@@ -13,7 +13,7 @@ from tfr_arrow.errors import TFRecordError
 class Run:
     """All passes that share a run count towards one `max_errors`, and show one progress bar.
 
-    A `quiet` run tells the user nothing. One that `keeps` its problems has them in `problems`.
+    A `quiet` run shows the user neither problems nor progress. With `keeps`, problems are collected in `problems`.
     """
 
     def __init__(self, options: ReadOptions, *, quiet: bool = False, keeps: bool = False) -> None:
@@ -31,7 +31,7 @@ class Run:
         return rehearsal
 
     def start_again(self) -> None:
-        """The same problems will be met again, in the same order, and the user has already heard of them."""
+        """Prepare to read the source again, without telling the user of the same problems twice."""
         self._already_told, self.problem_count = max(self.problem_count, self._already_told), 0
 
     def report(self, problem: TFRecordError) -> None:
@@ -53,7 +53,7 @@ class Run:
 
     @contextmanager
     def showing_progress(self, total_bytes: int) -> Iterator[None]:
-        """Where these blocks nest, the outermost has the total."""
+        """Show progress during the block. If such blocks are nested, the outermost one sets the total."""
         if self._show or self.quiet or not self.options.progress:
             yield
             return

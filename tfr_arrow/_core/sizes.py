@@ -1,6 +1,6 @@
 """The sizes that set how much is read, held and written at a time."""
 
-# A chunk is the stored bytes that one thread reads and decodes in one go. This many stay in a core's cache.
+# A chunk is the stored bytes that one thread reads and decodes in one go. This size fits in a core's cache.
 CHUNK_BYTES = 4 << 20
 # A streamed batch should come to about this much in memory.
 BATCH_BYTES = 12 << 20
@@ -13,5 +13,5 @@ FILE_BYTES = 512 << 20
 
 
 def widened(size: int, columns: int) -> int:
-    """`size`, or more for many columns. Otherwise the number of batches, and the work on each, both grow with them."""
+    """Raise `size` for a wide table, or Python's work would grow with the square of the number of columns."""
     return max(size, min(BATCH_BYTES_A_COLUMN * columns, WIDE_BATCH_BYTES))

@@ -11,7 +11,7 @@ DIGITS_BY_BITS = {32: 9, 64: 18, 128: 38, 256: 76}
 
 
 def is_list(kind: pa.DataType) -> bool:
-    """Maps and list views are not."""
+    """Whether it is a list, a large list or a fixed-size list. Maps and list views do not count."""
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not types.is_map(kind)
 
 
@@ -56,7 +56,7 @@ def item_type(kind: pa.DataType) -> pa.DataType:
 
 
 def innermost(kind: pa.DataType) -> tuple[pa.DataType, int]:
-    """What a type's lists hold, and how many they are."""
+    """The type inside all the levels of lists, and the number of those levels."""
     kind, depth = unwrapped(kind), 0
     while is_list(kind):
         kind, depth = unwrapped(kind.value_type), depth + 1
@@ -84,7 +84,7 @@ def has_wild_scale(kind: pa.DataType) -> bool:
 
 
 def type_name(kind: pa.DataType) -> str:
-    """As `--schema` takes it, for the types that it takes."""
+    """A short name for any type. Where `--schema` can name the type, this is that name."""
     if isinstance(kind, pa.FixedShapeTensorType):
         return f"{type_name(kind.value_type)}[{','.join(map(str, kind.shape))}]"
     if types.is_fixed_size_list(kind):

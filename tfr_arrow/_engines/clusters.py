@@ -40,7 +40,7 @@ def plan_read(source: Source, columns: Columns, task_bytes: int, runner: Runner)
 
 
 def folder_of_parts(dest: str | os.PathLike[str], options: WriteOptions, engine: str, instead: str) -> Destination:
-    """`instead` says how the engine's users shard and shuffle."""
+    """The folder that an engine writes. `instead` names its own ways to shard and shuffle, for the error."""
     place = destination(dest, options.filesystem)
     place.refuse_standard_output(engine)
     if place.shards or options.shards or options.shuffle is not None:

@@ -16,7 +16,9 @@ from typing import TypeVar
 import pyarrow as pa
 
 from tfr_arrow._core.types import has_dictionary
-from tfr_arrow._threads import read_pool as pool  # noqa: F401  Its exit hook must be registered first, so that it runs after this one.
+
+# Exit hooks run in reverse order. Importing the pool first makes its hook run after the one below.
+from tfr_arrow._threads import read_pool  # noqa: F401
 
 Item = TypeVar("Item")
 # How long an engine's thread is given to leave Python with what it pulled.
@@ -27,6 +29,8 @@ MOST_JOINED = 16
 
 
 class _Visits:
+    """Counts the calls that are pulling from us, so that the exit can wait for them."""
+
     def __init__(self) -> None:
         self.reset()
 
@@ -74,6 +78,7 @@ def visit() -> Iterator[None]:
 
 
 def guarded(items: Iterator[Item]) -> Generator[Item, None, None]:
+    """The same items, safe for another engine's threads to pull even while the process exits."""
     try:
         while True:
             with visit():

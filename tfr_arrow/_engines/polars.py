@@ -30,9 +30,10 @@ READ_ALIKE = (
 
 
 def lazy_frame(plan: ScanPlan) -> pl.LazyFrame:
-    """A query that only counts rows still asks for a column, the one that Polars thinks cheapest.
+    """A LazyFrame that pushes each query's columns, filter and row limit down to the plan.
 
-    So the source has one more column, of nulls, which the LazyFrame drops. A request for it alone needs no decoding.
+    A query that only counts rows still asks for a column, the one that Polars thinks cheapest. So the source has one
+    more column, of nulls, which the LazyFrame drops. A request for it alone needs no decoding.
     """
     schema = to_frame(pa.Table.from_batches([], plan.schema)).schema
     blank = "tfr_arrow.row"

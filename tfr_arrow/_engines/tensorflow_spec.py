@@ -101,7 +101,7 @@ def _is_listed(survey: Survey, key: Key) -> bool:
 
 
 def _constant_lengths(source: Source, survey: Survey, keys: list[Key]) -> dict[Key, int]:
-    """Those of the features whose lists all have one length. The survey does not count, so this reads them."""
+    """The length of each feature whose lists all have the same one. The survey has no lengths, so this reads them."""
     assert isinstance(source.decoder, ExampleDecoder)
     decoder = replace(source.decoder, scalars=False, survey=replace(survey, hints=NO_HINTS))
     names = {name: key for name, key in ColumnNames.of(decoder.survey, True).features.items() if key in keys}

@@ -21,13 +21,15 @@ Result = TypeVar("Result")
 
 @dataclass(slots=True)
 class _Cell:
+    """Holds one item's place in the order until its result or its error is ready."""
+
     ready: bool = False
     result: Any = None
     error: BaseException | None = None
     weight: int = 0
 
     def take_error(self) -> Any:
-        """Left here, it would be in a cycle with its traceback, and pin the failed work's buffers."""
+        """If the cell kept the error, its traceback would form a cycle that keeps the failed work's buffers alive."""
         error, self.error = self.error, None
         return error
 
@@ -78,6 +80,12 @@ def prefetched(make: Callable[[Callable[[], bool]], Generator[Item, None, None]]
 
 
 class _Pool(Generic[Item, Result]):
+    """`lead` is how many items may be worked on ahead of the consumer. It doubles with each result that is taken.
+
+    `open` has the streams that the consumer has not finished, in order, and `drawable` those that may have more items.
+    `waiting` and `weight` measure the results that it has not taken.
+    """
+
     def __init__(
         self,
         work: Callable[[Item], Result],

@@ -108,7 +108,7 @@ def map_shared(
     executor = Workers(threads - 1)
     pending: deque[tuple[Future[Result], list[Item]]] = deque()
 
-    def take_one_on() -> None:
+    def work_on_one_here() -> None:
         for index, (future, box) in enumerate(pending):
             if future.cancel():
                 pending[index] = (done := Future[Result]()), box
@@ -124,7 +124,7 @@ def map_shared(
             if not pending:
                 return
             if not pending[0][0].done():
-                take_one_on()
+                work_on_one_here()
             yield pending.popleft()[0].result()
     finally:
         executor.shutdown(cancel_futures=True)

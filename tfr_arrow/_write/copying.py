@@ -1,4 +1,4 @@
-"""TFRecord to TFRecord without decoding: records keep their bytes, and the annex's schema moves to the new firsts."""
+"""Copy records without decoding them. Only the annex's schema moves, to the first record of each new file."""
 
 from collections.abc import Generator
 from contextlib import closing
@@ -35,7 +35,7 @@ def changes_columns(source: Source, projection: Projection, options: WriteOption
 
 
 def keeps_records(source: Source, projection: Projection, output: Output) -> bool:
-    """Whether the output's columns are the records' own."""
+    """Whether the records can be copied as they are, because no option changes their columns."""
     read, decoder, options = source.options, source.decoder, output.options
     if changes_columns(source, projection, options) or not (source.format.holds_records and output.holds_records):
         return False
@@ -94,7 +94,7 @@ def copied(
 
 
 def as_stored(rows: Records, kept: Rows) -> Records:
-    """Those that decode, as they were: a decoder may have rewritten some."""
+    """The original bytes of the records that a decoder `kept`. Its own copies may have been rewritten."""
     if len(kept) == len(rows):
         return rows
     return rows.take(
@@ -110,7 +110,7 @@ def _without_schemas(rows: Records, hints: Hints, outcome: Outcome) -> Records:
     rows, outcome.problems = as_stored(rows, tape.records), tape.problems
     ends = rows.ends.copy()
     for row, stored in stored_schemas(tape):
-        # One that another tool has moved from the end stays: it agrees with the one that we add.
+        # If another tool has moved the schema from the record's end, it stays. It agrees with the one that we add.
         if rows.payload(row).endswith(field := schema_field(stored)):
             ends[row] -= len(field)
     return replace(rows, ends=ends)

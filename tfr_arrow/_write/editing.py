@@ -49,7 +49,7 @@ class Changes:
 
 
 class _Assignment(NamedTuple):
-    """`convert` takes the computed values, and then the columns `beside`."""
+    """One column of `set`. `convert` gets the computed values and the columns `beside`, and returns what to store."""
 
     value: RowValue
     hint: Hint

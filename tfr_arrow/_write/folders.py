@@ -31,7 +31,7 @@ def check_keys(schema: pa.Schema, keys: Sequence[str]) -> None:
 
 
 def folders_of(batch: pa.RecordBatch, keys: Sequence[str]) -> tuple[list[str], np.ndarray]:
-    """The batch's folders, and which is each row's."""
+    """The names of the batch's folders, and each row's index among them."""
     folders, numbers = [""], np.zeros(len(batch), np.int64)
     for key in keys:
         encoded = distinct(batch.column(key))

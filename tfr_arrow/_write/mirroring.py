@@ -37,7 +37,7 @@ def place_for(source: Any, dest: str | os.PathLike[str], filesystem: Any) -> Des
 
 @dataclass(frozen=True)
 class Mirror:
-    """`names` has a path below `folder` for each data file, and `beside` has the other files by theirs.
+    """`names` has each data file's new path below `folder`, and `beside` maps such paths to the other files.
 
     `renamed` says that the user chose the names.
     """

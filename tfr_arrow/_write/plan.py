@@ -1,6 +1,6 @@
 """The write plan, for every format: encode rows, arrange them into hidden files, and publish those.
 
-Writing and publishing are apart, so any process can write parts of an output that another then publishes.
+Writing and publishing are separate steps, so any process can write parts of an output that another then publishes.
 """
 
 from collections import Counter
@@ -53,7 +53,7 @@ def write_batches(
 
 
 def _as_promised(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    """The kernels take each buffer to be of its column's type."""
+    """Refuse a batch that does not match its stream's schema, because the kernels would misread its buffers."""
     if not batch.schema.equals(schema) and (batch.schema.names, batch.schema.types) != (schema.names, schema.types):
         raise ValueError(f"a batch has columns {batch.schema.names} of types {batch.schema.types}, unlike its stream")
     return batch

@@ -1,4 +1,4 @@
-"""Copy the records that a pass lets through to new files, byte for byte."""
+"""What `repair` does: copy the intact records to new files, byte for byte."""
 
 import posixpath
 from collections import Counter

@@ -107,7 +107,7 @@ def rewrite_source(
 
 @dataclass(frozen=True)
 class _Rewriting:
-    """Writes a hidden file for each of a plan's. `new_name` is one that the user chose, if the names do not stay."""
+    """Writes a hidden, edited copy of each of a plan's files. `new_name` is set if the user chose the output's name."""
 
     changes: Changes
     outputs: OutputSet
@@ -136,7 +136,7 @@ class _Rewriting:
         return finished(sink.store, parts)
 
     def _output_for(self, source: Source, file: DataFile) -> Output:
-        """The file's own compression stays, unless it is given a name that says another."""
+        """A file keeps its compression, unless its new name ends in another compression's suffix."""
         compression = source.format.compression_of(file, source.options)
         if self.new_name and (named := compression_by_name(self.new_name)) != compression_by_name(file.path):
             compression = named if source.format.is_sequential else compression

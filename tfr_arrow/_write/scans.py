@@ -77,7 +77,7 @@ def write_scan(
         batches = subset.chosen(stream.batches, new_spool)
         if not subset.splits:
             return [stream.write(output, batches, sink, None)]
-        splits = subset.dealt(batches, new_spool())
+        splits = subset.divided(batches, new_spool())
         written = [stream.write(output, own, sink, rows) for (output, sink), (rows, own) in zip(cycle(targets), splits)]
     if not is_one_set:
         return written

@@ -69,10 +69,10 @@ class Spool:
                 self._release_pages()
 
     def shuffled(self, batches: Iterable[Grouped], seed: int) -> tuple[int, Iterator[Grouped]]:
-        """Take in all rows. Returns their number, and them in an order that depends only on it and the seed."""
+        """Take in all rows, and return their count and the shuffled rows. Only the count and seed set the order."""
 
         def with_keys(batches: list[pa.RecordBatch], groups: np.ndarray | None) -> _Bucketed:
-            """The key and any group ride along as last columns."""
+            """Append each row's random key, and its group if it has one, as columns."""
             batch = _joined(batches)
             keys = random_keys(seed, self._rows, len(batch))
             for extra in [keys] if groups is None else [keys, groups]:

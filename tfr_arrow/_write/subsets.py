@@ -1,4 +1,4 @@
-"""Draw a sample of a stream of rows, and deal rows out to splits.
+"""Draw a sample of a stream of rows, and divide rows into splits.
 
 Each choice is a hash of the seed and of a row's number or value, so it depends on neither threads nor batch sizes.
 """
@@ -24,8 +24,8 @@ from tfr_arrow._write.spool import Spool
 from tfr_arrow.errors import SchemaError
 
 Batches = Iterator[pa.RecordBatch]
-# Rows are dealt to the splits this many at a time. Changing it changes what a seed gives.
-DEAL = 1 << 16
+# Rows are assigned to the splits this many at a time. Changing it changes what a seed gives.
+ASSIGNED_AT_ONCE = 1 << 16
 # Each use of the seed gets its own numbers, so that a sample, its splits and a shuffle have nothing in common.
 FOR_SAMPLE, FOR_SPLITS = 0x53414D504C450000, 0x53504C4954530000
 
@@ -78,7 +78,7 @@ class Subset:
             batches = (take_rows(batch, np.flatnonzero(_fractions(keys) < self.sample)) for batch, keys in keyed)
         return first_rows(batches, self.n_rows)
 
-    def dealt(self, batches: Batches, spool: Spool) -> Iterator[tuple[int, Batches]]:
+    def divided(self, batches: Batches, spool: Spool) -> Iterator[tuple[int, Batches]]:
         """Each split's number of rows, and its batches. The last columns are those of `split_by`, and are removed."""
         shares = np.array(list(self.splits.values()), float)
         if self.split_by:
@@ -86,7 +86,7 @@ class Subset:
             return ((counts[split], spool.group(split)) for split in range(len(shares)))
         sizes = _apportioned(spool.grouped((batch, None) for batch in batches)[0], shares)
         return (
-            (int(size), _where(spool.group(0), (hand == split for hand in self._hands(sizes))))
+            (int(size), _where(spool.group(0), (each == split for each in self._assignments(sizes))))
             for split, size in enumerate(sizes)
         )
 
@@ -106,11 +106,11 @@ class Subset:
             keys = mixed(keys + np.array(hashes, np.uint64)[numbers_of(encoded.indices)])
         return batch.select(range(own)), np.searchsorted(shares.cumsum()[:-1], _fractions(keys), "right")
 
-    def _hands(self, sizes: np.ndarray) -> Iterator[np.ndarray]:
+    def _assignments(self, sizes: np.ndarray) -> Iterator[np.ndarray]:
         """The split of each row, a run of rows at a time. In all, each split gets exactly its size."""
         left, total = sizes.copy(), int(sizes.sum())
-        for first in range(0, total, DEAL):
-            counts = _apportioned(min(DEAL, total - first), left)
+        for first in range(0, total, ASSIGNED_AT_ONCE):
+            counts = _apportioned(min(ASSIGNED_AT_ONCE, total - first), left)
             left -= counts
             order = np.argsort(random_keys(int(self.seed) ^ FOR_SPLITS, first, int(counts.sum())))
             yield np.repeat(np.arange(len(counts)), counts)[order]

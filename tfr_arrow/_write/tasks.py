@@ -31,9 +31,9 @@ from tfr_arrow._write.projection import Projection
 from tfr_arrow._write.scans import columns_to_decode, write_scan
 from tfr_arrow.errors import TFRecordError
 
-# A task's stored bytes follow from the source's size alone, so that any machine or cluster can take a job over.
+# The size of a task depends only on the source's size, so that any machine or cluster can resume a job.
 TASKS_WANTED, LEAST_TASK_BYTES, MOST_TASK_BYTES = 32, 16 << 20, 512 << 20
-# The first journals had a digest for each of these. Any other option has one only if it is set, so those still resume.
+# A journal always has a digest for these options. Later ones get one only if set, so that older journals still match.
 ALWAYS_NOTED = frozenset({
     "compression", "compression_level", "shards", "max_rows_per_file", "max_bytes_per_file", "partition_by",
     "feature_lists", "payload", "plain", "shuffle", "schema", "schema_overrides", "scalars", "include_file_paths",
@@ -159,7 +159,10 @@ def job_digests(source: Source, own: dict[str, Any], writing: WriteOptions, cond
 
 
 def _filter_bytes(condition: Any) -> bytes:
-    """An expression is pickled, since its text leaves out long lists. Version 1 stores SQL as this pickle of it."""
+    """The bytes whose digest stands for a filter. An expression is pickled, since its text leaves out long lists.
+
+    For SQL, journals of version 1 hold the digest of a pickled class that no longer exists, so this builds the pickle.
+    """
     if not isinstance(condition, str):
         return pickle.dumps(condition, 5)
     text = pickle.dumps(condition, 5)[11:-1]
@@ -171,7 +174,7 @@ def _identity(file: DataFile) -> Any:
     assert isinstance(file.origin, tuple)
     store, entry = file.origin
     version: Any = entry.version
-    # The time alone, where the rest comes and goes: a disk's inode differs between machines, and S3 lists no ETag.
+    # Only the time of the last change is stable: an inode differs between machines, and S3's listing has no ETag.
     stamp = version[2] if version and isinstance(store, LocalStore) else getattr(version, "seconds", version)
     return file.path, file.size, str(stamp), dict(file.partition)
 

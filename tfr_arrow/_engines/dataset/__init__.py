@@ -1,7 +1,8 @@
 """A source as a `pyarrow.dataset.Dataset`.
 
-Arrow's file formats cannot be written in Python. So the dataset has two faces: Python callers (pyarrow's own methods,
-DuckDB, Polars, DataFusion) get our `scanner` and `fragments`, with pushdown, and Arrow's C++ gets the `native` view.
+Arrow's file formats cannot be written in Python. So the dataset is read in two ways. Python callers (pyarrow's own
+methods, DuckDB, Polars, DataFusion) get our `scanner` and `fragments`, which decode only what a query needs. Arrow's
+C++ code gets the `native` view, which decodes everything.
 """
 
 # Fragments are large because each costs a search for its two ends.

@@ -21,7 +21,7 @@ from tfr_arrow._scan.rows.reading import RowReader
 NATIVE_FRAGMENT_BYTES = 64 << 20
 
 
-# The base is a union because no other kind of Dataset can be subclassed over a real one.
+# UnionDataset is the only kind of Dataset whose subclass can wrap a real dataset, which Arrow's C++ code needs.
 class RecordDataset(ds.UnionDataset):
     """Made by `dataset`. It is a `pyarrow.dataset.Dataset`, with all of that class's methods."""
 
