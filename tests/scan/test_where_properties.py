@@ -90,6 +90,9 @@ GRAMMAR = {
         "zoned <op> timestamptz '1970-01-01 01:00:00+01' ; flag <op> 1 ; box is <not> null ; ints is null",
         "<number> <op> <number> ; <number> <op> <number> ; <number> <op> <number> ; <number> <op> <number> ; "
         "<number> <not> between <number> and <number> ; <number> <not> in (<number>, <number>) ; "
+        "<number> <not> in (0, -2.5, 0.1, 3) ; <number> <not> in (-0e0, 1e30, null) ; <text> <not> in ('a', 'é') ; "
+        "<moment> <not> in (date '1970-01-01', timestamp '1970-01-01 00:00:01') ; blob <not> in ('a', '') ; "
+        "(f64 - f64) <not> in (double 'nan', 1) ; "
         "<integer> <not> in (1, 3, null) ; <number> is <not> null ; <text> <op> <text> ; <text> <op> <text> ; "
         "<text> <not> in (<quoted>, <text>) ; <text> <not> between <text> and <text> ; <text> <not> like <pattern> ; "
         "<text> <not> ilike <pattern> ; starts_with(<text>, <quoted>) ; ends_with(<text>, <quoted>) ; "

@@ -1,6 +1,6 @@
 """SQL's operators and functions, on Arrow arrays and scalars. An argument that must be a literal is a scalar."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -73,11 +73,33 @@ def _between(*values: Value) -> Value:
 
 def _in(value: Value, first: Value, *others: Value) -> Value:
     value, *items = unified([value, first, *others])
-    # A hash table tells -0.0 from 0.0.
-    if _is_float(value) or not all(isinstance(item, pa.Scalar) and item.is_valid for item in items):
-        return reduce(pc.or_kleene, [_equal(value, item) for item in items])
-    choices = pa.concat_arrays([pa.repeat(item, 1) for item in items])
-    return pc.if_else(pc.is_valid(value), pc.is_in(value, choices), NULL)
+    return reduce(pc.or_kleene, [_equal(value, item) for item in items])
+
+
+class Literals:
+    """The list after IN, if it has only literals. It may be long, so it is converted once and not for each batch."""
+
+    def __init__(self, items: Sequence[pa.Scalar]) -> None:
+        self._items = items
+        self._by_type: dict[pa.DataType, pa.Array] = {}
+
+    def compared_with(self, value: Value) -> pa.Array:
+        if value.type not in self._by_type:
+            self._by_type[value.type] = pa.concat_arrays(
+                [pa.repeat(item, 1) for item in unified([value, *self._items])[1:]]
+            )
+        return self._by_type[value.type]
+
+
+def _in_literals(value: Value, literals: Literals) -> Value:
+    items = literals.compared_with(value)
+    value = converted(value, items.type)
+    if _is_float(value):  # A hash table tells -0.0 from 0.0, but adding 0.0 turns the one into the other.
+        value, items = (pc.add(each, converted(ZERO, items.type)) for each in (value, items))
+    found = pc.if_else(pc.is_valid(value), pc.is_in(value, items), NULL)
+    if _is_float(value) and pc.any(pc.is_nan(items)).as_py():  # It also tells one NaN from another.
+        found = pc.or_(found, pc.is_nan(value))
+    return pc.or_kleene(found, NULL.cast(pa.bool_())) if items.null_count else found
 
 
 def _case(*arguments: Value) -> Value:
@@ -309,6 +331,7 @@ _BY_NAMES: dict[str, Callable[..., Value]] = {
     ">=": lambda left, right: pc.invert(_less(left, right)),
     "between": _between,
     "in": _in,
+    "in literals": _in_literals,
     "case": _case,
     "if": lambda test, result, otherwise: _case(test, result, otherwise),
     "coalesce,ifnull": lambda first, *others: pc.coalesce(*unified([first, *others])),

@@ -2,11 +2,13 @@
 
 import re
 from collections import deque
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
 
 from tfr_arrow._scan.filters.sql.coercion import FALSE, NULL, TRUE, literal, typed_literal
+from tfr_arrow._scan.filters.sql.functions import FUNCTIONS, Literals
 
 
 class ColumnName(NamedTuple):
@@ -18,7 +20,7 @@ class Call(NamedTuple):
     arguments: tuple["Node", ...]
 
 
-Node: TypeAlias = ColumnName | Call | pa.Scalar
+Node: TypeAlias = ColumnName | Call | pa.Scalar | Literals
 
 TOKEN = re.compile(
     r"""\s+ | --.* | (
@@ -47,6 +49,7 @@ CONSTANTS = {"true": TRUE, "false": FALSE, "null": NULL}
 OTHER_ROWS = "it depends on other rows than the one tested"
 
 
+@lru_cache(maxsize=8)  # A filter is checked and then bound, and a long list of literals is slow to parse.
 def parse(text: str) -> Node:
     """Raises `ValueError` for text that is no expression."""
     parser = _SqlParser(text)
@@ -129,7 +132,10 @@ class _SqlParser:
                 return _call("between", left, low, self.expression(tighter))
             case "in":
                 self.expect("(")
-                return _call("in", left, *self.expressions())
+                items = self.expressions()
+                if items and all(isinstance(item, pa.Scalar) for item in items):
+                    return _call("in literals", left, Literals(items))
+                return _call("in", left, *items)
             case "::":
                 return self.cast(left)
             case ".":
@@ -161,7 +167,8 @@ class _SqlParser:
         if self.accept("not"):
             return _call("not", self.expression(NOT_LEVEL))
         if word in ("-", "+"):
-            return _call(f"unary {self.take()}", self.expression(SIGN_LEVEL))
+            sign, number = f"unary {self.take()}", self.expression(SIGN_LEVEL)
+            return FUNCTIONS[sign](number) if isinstance(number, pa.Scalar) else _call(sign, number)
         if self.accept("case"):
             return self.case()
         is_quoted, name = word.startswith('"'), self.name()
