@@ -17,7 +17,7 @@ from tfr_arrow._formats.tfrecord.boundaries import Boundaries
 from tfr_arrow._formats.tfrecord.container import TFRecordContainer
 from tfr_arrow._payloads.example.survey import Survey
 from tfr_arrow._payloads.layouts import take_rows
-from tfr_arrow._scan.catalog.parts import Alarm, DamagedCatalog, Entry
+from tfr_arrow._scan.catalog.parts import Alarm, DamagedCatalog, Entry, Part
 from tfr_arrow._scan.catalog.queries import CopyDecoder, Query
 from tfr_arrow._scan.catalog.stamps import stamp_of
 from tfr_arrow._scan.catalog.surveys import annex_types, is_sound, with_survey
@@ -30,6 +30,8 @@ MOST_OFFSETS_LOADED = 1 << 22
 
 @dataclass(frozen=True)
 class _KnownBoundaries(Boundaries):
+    """Looks up where records begin, and searches the file only if the catalog's offsets are damaged."""
+
     bounds: Callable[[], np.ndarray | None]
 
     def first_from(self, offset: int) -> int:
@@ -50,9 +52,11 @@ class Catalogued(TFRecordContainer):
     survey: Survey | None
     first_survey: Survey | None
     _last_bounds: dict[int, np.ndarray] = field(default_factory=dict, init=False, compare=False)
+    # Neighbouring small files share a row group, which must not be decoded again for each of them.
+    _last_group: dict[tuple[Part, int], pa.RecordBatch] = field(default_factory=dict, init=False, compare=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_last_bounds": {}}
+        return vars(self) | {"_last_bounds": {}, "_last_group": {}}
 
     def narrowed(self, files: Sequence[DataFile]) -> "Catalogued":
         entries = {file.number: self.entries[file.number] for file in files if file.number in self.entries}
@@ -118,13 +122,20 @@ class Catalogued(TFRecordContainer):
         groups = np.searchsorted(part.group_rows, rows, "right") - 1
         for group in np.unique(groups).tolist():
             try:
-                arrays = part.decoder_of(group, schema)()
+                batch = self._group(part, group, schema)
             except DamagedCatalog as damage:
                 self.alarm.ring(damage)
                 return None
-            batch = batch_of(arrays, schema, part.index["groups"][group]["rows"])
             batches.append(take_rows(batch, rows[groups == group] - part.group_rows[group]))
         return pa.concat_batches(batches) if batches else pa.RecordBatch.from_pylist([], schema)
+
+    def _group(self, part: Part, group: int, schema: pa.Schema) -> pa.RecordBatch:
+        batch = self._last_group.get((part, group))
+        if batch is None or not batch.schema.equals(schema, check_metadata=True):
+            batch = batch_of(part.decoder_of(group, schema)(), schema, part.index["groups"][group]["rows"])
+            self._last_group.clear()
+            self._last_group[part, group] = batch
+        return batch
 
     def unsurveyed(self, source: Source) -> Source | None:
         if not self._has_learnt(source.decoder):
@@ -163,5 +174,6 @@ class Catalogued(TFRecordContainer):
         return file.is_local and stamp_of(file) != self.entries[file.number].noted("stamps")
 
     def _has_learnt(self, decoder: Decoder) -> bool:
+        """Whether the decoder's schema already fits every record that the catalog has surveyed."""
         is_surveying = self.survey is not None and isinstance(decoder.findings, Survey)
         return is_surveying and decoder.learn(self.survey, 0) is decoder

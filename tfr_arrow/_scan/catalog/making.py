@@ -113,6 +113,11 @@ def _holding(folder: Folder, *, is_private: bool) -> Iterator[None]:
 
 
 class _Making:
+    """One call's work. `fresh` names the parts that it has written, and `read` has the files that it read for them.
+
+    `foreign` names the parts of later versions, which it must leave alone.
+    """
+
     def __init__(
         self,
         folder: Folder,
@@ -171,6 +176,7 @@ class _Making:
         return CatalogResult(self.folder.shown, paths, counts.total(), held if parts else [], size, read)
 
     def _learnt(self, entries: Mapping[int, Entry]) -> Decoder:
+        """The decoder whose schema fits the files that the catalog has so far."""
         decoder = self.blank
         for survey in surveys_of(self.files, entries):
             decoder = decoder if survey is None else decoder.learn(survey, 0)
@@ -224,7 +230,10 @@ class _Making:
         return tuple(name for name in names if self.row_bytes.get(name, 0) <= SMALL_COLUMN_BYTES)
 
     def _due(self, decoder: Decoder, chosen: tuple[str, ...], entries: Mapping[int, Entry]) -> list[DataFile]:
-        """The files to read. One that was read and has no entry is damaged, and is left out."""
+        """The files that no part covers, or whose part lacks a chosen column or was just made with one too many.
+
+        A file that was read and still has no entry is damaged, and is left out.
+        """
         schema = decoder.schema(chosen)
         good = {
             part
@@ -238,6 +247,7 @@ class _Making:
         ]
 
     def _catalogue(self, files: list[DataFile], decoder: Decoder, chosen: tuple[str, ...]) -> None:
+        """Read these files, and add a part for each group of them."""
         source, store = replace(self.source, decoder=decoder, claims=()), self.folder.store
         assert source.run is not None
         share = sum(file.size for file in files) // max(PARTS_WANTED, self.runner.slots)

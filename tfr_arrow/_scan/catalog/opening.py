@@ -34,9 +34,9 @@ def recipe_of(listing: Listing, options: ReadOptions) -> str:
 
 def entries_in(parts: Iterable[Part], files: Sequence[DataFile], recipe: str, options: ReadOptions) -> dict[int, Entry]:
     """By file number, the newest entry that was made from that very file. One made by this recipe is preferred."""
-    numbers: dict[str, list[DataFile]] = {}
+    by_key: dict[str, list[DataFile]] = {}
     for key, file in zip(keys_of(files), files, strict=True):
-        numbers.setdefault(key, []).append(file)
+        by_key.setdefault(key, []).append(file)
     stamps: dict[int, str | None] = {}
     entries: dict[int, Entry] = {}
     for part in sorted(parts, key=lambda part: (part.index["recipe"] == recipe, part.name)):
@@ -47,7 +47,7 @@ def entries_in(parts: Iterable[Part], files: Sequence[DataFile], recipe: str, op
         for place, (key, stamp, kind) in enumerate(
             zip(index["keys"], index["stamps"], index["compressions"], strict=True)
         ):
-            for file in numbers.get(key, ()):
+            for file in by_key.get(key, ()):
                 if file.number not in stamps:
                     stamps[file.number] = stamp_of(file)
                 is_same = stamp and stamp == stamps[file.number] and stamp.startswith(f"{file.size} ")
@@ -69,9 +69,9 @@ def find_entries(listing: Listing, options: ReadOptions, alarm: Alarm) -> dict[i
             found, damaged = folder.parts()
         except OSError as error:
             found, damaged = [], {"": DamagedCatalog(f"{folder.shown} cannot be read ({error})")}
-        for damage in (
-            damaged.values() if found or damaged or is_cached else [DamagedCatalog(f"{folder.shown} has none")]
-        ):
+        if not (found or damaged or is_cached):
+            alarm.ring(DamagedCatalog(f"{folder.shown} has none"))
+        for damage in damaged.values():
             alarm.ring(damage)
         parts += found
     entries = entries_in(parts, listing.files, recipe_of(listing, options), options) if parts else {}

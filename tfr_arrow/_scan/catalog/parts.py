@@ -70,7 +70,10 @@ def _read(file: DataFile, offset: int, size: int, checksum: int | None = None) -
 
 @dataclass(eq=False)
 class Part:
-    """`files` has the part's own files, by suffix. The part's rows are those of its data files, end to end."""
+    """`index` is the parsed JSON, and `files` has the part's own files, by suffix.
+
+    The part's rows are those of its data files, end to end.
+    """
 
     name: str
     index: dict[str, Any] = field(repr=False)
@@ -112,7 +115,7 @@ class Part:
 
     @cached_property
     def first_rows(self) -> list[int]:
-        """Where each data file's rows begin."""
+        """Where each data file's rows begin, and last the number of rows."""
         return [0, *accumulate(self.index["counts"])]
 
     @cached_property
@@ -143,11 +146,23 @@ class Part:
             yield group, start - first, end - first
             start = end
 
-    def fetch(self, group: int, names: Sequence[str]) -> dict[int, bytes]:
+    def fetch(self, group: int, names: Sequence[str]) -> dict[int, memoryview]:
         """The checked bytes of a row group's columns, by their offsets in the Parquet file."""
         spans = self.index["groups"][group]["columns"]
-        wanted = [spans[self.positions[name]] for name in names if name in self.positions]
-        return {offset: _read(self.files[COLUMNS], offset, size, checksum) for offset, size, checksum in wanted}
+        runs: list[list[list[int]]] = []  # Columns that lie side by side are read with one request.
+        for span in sorted(spans[self.positions[name]] for name in names if name in self.positions):
+            if not runs or _end(runs[-1][-1]) != span[0]:
+                runs.append([])
+            runs[-1].append(span)
+        file, fetched = self.files[COLUMNS], {}
+        for run in runs:
+            start = run[0][0]
+            content = memoryview(_read(file, start, _end(run[-1]) - start))
+            for offset, size, checksum in run:
+                fetched[offset] = content[offset - start :][:size]
+                if crc32c(fetched[offset]) != checksum:
+                    raise DamagedCatalog(f"{file.path} is damaged")
+        return fetched
 
     def decoder_of(self, group: int, schema: pa.Schema) -> Callable[[], list[pa.Array]]:
         """Fetch a row group's columns. The result decodes them, on any thread, and cannot meet damage."""
@@ -174,10 +189,10 @@ class Part:
 
     @cached_property
     def _first_leaves(self) -> list[int]:
-        """Where each column's leaves begin, which are what Parquet numbers."""
+        """Parquet numbers the innermost fields, its leaves. This has the number of each column's first."""
         return [0, *accumulate(map(_leaf_count, self.template.schema.types))]
 
-    def _decoded(self, group: int, schema: pa.Schema, spans: dict[int, bytes], metadata: Any) -> list[pa.Array]:
+    def _decoded(self, group: int, schema: pa.Schema, spans: dict[int, memoryview], metadata: Any) -> list[pa.Array]:
         import pyarrow.parquet as pq
 
         if positions := [self.positions[name] for name in schema.names if name in self.positions]:
@@ -202,13 +217,18 @@ class Part:
 
 
 class Entry(NamedTuple):
-    """A data file, which is number `place` in its part. `is_decoded` says that it was decoded as this read will."""
+    """What a part knows of its data file number `place`.
+
+    `is_decoded` says that the part was made with this read's decoding options. Otherwise only the file's count, offsets
+    and compression can be used.
+    """
 
     part: Part
     place: int
     is_decoded: bool
 
     def noted(self, name: str) -> Any:
+        """This file's item in one of the index's lists."""
         return self.part.index[name][self.place]
 
     def survey(self, name: str) -> str | None:
@@ -225,6 +245,7 @@ class Entry(NamedTuple):
 
     @property
     def first_bound(self) -> int:
+        """Where the file's `bounds` begin among the part's. Each file has one more of them than it has rows."""
         return self.first_row + self.place
 
     def bounds(self) -> np.ndarray:
@@ -242,6 +263,11 @@ class Entry(NamedTuple):
             raise DamagedCatalog(f"{file.path} is damaged")
 
 
+def _end(span: Sequence[int]) -> int:
+    offset, size, _ = span
+    return offset + size
+
+
 def _may_give(feature: str, column: str) -> bool:
     """A struct's features begin with its name, and a feature list's column may have a suffix."""
     is_leaf = feature.startswith(column) and not feature[len(column) :][:1].isalnum()
@@ -256,7 +282,8 @@ def _leaf_count(kind: pa.DataType) -> int:
 class _Spans(io.RawIOBase):
     """A file of which only some spans are at hand, so that Parquet's reader sees only bytes that were checked."""
 
-    def __init__(self, spans: Mapping[int, bytes], size: int) -> None:
+    def __init__(self, spans: Mapping[int, memoryview], size: int) -> None:
+        self._starts = sorted(spans)
         self._spans, self._size, self._position = spans, size, 0
 
     def readable(self) -> bool:
@@ -267,7 +294,7 @@ class _Spans(io.RawIOBase):
         return self._position
 
     def read(self, size: int = -1) -> Any:
-        start = max(offset for offset in self._spans if offset <= self._position)
-        content = memoryview(self._spans[start])[self._position - start :][:size]
+        start = self._starts[bisect_right(self._starts, self._position) - 1]
+        content = self._spans[start][self._position - start :][:size]
         self._position += len(content)
         return content

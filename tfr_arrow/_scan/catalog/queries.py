@@ -138,6 +138,7 @@ class Query(Container):
         return {part for part, count in places.items() if count == len(part.index["counts"])}
 
     def _remembered(self, kind: str, key: Any, make: Callable[[], Any]) -> Any:
+        """The result of `make`, which is called only if the last value of this kind had another key."""
         known, value = self._recent.get(kind, (None, None))
         if known != key:
             self._recent[kind] = key, (value := make())
@@ -156,7 +157,10 @@ class Query(Container):
     def _copied(
         self, part: Part, splits: list[Split], schema: pa.Schema, plain: Callable[..., Iterator[Iterator[Read]]]
     ) -> Iterator[Read]:
-        """A read for each row group, however many files it covers."""
+        """A read for each row group, however many files it covers.
+
+        If the copy proves damaged, the records take over at split number `place`, after its first `rows_given` rows.
+        """
         place = rows_given = 0
         try:
             pieces = ((at, piece) for at, split in enumerate(splits) for piece in self._pieces(split))

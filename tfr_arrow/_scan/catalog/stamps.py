@@ -1,4 +1,7 @@
-"""Tell whether a file is the very one that a catalog's entry was made from. Its key says where, its stamp which."""
+"""Tell whether a file is the very one that a catalog's entry was made from.
+
+A file's key is its location, and its stamp is a text that changes whenever the file does.
+"""
 
 import os
 import posixpath
@@ -30,7 +33,7 @@ def keys_of(files: Sequence[DataFile]) -> list[str]:
 
 
 def stamp_of(file: DataFile) -> str | None:
-    """A text that changes whenever the file does, or None if there is none. A local file is looked at afresh."""
+    """None if nothing would show a change to the file. A local file is looked at afresh."""
     if not isinstance(file.origin, tuple):
         return None
     store, entry = file.origin

@@ -106,6 +106,7 @@ class _Writing:
     group_rows: list[int] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        self.last_start: tuple[int | None, Decoder] = None, self.job.blank
         self.schema = self.source.decoder.schema(self.job.columns)
         self.stored = pa.schema({str(at): _stored_type(kind) for at, kind in enumerate(self.schema.types)})
 
@@ -168,9 +169,12 @@ class _Writing:
         own, first_survey = self.job.blank, None
         if (first := first_record(source)[0]) is not None:
             own = own.learn(own.locate(first, None).findings, 0)
-            detected = choose_decoder(first, True, source.options.changed(payload="auto")).payload
-            if source.options.payload != "auto" or not (opens_a_log(first) or "raw" in (detected, own.payload)):
+            if source.options.payload != "auto" or (own.payload != "raw" and self._is_example(first)):
                 first_survey = self._number_of(own.findings)
+                # Most files begin alike, and a decoder that has been used has its columns planned already.
+                if first_survey == self.last_start[0]:
+                    own = self.last_start[1]
+                self.last_start = first_survey, own
 
         def work(rows: Rows) -> Outcome:
             assert isinstance(rows, Records)
@@ -212,6 +216,11 @@ class _Writing:
         }
         for name, value in noted.items():
             self.per_file[name].append(value)
+
+    def _is_example(self, first: Records) -> bool:
+        """Whether a source that began with this record would be read as Examples. Their types are of no concern."""
+        options = self.source.options.changed(scalars=False)
+        return not opens_a_log(first) and choose_decoder(first, True, options).reads_examples
 
     def _number_of(self, survey: Any) -> int:
         return self.survey_texts.setdefault(survey_text(survey), len(self.survey_texts))
