@@ -183,9 +183,7 @@ class Decoding:
 
     def _misled(self, wider: Decoder, after: pa.Schema) -> SchemaError:
         before = {field.name: field for field in self.basis}
-        changed = [
-            field for field in after if not field.equals(before.get(field.name, field.with_name(field.name + "?")))
-        ]
+        changed = [field for field in after if field.name not in before or not field.equals(before[field.name])]
         errors = [(self.decoder.misfit(wider, field.name), field) for field in changed or after]
         error, field = min(errors, key=lambda pair: (pair[0].path is None, pair[0].offset or 0))
         fix = f"pass infer_schema_bytes=None, or name its type, {field.type}, in schema_overrides"

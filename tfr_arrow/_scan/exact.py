@@ -28,8 +28,9 @@ Result = TypeVar("Result")
 FIRST_GUESS_BYTES, FILTER_SAMPLE_BYTES = 4 << 20, 256 << 10
 # Rows that grow more when decoded are sparse. A guess would likely fail, and full inference is cheap by comparison.
 MOST_GUESSED_GROWTH = 16
+FILTER_ERRORS = pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError
 # The first records may lack a column that a request names. If no record has it, the exact plan raises the error.
-MAY_COME_LATER = SchemaError, pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError
+MAY_COME_LATER = SchemaError, *FILTER_ERRORS
 
 
 def with_exact_plan(
@@ -68,7 +69,7 @@ def read_whole(source: Source, columns: Columns, condition: "Filter | None", n_r
         return _read_widening(ScanPlan(source), columns, None, n_rows)
     plan = ScanPlan.of(infer(source, None, first=FILTER_SAMPLE_BYTES))
     if not plan.exact:
-        with suppress(*MAY_COME_LATER[1:]):
+        with suppress(*FILTER_ERRORS):
             row_filter = plan.bound(condition)
             if row_filter and source.options.row_index_name not in row_filter.columns:
                 return _read_widening(ScanPlan(plan.source), columns, row_filter, n_rows)

@@ -178,11 +178,14 @@ class ScanPlan:
 
     def for_query(self, columns: Columns, row_filter: RowFilter | None) -> "ScanPlan":
         """The plan that decodes one query, from a catalog where it can. Its chunks need not hold records."""
-        index_name = self.source.options.row_index_name
-        # A row's number counts the rows before it that fail the filter too.
-        numbered = index_name is not None and (columns is None or index_name in columns)
-        source = self.source.container.for_query(self.source, None if numbered else row_filter, exact=self.exact)
+        skipping = None if self._numbers_rows(columns) else row_filter
+        source = self.source.container.for_query(self.source, skipping, exact=self.exact)
         return self if source is self.source else replace(self, source=source)
+
+    def _numbers_rows(self, columns: Columns) -> bool:
+        """If so, no record can be skipped unread, since a row's number also counts those that fail the filter."""
+        name = self.source.options.row_index_name
+        return name is not None and (columns is None or name in columns)
 
     def decoding(self, columns: Columns, row_filter: RowFilter | None) -> Decoding:
         columns = self.columns if columns is None else columns
@@ -215,9 +218,7 @@ class ScanPlan:
         """The pass that reads no more than a query needs."""
         source = self.source
         splits = self.splits if splits is None else splits
-        index_name = source.options.row_index_name
-        numbered = index_name is not None and (columns is None or index_name in columns)
-        splits = splits if numbered else self.pruned(splits, row_filter)
+        splits = splits if self._numbers_rows(columns) else self.pruned(splits, row_filter)
         read = None if columns is None else (*columns, *(row_filter.columns if row_filter else ()))
         limit = n_rows if row_filter is None and source.decoder.one_row_per_record else None
         most = most_rows(source.decoder.schema(read))

@@ -22,6 +22,8 @@ END = 2**63 - 1
 # Fibonacci hashing spreads consecutive record numbers evenly over any range of the hashes.
 HASHES, HASH_STEP = 2**32, 2654435769
 
+# Each kind of subset says which records it `holds`, and whether its reader is the one that `reports` some damage.
+
 
 class OffsetRange(NamedTuple):
     """The records that begin from `start` up to `stop` in the uncompressed stream."""

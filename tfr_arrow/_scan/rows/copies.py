@@ -15,10 +15,11 @@ MOST_COPY_BYTES_KEPT = 64 << 20
 NO_COLUMNS = pa.schema([])
 
 
-class CopiedRows:
-    """A few rows of a plain local file are quicker read as records than from a copy that is not kept in memory.
+class CopyReader:
+    """Gives rows from the copy, unless reading their records would be quicker.
 
-    So that is left to the caller once a copy has proved too large to keep, and `for_loader` from the start.
+    It would be for an uncompressed local file, if the copy has proved too large to keep in memory or if the rows are
+    `for_loader`, which asks for a few at a time.
     """
 
     def __init__(self, plan: ScanPlan, columns: Columns, *, for_loader: bool) -> None:

@@ -22,7 +22,8 @@ from tfr_arrow._scan.plan import ScanPlan
 from tfr_arrow._storage.files import DataFile
 from tfr_arrow.errors import TFRecordError
 
-# Is given wanted rows that a search passes, the record number that they count from, and their numbers in the source.
+# A search calls this with any wanted rows that it reads on its way, so that they need not be read twice. It also gives
+# the record number that they count from, and their numbers in the source.
 OnPassing = Callable[[Rows, int | None, np.ndarray], None]
 MakeIndex = Callable[[DataFile], Offsets]
 
@@ -88,6 +89,7 @@ class RowFinder:
         self.map = RowMap()
         # A look for an index costs as much as reading a small file, and small files are quicker read together.
         large = [split.file.number for split in plan.splits if not split.is_whole or split.stop > CHUNK_BYTES // 8]
+        # The files that are searched one at a time. The others are searched in groups of neighbours.
         self._alone = {*large, *plan.source.known_counts}
         self._groups = self._grouped()
         self._known: dict[int, Known] = {}
@@ -178,6 +180,7 @@ class RowFinder:
         return split.file.number in self._alone and split.is_whole and self.plan.source.options.on_error == "raise"
 
     def _told(self, split: Split, make_index: MakeIndex | None = None) -> Known:
+        """What an index or a header says of a whole file."""
         source, file = self.plan.source, split.file
         offsets = None if file.number in self._wrong_indexes else source.container.index_of(file)
         offsets = make_index(file) if offsets is None and make_index else offsets
@@ -187,6 +190,7 @@ class RowFinder:
         return Known([Stretch(split, 0, count, offsets, was_read=False)] if count else (), count)
 
     def _counted(self, group: list[Split], known: Known) -> Known:
+        """Return `known`, after comparing its count with any that a manifest claims."""
         if self._claim_check and known.total is not None and self.plan.source.claims and self._may_be_told(group):
             self._claim_check.add(group, Counter({group[0].file.number: known.total}))
         return known
@@ -200,6 +204,7 @@ class RowFinder:
         decoding: Decoding,
         on_passing: OnPassing,
     ) -> Known:
+        """Read a group from its start, as far as the last wanted row or further."""
         source = self.plan.source
         needed = np.inf if wanted is None else wanted[-1] + 1 - first
         # Going twice as far as last time keeps a run of rising requests from reading the same records again and again.

@@ -16,7 +16,7 @@ from tfr_arrow._core.records import Records, Rows, Split
 from tfr_arrow._core.sizes import CHUNK_BYTES
 from tfr_arrow._scan.decoding import Decoding
 from tfr_arrow._scan.plan import ScanPlan, most_rows
-from tfr_arrow._scan.rows.copies import CopiedRows
+from tfr_arrow._scan.rows.copies import CopyReader
 from tfr_arrow._scan.rows.finding import MakeIndex, RowFinder, Stretch
 from tfr_arrow._scan.rows.picking import in_order, no_such_row, out_of_bounds, pick_row, rows_are_records
 from tfr_arrow._storage.files import DataFile
@@ -45,7 +45,7 @@ class RowReader:
         self._started: set[int] = set()
         self._damaged: set[int] = set()
         self._has_told_length = False
-        self._copies = CopiedRows(plan, self.decoding.columns, for_loader=False)
+        self._copies = CopyReader(plan, self.decoding.columns, for_loader=False)
 
     def take(self, rows: np.ndarray) -> pa.Table:
         """These rows in this order. There is at least one, none is negative, and one past the end is an IndexError."""
@@ -77,7 +77,7 @@ class RowReader:
             self.plan.check_overrides(self.decoding.columns)
         self.decoding = self.plan.decoding(self.decoding.columns, None)
         self._has_told_length = True
-        self._copies = CopiedRows(self.plan, self.decoding.columns, for_loader=True)
+        self._copies = CopyReader(self.plan, self.decoding.columns, for_loader=True)
         assert row_map.total is not None
         return row_map.total
 
