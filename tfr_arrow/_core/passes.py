@@ -15,6 +15,7 @@ from typing import Any
 
 from tfr_arrow._core.decoder import Columns
 from tfr_arrow._core.formats import Source
+from tfr_arrow._core.growth import GrowsTooLarge, limiting_growth
 from tfr_arrow._core.kept import KeptChunks
 from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.records import Chunk, Read, Rows, Split
@@ -57,8 +58,9 @@ class Pass:
     """Reads `splits`, by default the whole source. Problems and progress go to the source's run.
 
     `limit` stops it after that many good records. Only `columns` will be decoded. A chunk of more than `most_rows`
-    records is worked on in slices. The pass reads only a bounded way ahead, unless the consumer `keeps_all` outcomes
-    anyway. Afterwards `counts` has the records that it passed, by file number.
+    records is worked on in slices. If that is given, so is a chunk that grows too large when decoded. The pass reads
+    only a bounded way ahead, unless the consumer `keeps_all` outcomes anyway. Afterwards `counts` has the records that
+    it passed, by file number.
 
     `kept` chunks take the place of reads. Their rows are `DecodedRows`, which the work must expect.
     """
@@ -147,8 +149,8 @@ class Pass:
     def _worked(self, work: Work, chunk: Chunk) -> tuple[Chunk, Outcome | None]:
         if len(chunk.rows) > min(self.most_rows, math.inf if self.limit is None else self.limit):
             return chunk, None
-        outcome = _attempted(work, chunk.rows)
-        if self.limit is None:
+        outcome = self._attempted(work, chunk.rows)
+        if outcome and self.limit is None:
             chunk.rows = _NO_ROWS
         return chunk, outcome
 
@@ -157,13 +159,26 @@ class Pass:
         if outcome and len(chunk.rows) <= wanted:
             yield _with_losses(outcome, chunk, math.inf)
             return
-        start = 0
+        start, step = 0, len(chunk.rows)
         while wanted and start < len(chunk.rows):
-            stop = start + int(min(wanted, max(self.most_rows / 4, 1), len(chunk.rows)))
-            rows = chunk.rows.take(slice(start, stop))
-            part = _attempted(work, rows)
+            step = int(min(step, wanted, max(self.most_rows / 4, 1)))
+            rows = chunk.rows.take(slice(start, start + step))
+            if (part := self._attempted(work, rows)) is None:
+                step = max(len(rows) // 4, 1)
+                continue
             yield _with_losses(part, chunk, rows.numbers[-1])
-            start, wanted = stop, wanted - part.rows
+            # Slices lengthen again, so that one large record does not make all those after it go one by one.
+            start, step, wanted = start + step, step + step // 4 + 1, wanted - part.rows
+
+    def _attempted(self, work: Work, rows: Rows) -> Outcome | None:
+        """None if these records grow so much when decoded that fewer must be taken at a time."""
+        try:
+            with limiting_growth(self.most_rows < math.inf and len(rows) > 1):
+                return work(rows)
+        except GrowsTooLarge:
+            return None
+        except TFRecordError as error:  # Kept, since the chunk may yet prove to be a wrong guess or past the limit.
+            return Outcome(0, error=error.counted_from(0))
 
     def _delivered(self, outcome: Outcome, chunk: Chunk, first_record: int | None) -> Iterator[Outcome]:
         outcome.first_record, outcome.stream_bytes, outcome.chunk = first_record, chunk.end - chunk.start, chunk
@@ -218,13 +233,6 @@ def look_at_each(look: Callable[[DataFile], Any], files: Sequence[DataFile], opt
     """A small read of each file: side by side, where those mostly wait."""
     threads = 1 if all(file.is_local for file in files) else options.threads or REMOTE_THREADS
     return list(ordered_map(look, ([file] for file in files), threads))
-
-
-def _attempted(work: Work, rows: Rows) -> Outcome:
-    try:
-        return work(rows)
-    except TFRecordError as error:  # Kept, since the chunk may yet prove to be a wrong guess or past the limit.
-        return Outcome(0, error=error.counted_from(0))
 
 
 def _with_losses(outcome: Outcome, chunk: Chunk, last_record: float) -> Outcome:

@@ -6,6 +6,7 @@ import numpy as np
 from isal import igzip_lib
 
 from tfr_arrow._core.arrays import allocate, enlarged
+from tfr_arrow._core.growth import check_growth
 from tfr_arrow._kernels.inflate import FAILED, SCRATCH_SIZE, inflate_streams
 from tfr_arrow._kernels.jit import PAD
 
@@ -39,11 +40,11 @@ def zlib_rows(content: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.n
 
 
 def inflate_rows(
-    content: np.ndarray, starts: np.ndarray, ends: np.ndarray, rows: np.ndarray, most_bytes: int
+    content: np.ndarray, starts: np.ndarray, ends: np.ndarray, rows: np.ndarray, *, most_each: int, most_in_all: int
 ) -> Inflated:
-    """Inflate those of some `zlib_rows` that are whole zlib streams, to at most `most_bytes` in all."""
+    """Inflate those of some `zlib_rows` that are whole zlib streams. Raises `InflatesTooFar` at either limit."""
     lengths = ends[rows] - starts[rows]
-    out = Inflater(LIKELY_GROWTH * int(lengths.sum()), most_bytes)
+    out = _Inflater(min(LIKELY_GROWTH * int(lengths.sum()), most_in_all))
     short = rows[lengths <= SHORT_STREAM_BYTES]
     sizes = np.empty(len(short), np.int64)
     if len(short):
@@ -51,16 +52,19 @@ def inflate_rows(
         inflate_streams(out.data, len(out.data) - PAD, sizes, scratch, padded, starts[short], ends[short])
         short, sizes = short[sizes != FAILED], sizes[sizes != FAILED]
         out.used = int(sizes.sum())
+        if sizes.max(initial=0) > most_each:
+            raise InflatesTooFar
     rest = np.setdiff1d(rows, short, assume_unique=True)
-    more = np.array([out.add(content[starts[row] : ends[row]], most_bytes - out.used) for row in rest], np.int64)
+    streams = (content[start:end] for start, end in zip(starts[rest].tolist(), ends[rest].tolist(), strict=True))
+    more = np.array([out.add(stream, min(most_each, most_in_all - out.used)) for stream in streams], np.int64)
     return Inflated(out.data, np.append(short, rest[more != FAILED]), np.append(sizes, more[more != FAILED]))
 
 
-class Inflater:
+class _Inflater:
     """Inflates streams end to end, into the first `used` bytes of `data`, which grows as needed."""
 
-    def __init__(self, likely_bytes: int, most_bytes: int) -> None:
-        self.data, self.used = allocate(min(likely_bytes, most_bytes) + PAD), 0
+    def __init__(self, likely_bytes: int) -> None:
+        self.data, self.used = allocate(likely_bytes + PAD), 0
 
     def add(self, packed: np.ndarray, most_bytes: int) -> int:
         """The size of its content, or FAILED unless it is one whole zlib stream. It may raise `InflatesTooFar`."""
@@ -75,6 +79,7 @@ class Inflater:
             start, end = end, end + len(piece)
             if end - self.used > most_bytes:
                 raise InflatesTooFar
+            check_growth(end)
             if end > len(self.data):
                 self.data = enlarged(self.data, start, 2 * end)
             self.data[start:end] = np.frombuffer(piece, np.uint8)

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tfr_arrow._core.arrays import array_of_numbers, bounds_of, enlarged, validity_of
 from tfr_arrow._core.decoder import Columns, Located
+from tfr_arrow._core.growth import GrowsTooLarge, limiting_growth
 from tfr_arrow._core.records import Records, Rows
 from tfr_arrow._core.types import is_bytes
 from tfr_arrow._kernels.jit import PAD
@@ -59,11 +60,11 @@ class EmbeddedMessage(Embedded):
 
         A message may begin as zlib does, so a value counts as zlib only if it inflates and its checksum is right.
         """
-        likely = zlib_rows(content, starts, ends)
+        likely, most = zlib_rows(content, starts, ends), self.most_bytes
         try:
-            inflated = inflate_rows(content, starts, ends, likely, self.most_bytes)
+            inflated = inflate_rows(content, starts, ends, likely, most_each=most, most_in_all=most)
         except InflatesTooFar:
-            limit = f"max_record_bytes={self.most_bytes}"
+            limit = f"max_record_bytes={most}"
             raise OverTheLimit(f"has zlib data that inflates to more than the limit, {limit}; raise it") from None
         is_plain = ends > starts
         is_plain[inflated.rows] = False
@@ -111,13 +112,16 @@ class WithMessages(WithEmbedded):
 
         def search(field: pa.Field, array: pa.Array, first: int) -> None:
             try:
-                WithEmbedded._converted(self, field, array)
-            except Misfit as misfit:
+                with limiting_growth(len(array) > 1):
+                    WithEmbedded._converted(self, field, array)
+                return
+            except (Misfit, GrowsTooLarge) as misfit:
                 if len(array) == 1:
                     reasons[first] = f"feature {field.name!r} {misfit}"
-                else:
-                    search(field, array[: len(array) // 2], first)
-                    search(field, array[len(array) // 2 :], first + len(array) // 2)
+                    return
+            # This is outside the handler, where the exception would keep the failed attempt's buffers alive.
+            search(field, array[: len(array) // 2], first)
+            search(field, array[len(array) // 2 :], first + len(array) // 2)
 
         with suppress(SchemaError):  # Values of another kind than bytes are for `build` to refuse.
             batch = self.inner.learn(located.findings).build(located, names)

@@ -5,7 +5,6 @@ Values are not copied unless their type changes: the work is in checking and sha
 
 import math
 from collections.abc import Mapping
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +13,8 @@ import pyarrow as pa
 from tfr_arrow._core.arrays import array_of_numbers, bounds_of, numbers_of, validity_of
 from tfr_arrow._core.tensors import ANY, tensor_type, variable_tensors
 from tfr_arrow._core.types import innermost, is_bytes
-from tfr_arrow._kernels.inflate import FAILED
 from tfr_arrow._payloads.conform import conform
-from tfr_arrow._payloads.inflating import LIKELY_GROWTH, Inflater, InflatesTooFar
+from tfr_arrow._payloads.inflating import InflatesTooFar, inflate_rows, zlib_rows
 from tfr_arrow._payloads.misfit import Misfit
 from tfr_arrow._payloads.nested import bytes_parts, list_parts, lists_of, spread, tensors_of, type_of_shape
 from tfr_arrow._payloads.tensor_protos import narrowed_values, raw_values, width_of
@@ -192,15 +190,20 @@ class Restorer(NamedTuple):
         self, tensor: Tensor, offsets: np.ndarray, content: np.ndarray, most: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """The same two arrays for what the values inflate to. Each may take `most` bytes."""
-        out = Inflater(LIKELY_GROWTH * len(content), most * (len(offsets) - 1))
+        starts, ends = offsets[:-1].astype(np.int64), offsets[1:].astype(np.int64)
+        rows = zlib_rows(content, starts, ends)
         try:
-            sizes = [out.add(content[start:stop], most) for start, stop in pairwise(offsets.tolist())]
+            data, rows, sizes = inflate_rows(content, starts, ends, rows, most_each=most, most_in_all=most * len(rows))
         except InflatesTooFar:
             limit = f"max_record_bytes={most}" if most == self.most_bytes else f"the {most:,} bytes of its shape"
             raise Misfit(f"has zlib data in {tensor.key!r} that inflates to more than {limit}") from None
-        if FAILED in sizes:
+        if len(rows) < len(starts):
             raise Misfit(f"has damaged zlib data in {tensor.key!r}")
-        return np.cumsum([0, *sizes]), out.data[: out.used].copy()  # The table must not hold on to the spare room.
+        # The copy puts the values back in order, and leaves behind the spare room, which the table must not hold on to.
+        buffers = [None, pa.py_buffer(bounds_of(sizes)), pa.py_buffer(data)]
+        order = np.argsort(rows, kind="stable")
+        values = pa.Array.from_buffers(pa.large_binary(), len(rows), buffers).take(array_of_numbers(order))
+        return bounds_of(sizes[order]), np.frombuffer(values.buffers()[2], np.uint8, int(sizes.sum()))
 
 
 def _fingerprint(levels: list[np.ndarray]) -> list[bytes]:
