@@ -98,7 +98,7 @@ LOSS = event(1, simple_value("loss", 0.5))
 
 
 def test_kinds_of_value(tmp_path):
-    write_log(tmp_path / "a" / NAME, [hparams(run="x", n=1, flag=True, mixed=True, sizes=[1, {"k": None}], none=None)])
+    write_log(tmp_path / "a" / NAME, [hparams(run="x", n=1, flag=True, mixed=True, sizes=[1, {"é": None}], none=None)])
     write_log(tmp_path / "b" / NAME, [LOSS, hparams(n=2.5, mixed=3)])
     write_log(tmp_path / "c" / NAME, [LOSS])
     assert tfr.read_hparams(tmp_path).to_pydict() == {
@@ -108,7 +108,7 @@ def test_kinds_of_value(tmp_path):
         "n": [1, 2.5],
         "none": [None, None],
         "hparam_run": ["x", None],
-        "sizes": ['[1.0, {"k": null}]', None],
+        "sizes": ['[1.0, {"é": null}]', None],
     }
     assert tfr.read_hparams(tmp_path / "c").to_pydict() == {"run": []}
 

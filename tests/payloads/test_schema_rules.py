@@ -240,3 +240,27 @@ def test_the_payload_is_told_from_the_first_record_that_is_not_empty(tmp_path, p
 def test_a_misfit_names_the_type_that_was_asked_for(tmp_path):
     with pytest.raises(tfr.SchemaError, match=r"should be timestamp\[ms\], found 0.5"):
         tfr.read_table(write_records(tmp_path / "data", [{"a": 0.5}]), schema_overrides={"a": pa.timestamp("ms")})
+
+
+@pytest.mark.parametrize("kind", [pa.string_view(), pa.list_(pa.string_view())])
+def test_integers_among_text_may_be_declared_as_views(tmp_path, kind):
+    path = write_records(tmp_path / "a", [{"x": "a"}, {"x": 7}, {"x": "b"}])
+    column = tfr.read_table(path, schema_overrides={"x": kind})["x"]
+    assert column.type == kind
+    assert column.to_pylist() == ([["a"], ["7"], ["b"]] if pa.types.is_list(kind) else ["a", "7", "b"])
+
+
+@pytest.mark.parametrize("make", [pa.list_, pa.large_list])
+def test_an_override_keeps_a_field_of_no_type_inside_lists(tmp_path, make):
+    rows = [[{"x": None, "y": 1}] * 3, None]
+    with pa.ipc.new_file(tmp_path / "a.arrow", (table := pa.table({"a": rows})).schema) as writer:
+        writer.write(table)
+    kind = make(pa.struct({"x": pa.null(), "y": pa.int8()}))
+    found = tfr.read_table(tmp_path / "a.arrow", schema_overrides={"a": kind})
+    found.validate(full=True)
+    assert found["a"].type == kind and found["a"].to_pylist() == rows
+
+
+def test_a_struct_of_nulls_does_not_give_way_to_a_number(tmp_path):
+    with pytest.raises(tfr.SchemaError, match="holds both"):
+        tfr.write_tfrecord([{"a": {"y": None}}, {"a": 0.5}], tmp_path / "a")

@@ -70,6 +70,7 @@ def with_categories(array: pa.Array, target: pa.DataType, categories: pa.Array) 
 
 
 def conform(array: pa.Array, target: pa.DataType) -> pa.Array:
+    """The same values as `target`. Raises `Misfit` if any would change."""
     source = array.type
     shape = variable_shape(target)
     if source == target and not shape:  # Types are equal even if their declared shapes differ.
@@ -198,6 +199,11 @@ def _to_list(array: pa.Array, target: pa.DataType) -> pa.Array:
     values = _conform_child(values, target.value_field)
     if types.is_fixed_size_list(target) and not array.null_count and target.list_size:
         return pa.FixedSizeListArray.from_arrays(values, type=target)
+    if types.is_list(target) or types.is_large_list(target):
+        # Arrow's cast, even to the same type, damages lists of structs that have a field of the null type.
+        maker, width = (pa.ListArray, np.int32) if types.is_list(target) else (pa.LargeListArray, np.int64)
+        offsets = array_of_numbers(bounds_of(lengths).astype(width, copy=False))
+        return maker.from_arrays(offsets, values, target, mask=array.is_null())
     return _cast(_lists(lengths, values, array.is_null()), target)
 
 

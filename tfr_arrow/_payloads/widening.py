@@ -66,7 +66,8 @@ def _wider_scalar(first: pa.DataType, later: pa.DataType) -> pa.DataType:
     is_alike = first.id == later.id and getattr(first, "tz", None) == getattr(later, "tz", None)
     if (is_alike and types.is_temporal(first)) or all(map(types.is_decimal, both)):
         return pa.unify_schemas([pa.schema({"": kind}) for kind in both], promote_options="permissive").types[0]
-    if common := common_field(pa.field("", first), pa.field("", later)):
+    # A struct whose fields are all null is still a value here, though `common_field` would let it give way.
+    if not any(map(types.is_struct, both)) and (common := common_field(pa.field("", first), pa.field("", later))):
         return common.type
     raise Misfit(f"holds both {type_name(first)} and {type_name(later)}; give all its values one type")
 

@@ -93,4 +93,5 @@ def _column(values: list[Any]) -> pa.Array:
     kinds = set(map(type, values)) - {type(None)}
     if kinds in ({float}, {bool}):
         return pa.array(values)
-    return pa.array([item if item is None or isinstance(item, str) else json.dumps(item) for item in values], "string")
+    as_json = json.JSONEncoder(ensure_ascii=False).encode
+    return pa.array([item if item is None or isinstance(item, str) else as_json(item) for item in values], "string")

@@ -10,6 +10,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from tfr_arrow._core.arrays import array_of_numbers, bitmap_of, bounds_of, validity_of
+from tfr_arrow._core.tensors import valid_or_none
 from tfr_arrow._core.types import LISTS, item_type
 from tfr_arrow._kernels.example.tape import CONTEXT
 from tfr_arrow._payloads.example.hints import Hint
@@ -46,10 +47,6 @@ def assemble(hint: Hint, *filled: pa.Array, notes: Notes | None) -> pa.Array:
     if array.null_count and not hint.field.nullable:
         raise HintMisfit("should never be null, but has no value here")
     return array
-
-
-def _valid(array: pa.Array) -> np.ndarray | None:
-    return validity_of(array) if array.null_count else None
 
 
 def _bits(valid: np.ndarray | None) -> pa.Buffer | None:
@@ -90,7 +87,7 @@ def _unnested(values: pa.Array) -> LeafArray:
     levels = []
     while types.is_list(values.type):
         offsets = np.frombuffer(values.buffers()[1], np.int32, len(values) + 1)
-        levels.append(Lists(offsets, _valid(values)))
+        levels.append(Lists(offsets, valid_or_none(values)))
         values = values.values.slice(0, offsets[-1])
     return LeafArray(levels, values)
 
@@ -161,7 +158,7 @@ def _built(
     if not depth and all(child.null_count for child in children):
         assert notes
         marked = notes.marked(note_key(STRUCT_NOTE, (CONTEXT, name)), rows)
-        valid = np.logical_or.reduce([marked, *map(_valid, children)])  # type: ignore[arg-type]
+        valid = np.logical_or.reduce([marked, *map(valid_or_none, children)])  # type: ignore[arg-type]
     nulls = 0 if valid is None else rows - int(valid.sum())
     for field, child in zip(kind, children, strict=True):
         if not field.nullable and child.null_count > nulls:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import types
 
 from tfr_arrow._core.arrays import allocate, bounds_of
@@ -125,8 +126,6 @@ def fitted(values: pa.Array, hint: Hint) -> pa.Array:
 
 
 def _rounded(values: pa.Array, item: pa.DataType) -> pa.Array:
-    import pyarrow.compute as pc  # It is slow to load.
-
     def narrowed(kind: pa.DataType) -> pa.DataType:
         return pa.large_list(narrowed(kind.value_type)) if is_list(kind) else item
 

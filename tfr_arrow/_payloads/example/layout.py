@@ -17,6 +17,7 @@ from tfr_arrow._payloads.example.leaves import Key
 from tfr_arrow._payloads.example.notes import Notes, with_noted_types
 from tfr_arrow._payloads.example.survey import Keys
 from tfr_arrow._payloads.example.tape import Locator, Tape
+from tfr_arrow._payloads.layouts import movable, restored
 from tfr_arrow._payloads.misfit import Misfit, blamed, checked
 from tfr_arrow.errors import SchemaError
 
@@ -114,7 +115,8 @@ def _as_text(tape: Tape, key: Key, field: pa.Field) -> pa.Array:
         if pa.types.is_integer(item):
             array = array.cast(filled_type(BYTES, True, depth))
         arrays.append(checked(field.name, partial(conform_field, field=field), [array], part.records.place))
-    return pa.concat_arrays(arrays).take(array_of_numbers(np.argsort(np.concatenate(groups))))
+    both = pa.record_batch([pa.concat_arrays(arrays)], [field.name])
+    return restored(movable(both).take(array_of_numbers(np.argsort(np.concatenate(groups)))), both.schema).column(0)
 
 
 def kinds_by_row(tape: Tape, key: Key) -> np.ndarray:

@@ -129,6 +129,8 @@ def read_features(description: Any, read_text: Callable[[str], str | None]) -> d
     columns = dict(root) if isinstance(root, dict) else {}
     for _ in range(depth):
         columns = {name: Sequence(node) for name, node in columns.items()}
+    for tensor in tensors_in(columns):
+        tensor.key.encode()  # JSON can spell half of a surrogate pair, which Arrow's names cannot hold.
     return columns
 
 
