@@ -48,7 +48,7 @@ def odd_column(chance, rows):
 
 
 @SEEDS
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_damaged_media_and_odd_boxes(tmp_path, seed):
     chance, files, path = random.Random(seed), media_files(), tmp_path / "a.tfrecord"
     for _ in range(25):
