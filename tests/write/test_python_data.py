@@ -256,3 +256,18 @@ def test_lists_of_views_reach_pandas(tmp_path, n_rows):
     tfr.write_tfrecord({"x": [["a", "b"], ["c"]]}, tmp_path / "x.tfrecord")
     frame = tfr.read_pandas(tmp_path / "x.tfrecord", schema={"x": "list<string_view>"}, n_rows=n_rows)
     assert list(map(list, frame["x"])) == [["a", "b"], ["c"]][:n_rows]
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        pa.array([[1, 2], None, []], pa.list_(pa.timestamp("ns", "+02:00"))),
+        pa.array([{"at": 1, "took": 2}, None], pa.struct({"at": pa.timestamp("ns"), "took": pa.duration("ns")})),
+        pa.array([1, None], pa.timestamp("ns", "+02:00")).dictionary_encode(),
+    ],
+    ids=["list", "struct", "dictionary"],
+)
+def test_nested_times_keep_their_zone_and_unit_through_pandas(tmp_path, times):
+    tfr.write_tfrecord({"x": times}, tmp_path / "x.tfrecord")
+    tfr.write_tfrecord(tfr.read_pandas(tmp_path / "x.tfrecord"), tmp_path / "again.tfrecord")
+    assert tfr.read_table(tmp_path / "again.tfrecord")["x"].to_pylist() == times.to_pylist()

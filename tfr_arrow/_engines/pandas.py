@@ -34,14 +34,18 @@ def frame_of(table: pa.Table) -> Any:
     if any(has_part(kind, _is_view) for kind in table.schema.types):  # pyarrow cannot convert views inside lists.
         empty = batch_of([pa.nulls(0, kind) for kind in table.schema.types], table.schema, 0)
         table = pa.Table.from_batches(map(movable, [empty, *table.to_batches()]))
-    shaped = {index: table.column(index) for index, kind in enumerate(table.schema.types) if has_part(kind, _has_axes)}
+    in_index = (table.schema.pandas_metadata or {}).get("index_columns", [])
+    by_cell = {
+        index: table.column(index)
+        for index, field in enumerate(table.schema)
+        if field.name not in in_index and has_part(field.type, _is_changed_by_pyarrow)
+    }
     paths = [path for field in table.schema for path in _variable_paths([field.name], field.type)]
-    for index in shaped:
+    for index in by_cell:
         table = table.set_column(index, table.field(index).name, pa.nulls(len(table)))
     # By default pyarrow turns integers with nulls into floats, which rounds the large ones.
     frame = table.to_pandas(integer_object_nulls=True)
-    in_index = (table.schema.pandas_metadata or {}).get("index_columns", [])
-    for index, column in shaped.items():
+    for index, column in by_cell.items():
         cells = (cell for chunk in column.chunks for cell in _cells(without_tensors(chunk)))
         position = sum(name not in in_index for name in table.column_names[:index])
         frame.isetitem(position, np.fromiter(cells, object, len(table)))
@@ -82,11 +86,20 @@ def with_fixed_axes(column: pa.Array) -> pa.Array:
     return with_tensors(column.cast(nested_type(values.type, lengths))) if len(lengths) > 2 else column
 
 
+def _counts_nanoseconds(kind: pa.DataType) -> bool:
+    return (types.is_timestamp(kind) or types.is_duration(kind)) and kind.unit == "ns"
+
+
 def _is_view(kind: pa.DataType) -> bool:
     return types.is_string_view(kind) or types.is_binary_view(kind)
 
 
-def _has_axes(kind: pa.DataType) -> bool:
+def _is_changed_by_pyarrow(kind: pa.DataType) -> bool:
+    """Its `to_pandas` flattens tensors, drops zones in lists and categories, and gives structs' nanoseconds as ints."""
+    if (is_list(kind) or types.is_dictionary(kind)) and types.is_timestamp(kind.value_type):
+        return kind.value_type.tz is not None
+    if types.is_struct(kind) and any(_counts_nanoseconds(field.type) for field in kind):
+        return True
     is_array = (
         is_list(kind) and is_list(kind.value_type) and any(map(types.is_fixed_size_list, (kind, kind.value_type)))
     )
