@@ -13,7 +13,7 @@ from tfr_arrow._threads.cores import usable_cores
 
 # The peers cannot divide a file, so they get one for each core.
 CORES = usable_cores()
-RAY_SHARE, SPARK_SHARE = 0.004 * CORES, 0.25
+RAY_READ_SHARE, RAY_WRITE_SHARE, SPARK_SHARE = min(1, 0.004 * CORES), min(1, 0.016 * CORES), 0.25
 
 
 def run(bench: Bench) -> Iterator[Figure]:
@@ -23,10 +23,12 @@ def run(bench: Bench) -> Iterator[Figure]:
 
 
 def _ray(bench: Bench) -> Iterator[Contest]:
-    clicks, part, out = bench.workload("clicks"), bench.part("clicks", RAY_SHARE, CORES), f"{bench.scratch}/out/"
-    peers = {"Ray's `read_tfrecords`": ours("ray_data:their_read", part, share=RAY_SHARE)}
+    clicks, out = bench.workload("clicks"), f"{bench.scratch}/out/"
+    part = bench.part("clicks", RAY_READ_SHARE, CORES)
+    peers = {"Ray's `read_tfrecords`": ours("ray_data:their_read", part, share=RAY_READ_SHARE)}
     yield Contest("Ray Data, read clicks", ours("ray_data:read", clicks), peers)
-    peers = {"Ray's `write_tfrecords`": ours("ray_data:their_write", part, out, share=RAY_SHARE)}
+    part = bench.part("clicks", RAY_WRITE_SHARE, CORES)
+    peers = {"Ray's `write_tfrecords`": ours("ray_data:their_write", part, out, share=RAY_WRITE_SHARE)}
     yield Contest("Ray Data, write clicks", ours("ray_data:write", clicks, out), peers)
 
     large = bench.workload("clicks_2gb")

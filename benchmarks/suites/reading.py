@@ -19,11 +19,7 @@ def run(bench: Bench) -> Iterator[Figure]:
 def contests(bench: Bench) -> Iterator[Contest]:
     for name in (*WORKLOADS, *LARGE_RECORDS):
         path = bench.workload(name)
-        part, share = (bench.part(name, 0.25), 0.25) if name == "sparse" else (path, 1)
-        peers = {
-            "TensorFlow": peer("tensorflow_read:parse", part, share=share),
-            "tfx-bsl": peer("tensorflow_read:tfx_read", part, share=share),
-        }
+        peers = {"TensorFlow": peer("tensorflow_read:parse", path), "tfx-bsl": peer("tensorflow_read:tfx_read", path)}
         if name in LARGE_RECORDS:
             peers["tfrecord-lite"] = peer("tfrecord_lite_read:read", path)
         yield Contest(name, ours("library:call", "read_table", [path]), peers)
