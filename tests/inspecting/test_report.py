@@ -2,6 +2,7 @@
 
 import html
 import io
+import json
 import math
 import pickle
 import re
@@ -227,3 +228,11 @@ def test_without_the_extra(tmp_path):
     command = blocked + "from tfr_arrow._cli.main import main; main()"
     failed = run_python("-c", command, "inspect", "absent", "--html", tmp_path / "page", check=False)
     assert re.fullmatch(r'error: .*pip install "tfr-arrow\[report\]"\n', failed.stderr)
+
+
+def test_the_figures_are_the_same_whether_or_not_a_page_is_made(tmp_path):
+    pytest.importorskip("PIL.Image").new("RGB", (8, 8)).save(picture := io.BytesIO(), "PNG")
+    tfr.write_tfrecord(pa.table({"image": [picture.getvalue()] * 30_000, "n": range(30_000)}), tmp_path / "a.tfrecord")
+    report = tfr.inspect(tmp_path)
+    assert report["n"].sampled and "data:image/png" in report.to_html()
+    assert json.loads(run_command("inspect", tmp_path, "--json").stdout) == report.to_dict()
