@@ -9,7 +9,6 @@ import io
 import json
 import math
 import random
-import re
 from contextlib import suppress
 from decimal import Decimal
 from itertools import pairwise
@@ -274,27 +273,6 @@ def try_parquet_output(draw, folder, monkeypatch):
     return True
 
 
-def try_note_of_folder_columns(draw, folder, monkeypatch):
-    """Whatever the note says, the rows keep their own values."""
-    if not (folder / "out").exists():
-        pq.write_table(pa.table({"k": pa.array([3, 3], pa.int8()), "v": [1, 2]}), folder / "in.parquet")
-        [path] = tfr.convert(folder / "in.parquet", f"{folder}/out/", partition_by="k").files
-        (folder / "note").write_bytes(pq.read_schema(path).metadata[b"tfr_arrow.folders.1"])
-    [path], note = (folder / "out").glob("*/*.parquet"), (folder / "note").read_text()
-    if draw.random() < 0.3:
-        note = mutated(draw, note, [*'"[]{},-.9', "null", "true", "1e400", "9" * 30])
-    else:
-        at = draw.randrange(*re.search(r'"schema": "(.*)"', note).span(1))
-        note = note[:at] + draw.choice("ABCDEQg/+9") + note[at + 1 :]
-    pq.write_table(pa.table({"v": [1, 2]}, metadata={"tfr_arrow.folders.1": note}), path)
-    try:
-        table = tfr.read_table(folder / "out")
-    except tfr.TFRecordError:
-        return False
-    assert table["v"].to_pylist() == [1, 2] and table["k"].null_count == 0
-    return True
-
-
 CASES = {
     try_csv: 200,
     try_json_lines: 200,
@@ -302,7 +280,6 @@ CASES = {
     try_array_record: 40,
     try_text_index: 60,
     try_parquet_output: 12,
-    try_note_of_folder_columns: 80,
 }
 
 

@@ -30,7 +30,7 @@ OFFSET_TAG, DECODED_SIZE_TAG, RECORDS_TAG = 0x08, 0x10, 0x18
 
 @dataclass(frozen=True)
 class GroupIndex:
-    """Bounds of the groups: in the file's bytes, in its records, and in the bytes of those records once decoded."""
+    """Where each group starts, and the last ends: in the file's bytes, in its records, and in decoded bytes."""
 
     offsets: np.ndarray
     rows: np.ndarray

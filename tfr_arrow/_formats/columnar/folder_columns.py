@@ -35,8 +35,8 @@ def with_folder_columns(stored: pa.Schema, file: DataFile, can_be: Callable[[str
         fields = list(stored)
         noted = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(note["schema"])))
         for place, field in zip(note["places"], noted, strict=True):
-            if field.name in file.partition and field.name not in stored.names:
-                fields[place:place] = [field] if can_be(field.name, field.type) else []
-    except (ValueError, TypeError, LookupError, RecursionError, OSError, EOFError, pa.ArrowException):
+            if field.name in file.partition and field.name not in stored.names and can_be(field.name, field.type):
+                fields.insert(place, field)
+    except (ValueError, TypeError, LookupError, OverflowError, RecursionError, OSError, EOFError, pa.ArrowException):
         raise TFRecordError("its note of the types of its folders' columns is damaged", file.path) from None
     return pa.schema(fields, metadata or None)

@@ -16,8 +16,8 @@ from tfr_arrow._storage.destinations import Destination
 # Several row groups are in memory at once, each beside its encoded form. But each also repeats the columns'
 # dictionaries and metadata, so small ones make a larger file.
 ROW_GROUP_BYTES = 24 << 20
-# Short rows gain most from dictionaries, so their groups are larger. Long ones, such as images, are as large once
-# encoded, so theirs are smaller.
+# Short rows gain most from dictionaries, so their groups are larger. Long rows, such as images, hardly shrink when
+# encoded and so take twice the memory. Their groups are smaller.
 SHORT_ROW_BYTES, LONG_ROW_BYTES = 1 << 10, 16 << 10
 
 

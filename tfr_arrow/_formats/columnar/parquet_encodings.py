@@ -35,7 +35,7 @@ DELTA_ALLOWANCE = 1.12
 PACKING_ALLOWANCE = 1.05
 # In lists that are shorter than this, the levels are enough of a column to be worth compressing.
 SHORT_LIST = 8
-# Longer values make useless statistics.
+# A column whose values are longer than this gets no statistics, since nobody filters by them.
 SHORT_VALUE_BYTES = 128
 
 
@@ -48,7 +48,7 @@ class _Leaf(NamedTuple):
 
 
 def settings_for(group: pa.Table, compression: str | None, level: int | None) -> dict[str, Any]:
-    """The keywords for `ParquetWriter`. Without a `compression`, what shrinks gets zstd."""
+    """The keywords for `ParquetWriter`. Without a `compression`, each column gets zstd if that shrinks it."""
     encodings: dict[str, str] = {}
     statistics, codecs, levels = [], {}, {}
     longest = 1

@@ -45,7 +45,7 @@ class ParquetJoiner:
         self.rows = 0
         self.row_groups: list[bytes] = []
         self.extents: list[tuple[int, int]] = []
-        # The footer is that of a file with no row groups, but for two fields.
+        # The footer is copied from a file with no rows. Only its row count and its row groups are replaced.
         pq.ParquetWriter(empty := pa.BufferOutputStream(), schema).close()
         footer = _pages_and_footer(empty.getvalue())[1]
         footer.find_field(FILE_ROWS)

@@ -24,9 +24,9 @@ from tfr_arrow._threads.write_pool import map_shared
 # A row group ends when one of its blocks takes this much memory, or when it is as long as pyarrow's are by default.
 MOST_BLOCK_BYTES, MOST_GROUP_ROWS = 48 << 20, 1 << 20
 MOST_BLOCKS = 128
-# A merged row group should repeat no more than this, for each byte of its data pages.
+# A merged row group's metadata and dictionaries should be at most this share of its data pages.
 OVERHEAD = 0.02
-# Merging takes time, so it is done only where it takes at least this many tables to come down to that.
+# Merging is slow, so it is done only if a row group needs at least this many tables to get down to that overhead.
 FEWEST_TABLES = 4
 # A table with this many rows gains little, unless it is mostly null or its dictionaries have long values.
 ENOUGH_ROWS, LONG_VALUE_BYTES = 1 << 16, 32

@@ -59,7 +59,7 @@ class Tokens(NamedTuple):
     span: range
 
     def size_of(self, sample: pa.Array, codec: str, level: int | None) -> float:
-        """The least that some of the rows can take, with their share of the dictionary."""
+        """The fewest bytes that these rows can be packed into, counting their share of the dictionary."""
         dictionary = len(Packing(False, codec, level).compress(self._dictionary()))
         least = min(len(packing.compress(self._page(sample, packing)[1])) for packing in _packings(codec, level))
         return least + dictionary * len(_items(sample)) / self.total
@@ -127,7 +127,7 @@ class Tokens(NamedTuple):
 
 
 def tokens_of(field: pa.Field, column: pa.ChunkedArray) -> Tokens | None:
-    """None if the column is of another kind."""
+    """The column as tokens, or None unless it is long lists of integers from a narrow range."""
     kind, depth = innermost(field.type)
     if not depth or not pa.types.is_integer(kind):
         return None

@@ -9,7 +9,7 @@ TRUE, FALSE, BYTE, I16, I32, I64, DOUBLE, BINARY, LIST, STRUCT = *range(1, 10), 
 
 
 def integer(value: int) -> bytes:
-    """Of any width, and not negative."""
+    """Encode an integer that is not negative. Every width is stored the same way."""
     return varint(value << 1)
 
 

@@ -157,7 +157,7 @@ def _tensor_form(name: str, kind: pa.FixedShapeTensorType) -> Form:
 
 
 def _media_in(sample: pa.Array) -> Any:
-    """The feature for these values, if all are images or all are sounds. Empty values have no say."""
+    """The feature for these values, if all are images or all are sounds. Empty values are ignored."""
     contents = (memoryview(value.as_buffer()) for value in sample.drop_null().slice(0, SAMPLE_VALUES))
     families = {file_type and file_type.family for file_type in map(file_type_of, filter(len, contents))}
     return next((feature() for family, feature in MEDIA.items() if families == {family}), None)

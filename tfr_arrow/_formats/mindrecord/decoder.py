@@ -28,7 +28,7 @@ def is_packed(field: FieldSpec, packs_integers: bool) -> bool:
 
 
 class Blobs:
-    """`faults` has the reason for each row, by its place in `picks`, whose values cannot be used."""
+    """The blob fields of some rows. `faults` says what is wrong with each bad row, by its place in `picks`."""
 
     def __init__(
         self, fields: Sequence[FieldSpec], wanted: Collection[str], found: RecordRun, picks: np.ndarray, packs: bool
@@ -139,6 +139,7 @@ class MindRecordDecoder(Decoder):
         values = [located.work.values(field) for field in column.fields]
 
         def first_rows(placeholders: pa.Array) -> pa.Array:
+            """`checked` finds a bad row by converting fewer and fewer. Only their number matters here."""
             count = len(placeholders)
             return assembled(column, [each.first(count) for each in values], self.layout.categories, count)
 

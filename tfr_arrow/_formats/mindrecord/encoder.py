@@ -67,7 +67,7 @@ def encoded(header: Header, values: Mapping[str, Items], rows: int, first_row: i
 
 
 def _check_indexed(field: FieldSpec, items: pa.Array, first_row: int) -> None:
-    """MindSpore may read an index field from the index, where these would come back as other values."""
+    """Refuse NUL characters, NaN and infinity. MindSpore may read them from the index, which would change them."""
     if field.type == "string":
         data, bounds, *_ = _spans(items)
         wrong = bounds.searchsorted(bounds[0] + np.flatnonzero(data[bounds[0] : bounds[-1]] == 0), "right") - 1

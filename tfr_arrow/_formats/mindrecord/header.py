@@ -196,7 +196,7 @@ def _base_names(addresses: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(re.split(r"[/\\]", address)[-1] for address in addresses)
 
 
-@lru_cache(maxsize=1)  # And the same fields.
+@lru_cache(maxsize=1)  # Every shard of a set has the same fields.
 def _fields(schema: str) -> tuple[FieldSpec, ...]:
     fields = []
     for name, entry in json.loads(schema).items():

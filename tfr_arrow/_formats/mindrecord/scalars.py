@@ -43,7 +43,7 @@ class ScalarTable:
 
 
 class Scalars(ScalarTable):
-    """Parsed rows. `faults` has the reason for each, by its place in `picks`, whose values cannot be used."""
+    """Parsed rows. `faults` says what is wrong with each bad row, by its place in `picks`."""
 
     def __init__(
         self, fields: Sequence[FieldSpec], wanted: Collection[str], found: RecordRun, picks: np.ndarray

@@ -69,7 +69,7 @@ def _size(options: WriteOptions, option: str) -> int:
 
 
 def _index_fields(options: WriteOptions, layout: ColumnMap) -> tuple[str, ...]:
-    """By default the integers: MindSpore's index changes some floats, and doubles the size of text."""
+    """By default only integers are indexed: MindSpore's index changes some floats, and doubles the size of text."""
     chosen: list[str] = []
     if options.index_fields is None:
         for field in layout.fields:

@@ -42,7 +42,7 @@ def header_of(head: Block, options: ReadOptions, *, is_whole: bool) -> Header:
         raise TFRecordError(reason, head.path)
     separators = options.separator or ("\t" if re.search(r"(?i)\.tsv(\.\w+)?$", head.path) else SEPARATORS)
     readings = {each: _rows(text, head.line, each, options.quote_char, is_whole) for each in separators}
-    # Of equals the first wins, so a file of one column is taken to have commas.
+    # In a tie the first separator wins, so a file of one column is taken to have commas.
     separator = max(readings, key=lambda each: _fit(readings[each]))
     rows = readings[separator]
     if given := options.column_names:
@@ -94,7 +94,10 @@ def _fit(rows: list[_Row]) -> tuple[bool, int, int]:
 
 
 def _refuse_title(rows: list[_Row], separator: str, path: str) -> None:
-    """A title has fewer fields than the table or, from a spreadsheet, empty ones. Only an index column has no name."""
+    """Raise if the first row is a title. A title has fewer fields than the table, or a spreadsheet's empty ones.
+
+    The first column may lack a name even in a true header, as pandas' index does.
+    """
     width, first = _usual_width(rows), rows[0]
     usual = [row for row in rows if len(row.fields) == width]
     used = [column for column in range(1, width) if any(row.fields[column].strip() for row in usual)]

@@ -63,7 +63,7 @@ class _CsvParser(Parser):
         self.header_bytes = self.header.size
 
     def last_row_end(self, block: Block, *, is_last: bool) -> int:
-        """Arrow would drop a stray quote, and take all the rows after an unclosed one for a single value."""
+        """This checks the quotes too. Arrow would drop a stray one, and read all after an open one as one value."""
         text = block.text
         if not self.quote or self.quote.encode() not in text:
             return max(text.rfind(b"\n"), text.rfind(b"\r"), 0)
@@ -114,7 +114,7 @@ class _CsvParser(Parser):
 
 
 def _problems(block: Block, uneven: list[csv.InvalidRow]) -> list[DecodeError]:
-    """Arrow numbers rows and not lines, so each row is looked for in the text."""
+    """An error for each row with the wrong number of fields. Arrow gives no line number, so the text is searched."""
     problems, position, line = [], 0, block.line
     text = b"\n%b\n" % LINE_BREAK.sub(b"\n", block.text) if uneven else b""
     for row in uneven:
@@ -126,7 +126,7 @@ def _problems(block: Block, uneven: list[csv.InvalidRow]) -> list[DecodeError]:
 
 
 class _CsvDecoder(TextDecoder):
-    """What a column has held is a set of flags."""
+    """It describes a column by the flags of all its values, from `_kernels/delimited.py`."""
 
     def held_in(self, array: pa.Array) -> int:
         if array.null_count == len(array):

@@ -34,7 +34,10 @@ class Findings(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class TextDecoder(Decoder):
-    """A subclass says how it describes what a column has held. Text is parsed straight into a `declared` type."""
+    """`held` describes the values seen so far in each column, in a form that the subclass chooses.
+
+    A column with a `declared` type is parsed straight into that type, so that no inferred one changes it first.
+    """
 
     declared: Declared
     held: Mapping[str, Any] = field(default_factory=dict)

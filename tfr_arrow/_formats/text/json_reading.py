@@ -182,7 +182,7 @@ def _finite(text: str) -> float:
 
 
 class _JsonDecoder(TextDecoder):
-    """What a column has held is an Arrow type."""
+    """It describes a column by the Arrow type that holds all its values."""
 
     def held_in(self, array: pa.Array) -> pa.DataType:
         return array.type

@@ -31,9 +31,10 @@ TEXT_BYTES_A_VALUE = 8
 
 class _TextOutput(Output):
     def checked(self, dest: Destination) -> Self:
+        # We cannot write bzip2. Naming it makes `Compressor` refuse, where plain text would get a misleading name.
         named = "bzip2" if dest.path.lower().endswith(".bz2") else compression_by_name(dest.path)
         options = self.options.changed(compression=self.options.compression or named)
-        Compressor(options.compression, options.compression_level)
+        Compressor(options.compression, options.compression_level)  # This checks the options.
         return Output.checked(replace(self, options=options), dest)
 
     def file_name(self, number: int, count: int) -> str:
@@ -135,7 +136,7 @@ class _CsvWriter(_LineWriter):
         self._without_empty_rows(batch).write_csv(file, include_header=False, separator=self.separator)
         text = np.frombuffer(file.getbuffer(), np.uint8)
         ends = np.flatnonzero(text == LINE_FEED)
-        if len(ends) > len(batch):  # Those after an odd number of quotes are inside values.
+        if len(ends) > len(batch):  # A line feed after an odd number of quotes is inside a value.
             ends = ends[np.searchsorted(np.flatnonzero(text == QUOTE), ends) % 2 == 0]
         return text, ends
 

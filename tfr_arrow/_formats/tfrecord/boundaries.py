@@ -77,7 +77,7 @@ def follow(file: DataFile, start: int, stop: int) -> int:
                 if not LARGE_RECORD_BYTES <= length <= file.size - start - OVERHEAD:
                     break
                 start += length + OVERHEAD
-    # Each request to a bucket should be worth its wait.
+    # A request to a bucket is slow however small, so the window is larger there.
     window = Window(file, 256 << 10 if file.is_local else 4 * CHUNK_BYTES)
     [(last, end)] = deque(window.hops(start, stop), maxlen=1) or [(start, start)]
     return end if end <= file.size else last

@@ -171,7 +171,7 @@ class TFRecordContainer(Container):
 
 
 def _size_in_a_group(split: Split) -> int | None:
-    """The first remote file stands alone, so that its rows do not wait for other requests."""
+    """None for a split that is read alone. The first remote file is, so that its rows wait for no other request."""
     return split.stop if split.is_whole and (split.file.is_local or split.file.number) else None
 
 

@@ -111,7 +111,7 @@ class Backlog:
         self.end += len(piece)
         if (total := self.end - self.start) > size:
             if total + PAD > len(self._data):
-                # The buffer grows with the bytes that arrive, never on the word of a length field.
+                # A length field may be damaged, so the buffer grows only with the bytes that have arrived.
                 room = total if total >= self._needed else min(self._needed + len(piece), 4 * total)
                 self._data = enlarged(self._data, size, room + PAD)
             self._data[size:total] = np.frombuffer(piece, np.uint8)[size - total :]

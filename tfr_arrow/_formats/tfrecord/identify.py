@@ -55,12 +55,12 @@ def resembles_tfrecord(file: DataFile, head: bytes) -> bool:
     compression = compression_by_magic(head)
     if compression and header_length(_inflated(head, compression, HEADER)[0]) is not None:
         return True
-    # Some text starts as zlib does, so only the starts that are usual, and are not text, are taken at their word.
+    # Some text starts with a valid zlib header, so only the three usual headers, which are not text, are trusted.
     if compression and (compression != "zlib" or head.startswith((b"x\x01", b"x\x9c", b"x\xda"))):
         return _is_damaged_stream_of_records(file, compression)
     if _is_text(head) or _is_archive_or_media(head):
         return False
-    # What is left of a record's length promises that a longer search is worthwhile.
+    # A record's length has zeros in its high bytes. If this looks like one, a longer search is worthwhile.
     size = LONG_SEARCH_BYTES if head[4:8].count(0) >= 3 else SEARCH_BYTES
     data = head if len(head) == file.size else file.read(0, size)
     return _holds_a_record(data) or any(
@@ -135,7 +135,7 @@ def foreign_format(head: bytes, compression: str) -> str | None:
 
 
 def framing_fault(head: bytes, offset: int, left: int | None, compression: str, longest: int) -> TFRecordError | None:
-    """What the bytes at `offset` show, with `left` of them in the stream if that is known. None for a good header."""
+    """What is wrong with the header `head`, or None. `left` is the number of bytes from `offset` on, if known."""
     length = header_length(head)
     if length is None:
         foreign = foreign_format(head, compression) if offset == 0 else None

@@ -84,7 +84,7 @@ class _Cursor:
 
 
 class _ReadAhead:
-    """What has been read beyond the records handed out. A stub is too short for its compression to be certain."""
+    """What has been read beyond the records handed out. `is_stub` means a file too short to tell its compression."""
 
     def __init__(self, file: OpenFile, options: ReadOptions, offset: int) -> None:
         self.file = file

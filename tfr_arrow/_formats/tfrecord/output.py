@@ -16,7 +16,7 @@ class TFRecordOutput(RecordOutput):
 
     def checked(self, dest: Destination) -> Self:
         options = self.options.changed(compression=self.options.compression or compression_by_name(dest.path))
-        Compressor(options.compression, options.compression_level)
+        Compressor(options.compression, options.compression_level)  # This checks the options.
         return RecordOutput.checked(replace(self, options=options), dest)
 
     @property

@@ -61,7 +61,7 @@ class SplitReader:
         return self._checked(chunk, stop)
 
     def _reused(self, chunk: Chunk) -> Chunk:
-        """Its start was a guess too, and is confirmed like any other."""
+        """A chunk that was kept from a sample. Its start was a guess too, and is confirmed like any other."""
         self.file.confirm()
         chunk.stored_bytes = chunk.end - chunk.start
         chunk.reread = partial(self._reread, chunk.end, chunk.stored_bytes)
