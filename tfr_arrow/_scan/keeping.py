@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from tfr_arrow._core.decoder import Columns, Decoder, Located
 from tfr_arrow._core.formats import Source
+from tfr_arrow._core.growth import GrowsTooLarge, limiting_growth
 from tfr_arrow._core.kept import KeptChunks
 from tfr_arrow._core.records import Chunk, DecodedRows, Rows
 from tfr_arrow._core.sizes import BATCH_BYTES
@@ -50,7 +51,7 @@ class Keeper:
             return None
         if _is_a_short_start(located.rows):
             return None
-        with suppress(TFRecordError):
+        with suppress(TFRecordError, GrowsTooLarge), limiting_growth():
             batch, rows = decoder.learn(located.findings).build(located, self._columns), located.rows
             return DecodedRows(rows.files, rows.file_numbers, rows.numbers, rows.offsets, batch)
         return None
