@@ -29,7 +29,7 @@ from tfr_arrow._payloads.detect import choose_decoder
 from tfr_arrow._scan.catalog.folders import Folder
 from tfr_arrow._scan.catalog.stamps import keys_of, settled_stamp, stamp_of
 from tfr_arrow._scan.catalog.surveys import survey_text
-from tfr_arrow._scan.catalog.validation import COLUMNS, OFFSETS, PER_FILE
+from tfr_arrow._scan.catalog.validation import COLUMNS, OFFSETS
 from tfr_arrow._scan.opening.sources import first_record, opens_a_log
 from tfr_arrow._scan.plan import ScanPlan, most_rows
 from tfr_arrow._storage.files import DataFile
@@ -100,7 +100,7 @@ class _Writing:
     lost: set[str] = field(default_factory=set)
     dictionaries: dict[str, pa.Array] = field(default_factory=dict)
     column_bytes: Counter[str] = field(default_factory=Counter)
-    per_file: dict[str, list[Any]] = field(default_factory=lambda: {name: [] for name in PER_FILE})
+    per_file: dict[str, list[Any]] = field(default_factory=dict)
     survey_texts: dict[str, int] = field(default_factory=dict)
     features: set[str] | None = field(default_factory=set)
     group_rows: list[int] = field(default_factory=list)
@@ -129,6 +129,7 @@ class _Writing:
         return {
             "compression": options.compression,
             "max_record_bytes": options.max_record_bytes,
+            "keys": keys_of(self.source.files),
             **self.per_file,
             "survey_texts": list(self.survey_texts),
             "features": None if self.features is None else sorted(self.features),
@@ -206,7 +207,6 @@ class _Writing:
         compression = source.format.compression_of(file, source.options)
         is_intact = run.problem_count == problems_before
         noted = {
-            "keys": keys_of([file])[0],
             "stamps": stamp if is_intact else None,
             "counts": count,
             "checksums": crc32c(content, checksum),
@@ -215,7 +215,7 @@ class _Writing:
             "first_surveys": first_survey,
         }
         for name, value in noted.items():
-            self.per_file[name].append(value)
+            self.per_file.setdefault(name, []).append(value)
 
     def _is_example(self, first: Records) -> bool:
         """Whether a source that began with this record would be read as Examples. Their types are of no concern."""
