@@ -330,3 +330,12 @@ def test_runs_are_never_merged_into_one_log(runs, tmp_path):
         tfr.convert(runs, tmp_path / "out.tfrecord", filter=TAG == "loss")
     tfr.convert(runs, tmp_path / "out.tfrecord", filter=TAG == "loss", columns=["run", "value"])
     assert tfr.read_table(tmp_path / "out.tfrecord") == tfr.read_table(runs, filter=TAG == "loss").select([0, 5])
+
+
+@pytest.mark.parametrize(("dtype", "field"), [(9, 10), (23, 17)])
+def test_an_integer_that_float64_would_round_stays_a_tensor(tmp_path, dtype, field):
+    tensors = [tensor_proto(dtype, [], number_field(field, value)) for value in (2**60, 2**53 + 1, 3, 2**63 - 1)]
+    events = [event(1, summary_value("tokens", delimited(8, tensor), plugin="scalars")) for tensor in tensors]
+    table = tfr.read_table(write_log(tmp_path / "events.out.tfevents.1.host", events))
+    assert table["value"].to_pylist() == [2**60, None, 3, None]
+    assert table["tensor"].to_pylist() == [None, tensors[1], None, tensors[3]]

@@ -35,7 +35,7 @@ class DType(NamedTuple):
     field: str
 
 
-STRING = 7
+STRING, INT64, UINT64 = 7, 9, 23
 DTYPES = {
     1: DType("float32", "float"),
     2: DType("float64", "double"),
@@ -44,13 +44,13 @@ DTYPES = {
     5: DType("int16", "int32"),
     6: DType("int8", "int32"),
     STRING: DType("string", "bytes"),
-    9: DType("int64", "int64"),
+    INT64: DType("int64", "int64"),
     10: DType("bool", "bool"),
     14: DType("bfloat16", "half"),
     17: DType("uint16", "int32"),
     19: DType("float16", "half"),
     22: DType("uint32", "uint32"),
-    23: DType("uint64", "uint64"),
+    UINT64: DType("uint64", "uint64"),
 }
 
 
@@ -147,6 +147,16 @@ class TensorProtos:
         for form, piece in pieces.items():
             values[form_of_value == form] = piece
         return values
+
+    def exact_in_float64(self, rows: np.ndarray) -> np.ndarray:
+        """Those of some valid tensors of numbers that have no value which float64 would round."""
+        for code in (INT64, UINT64):
+            if len(wide := rows[self.dtypes[rows] == code]):
+                values = self.numbers(wide, DTYPES[code].name)
+                # NumPy would compare an integer with a float by rounding it too. Python's comparison is exact.
+                is_rounded = values.astype(np.float64).astype(object) != values.astype(object)
+                rows = np.setdiff1d(rows, np.repeat(wide, self.sizes[wide].astype(np.int64))[is_rounded])
+        return rows
 
     def strings(self, rows: np.ndarray) -> pa.Array:
         """All the values of some valid tensors of strings, in order."""

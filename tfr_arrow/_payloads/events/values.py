@@ -123,13 +123,17 @@ class Summaries:
         return self._protos
 
     def _of_plugin(self, plugin: str, *, strings: bool) -> np.ndarray:
-        """The plugin's tensors that hold all the values that their shapes claim, or leave out a single zero."""
+        """The plugin's tensors that hold all the values that their shapes claim, or leave out a single zero.
+
+        Any other, and one with an integer that float64 would round, is left for the `tensor` column.
+        """
         if plugin not in self._plugin_names or not len(self._tensor_rows):
             return np.zeros(0, np.int64)
         tensors = self._tensors
         whole = tensors.is_valid & ((tensors.stored == tensors.sizes) | (tensors.sizes == 1))
         of_plugin = self._plugins[self._tensor_rows] == self._plugin_names.index(plugin)
-        return np.flatnonzero(of_plugin & whole & ((tensors.dtypes == STRING) == strings))
+        rows = np.flatnonzero(of_plugin & whole & ((tensors.dtypes == STRING) == strings))
+        return rows if strings else tensors.exact_in_float64(rows)
 
     def _strings(self, rows: np.ndarray) -> tuple[pa.Array, np.ndarray]:
         return self._tensors.strings(rows), bounds_of(self._tensors.sizes[rows].astype(np.int64))

@@ -247,6 +247,7 @@ def _kinds(flags: int) -> int:
 
 
 def _fits(survey: Survey, leaf: Leaf) -> bool:
+    """Whether the kinds and counts of values that the survey found agree with a leaf of a stored schema."""
     flags = survey.flags_of(leaf.key)
     if flags & (NOTED_DOUBLE | NOTED_UNSIGNED) and _written_type(survey, leaf.key) != leaf.type:
         return False
@@ -260,6 +261,7 @@ def _fits(survey: Survey, leaf: Leaf) -> bool:
 
 
 def _always_fits(leaf: Leaf, plan: ArrayPlan) -> bool:
+    """Whether the leaf's type holds every value that the filled array could have."""
     if leaf.dictionary is not None:
         return False
     if is_text(leaf.type):

@@ -48,7 +48,10 @@ def stored_hints(tape: Tape) -> Hints:
 
 @dataclass(frozen=True, eq=False)
 class ExampleDecoder(Decoder):
-    """Without `feature_lists`, a SequenceExample shows only its context."""
+    """Without `feature_lists`, a SequenceExample shows only its context.
+
+    One that `watches` reports new features even when only some columns are located.
+    """
 
     declared: Declared
     scalars: bool
@@ -116,6 +119,7 @@ class ExampleDecoder(Decoder):
         if survey is self.survey:
             return self
         wider = replace(self, survey=survey)
+        # Naming the columns is slow, so it is done only when there are enough keys to exceed the limit.
         at_most = 0 if findings.lacks_others is None else len(survey.keys) + len(survey.hints.columns)
         if at_most > self.max_columns and len(wider._naming.hinted) + len(wider._naming.features) > self.max_columns:
             raise too_many_columns(self.max_columns, next(iter(findings.paths.values()), None))

@@ -25,7 +25,7 @@ VERSION = 2
 
 
 class Leaf(NamedTuple):
-    """One feature. `sizes` has each list round its values, outermost first: the fixed size, or None.
+    """One feature. `sizes` has the fixed size, or None, of each list that encloses its values, outermost first.
 
     With a STEPS key the outermost list is the feature list. `dictionary` is the type that encodes `type`, if any.
     `variants` are the features in which other files of a source may hold the same leaf.

@@ -14,6 +14,7 @@ from tfr_arrow.errors import Place
 
 ANNEX_SCHEMA, ANNEX_EXTRAS = (ANNEX, "schema"), (ANNEX, "extras")
 FILE, RECORD, OFFSET = range(3)
+# Adding this makes a record's number negative, which stands for a number that is not known.
 UNKNOWN = -(2**62)
 
 
@@ -42,7 +43,8 @@ class Keys:
 class Survey:
     """`first_seen[slot, bit]` is the file number, record number and offset of the first record with that flag.
 
-    `lacks_others` is the first record searched for all keys, if any. A feature found later was MISSING there.
+    `lacks_others` is the place of the first record that was searched for all keys, if any. A feature that is found
+    only later was therefore MISSING there.
     """
 
     keys: Keys
@@ -84,7 +86,8 @@ class Survey:
             return self
         if later.lacks_others is None and not (later.flags & ~self.flags_for(later.keys)).any():
             return self
-        shift = np.array([0, UNKNOWN if first_record is None else first_record, 0])
+        shift = np.zeros(3, np.int64)
+        shift[RECORD] = UNKNOWN if first_record is None else first_record
         keys = self.keys
         if not later.keys.slots.keys() <= keys.slots.keys():
             keys = Keys([*keys.slots, *later.keys.slots])

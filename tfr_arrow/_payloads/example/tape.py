@@ -126,6 +126,7 @@ class Locator:
         return {key: kinds[flags] for key, flags in pairs if key[0] == CONTEXT and flags in kinds}
 
     def _attempt(self, records: Records, staged_kinds: np.ndarray, record_bytes: int) -> tuple[Tape, np.ndarray]:
+        """A tape, and a flag for each record that the kernel could not read. The tape is good only if none is set."""
         slots, key_bytes, entries, staging, first_rows, irregular = self._surveyed(records, staged_kinds, record_bytes)
         keys, has_new_keys = self.keys, False
         if self.other_keys is not None:
@@ -153,6 +154,7 @@ class Locator:
         return keys, np.append(self.known_flags, np.full(len(keys) - len(self.keys), IGNORED | MISSING))
 
     def _surveyed(self, records: Records, staged_kinds: np.ndarray, record_bytes: int) -> tuple[np.ndarray, ...]:
+        """Run the kernel, and run it again with more room, or with nothing staged, until it gets to the end."""
         keys, flags = self._searched
         known, labels = keys.packed
         learn_keys = self.learn_keys or self.other_keys is not None

@@ -12,7 +12,7 @@ from tfr_arrow._core.options import ReadOptions
 from tfr_arrow._core.records import Records, Rows
 from tfr_arrow._payloads.message.descriptors import Types
 from tfr_arrow._payloads.message.parser import MessageParser
-from tfr_arrow._payloads.message.tables import TooManyColumns, Unfolding
+from tfr_arrow._payloads.message.tables import TooManyFields, Unfolding
 from tfr_arrow.errors import SchemaError
 
 MOST_RECURSIONS = 2
@@ -31,7 +31,7 @@ class MessageDecoder(Decoder):
         """Recursive types unfold less far where they would make too many columns."""
         for recursions in reversed(range(MOST_RECURSIONS + 1)):
             decoder = cls(Unfolding(types, recursions, options.scalars, options.max_columns), options.max_depth)
-            with suppress(TooManyColumns):
+            with suppress(TooManyFields):
                 decoder.schema()
                 return decoder
         raise SchemaError(f"{types.root} has more fields than the limit, max_columns={options.max_columns}; raise it")

@@ -39,7 +39,7 @@ PACKED_WIDTHS = {VARINT: 0, FIXED32: 4, FIXED64: 8}
 Item = dict[str, int]
 
 
-class TooManyColumns(Exception):
+class TooManyFields(Exception):
     """The type unfolds to more than `max_columns`."""
 
 
@@ -241,7 +241,7 @@ class _Builder:
         column |= {"cell_stop": self.widths[group], "stop": len(self.columns)}
         self.leaves += column["kind"] != t.STRUCT
         if self.leaves > self.unfolding.max_columns:
-            raise TooManyColumns
+            raise TooManyFields
         return arrow_type
 
     def _scalar(self, field: Field, action: Item, column: Item) -> pa.DataType:

@@ -124,6 +124,8 @@ class Description:
             content["shape"] = {"dimensions": list(map(str, shape))}
             described = {"pythonClassName": CLASSES + name, "tensor": content}
         siblings[path.removeprefix(group.path + "/") if group else path] = described
+        if path not in self.features:
+            raise unstorable(path, "features.json has no group to add it to; name the shards with a glob")
 
 
 def checked_feature(values: pa.Array, steps: pa.Array | None, classes: int | None) -> pa.Array:

@@ -20,7 +20,7 @@ WIRE_TYPES |= {"text": None, "binary": pa.binary(), "string": None}
 class Tensor(NamedTuple):
     """`key` names its Example feature, which lies inside `rank` sequences. A dimension may be ANY.
 
-    One that `needs_steps` has in `steps` the fixed length of its sequence, or another tensor of that sequence.
+    If it `needs_steps`, then `steps` tells how long its sequence is: a fixed length, or another tensor to count by.
     """
 
     key: str
