@@ -191,6 +191,17 @@ def test_a_file_that_cannot_be_opened_is_named_or_skipped(tmp_path, fault):
     assert (report.records, [problem.path for problem in report.problems]) == (ROWS, [str(bad)])
 
 
+def test_an_index_whose_groups_overlap_is_refused(tmp_path):
+    """This calls the parser itself, since a whole file would need new hashes."""
+    from tfr_arrow._formats.array_record.index import GroupIndex
+
+    content = google_write(tmp_path / "data", [b"a", b"b"], "group_size:1,uncompressed").read_bytes()
+    footer = 64 + 2 * 44  # After the signature come two chunks, each a header and four bytes.
+    assert GroupIndex.parsed(content[footer:], footer).offsets.tolist() == [64, 108, footer]
+    with pytest.raises(ValueError, match="groups overlap"):
+        GroupIndex.parsed(content[footer:].replace(b"\x08\x40\x10", b"\x08\x7f\x10"), footer)
+
+
 def test_a_changed_file_is_an_error(tmp_path):
     dataset = tfr.dataset(google_write(tmp_path / "data"))
     google_write(tmp_path / "data", RECORDS[::-1])

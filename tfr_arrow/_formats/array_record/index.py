@@ -48,7 +48,11 @@ class GroupIndex:
         offsets, decoded, rows = (values[tags == tag] for tag in (OFFSET_TAG, DECODED_SIZE_TAG, RECORDS_TAG))
         if not len(offsets) == len(decoded) == len(rows):
             raise ValueError("a group's entry is incomplete")
-        return cls(np.append(offsets, footer_offset), bounds_of(rows), bounds_of(decoded))
+        offsets = np.append(offsets, footer_offset)
+        # Google's reader takes these numbers on trust, and ends the process if a group's size comes out negative.
+        if values.min(initial=0) < 0 or (np.diff(offsets) < CHUNK_HEADER).any():
+            raise ValueError("its groups overlap")
+        return cls(offsets, bounds_of(rows), bounds_of(decoded))
 
     @property
     def count(self) -> int:
