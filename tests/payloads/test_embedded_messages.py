@@ -212,6 +212,31 @@ def test_a_low_limit_keeps_batches_small(tmp_path):
     assert sum(sizes) == 200 and max(sizes) < 70
 
 
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_values_that_expand_greatly_come_in_small_batches(tmp_path, tune, on_error):
+    tune(LARGEST_BATCH_BYTES=1 << 20)
+    sizes = [200_000] * 60 + [10] * 1000 + [3 << 20] + [10] * 1000
+    values = (zlib.compress(variant(n, more=bytes(size))) for n, size in enumerate(sizes))
+    path = write_records(tmp_path / "a", [{"v": value} for value in values])
+    batches = list(tfr.read_batches(path, on_error=on_error, **V))
+    assert max(batch.nbytes for batch in batches if len(batch) > 1) < 1.1 * 2**20 and len(batches) < 150
+    table = pa.Table.from_batches(batches)
+    assert starts(table) == list(range(len(sizes)))
+    assert [len(row["more"]) for row in table["v"].to_pylist()] == sizes
+    assert tfr.read_table(path, n_rows=1500, filter=pc.field("v", "start") >= 30, **V) == table.slice(30, 1500)
+
+
+def test_a_bad_value_among_large_ones_is_named_or_skipped(tmp_path, tune):
+    tune(LARGEST_BATCH_BYTES=1 << 20)
+    values = [zlib.compress(variant(n, more=bytes(200_000)))[: -1 if n == 41 else None] for n in range(60)]
+    path = write_records(tmp_path / "a", [{"v": value} for value in values])
+    with pytest.raises(tfr.SchemaError, match=r"record 41, .* damaged zlib"):
+        list(tfr.read_batches(path, **V))
+    problems = []
+    table = tfr.read_batches(path, on_error="skip", on_problem=problems.append, **V).read_all()
+    assert starts(table) == [n for n in range(60) if n != 41] and [each.record for each in problems] == [41]
+
+
 def test_a_bomb_is_not_inflated(tmp_path):
     path = write_records(tmp_path / "a", [{"v": zlib.compress(variant(1))}, {"v": zlib.compress(bytes(100 << 20), 1)}])
     tfr.read_table(path, n_rows=1, **V)

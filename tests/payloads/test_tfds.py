@@ -207,6 +207,23 @@ def test_a_record_that_does_not_fit_is_named(tmp_path, feature, record, complain
         tfr.read_table(prepared(tmp_path, named(x=feature), [{}, record, {}]), max_record_bytes=10_000)
 
 
+def test_short_and_long_zlib_tensors_keep_their_order_in_small_batches(tmp_path, tune):
+    tune(LARGEST_BATCH_BYTES=1 << 20)
+    draw = random.Random(0)
+    rows = [[b"", draw.randbytes(3000), bytes([n]) * 100_000, draw.randbytes(9)] for n in range(40)]
+    features = named(steps=sequence(tensor("uint8", -1, encoding="zlib")))
+    folder = prepared(tmp_path / "set", features, [{"steps": list(map(zlib.compress, row))} for row in rows])
+    batches = list(tfr.read_batches(folder))
+    assert max(map(len, batches)) <= 11
+    assert [list(map(bytes, row)) for batch in batches for row in batch["steps"].to_pylist()] == rows
+
+
+def test_a_name_that_is_not_unicode_is_an_error(tmp_path):
+    folder = prepared(tmp_path / "set", named(outer=named(**{"\ud800": tensor("int64")})), [{"id": 1}])
+    with pytest.raises(tfr.TFRecordError, match=r"features\.json.* not as TFDS writes it"):
+        tfr.read_table(folder)
+
+
 def test_damaged_records_and_descriptions_give_rows_or_clean_errors(sample):
     draw, read = random.Random(0), 0
     paths = [sample / name for name in ("sample-test.tfrecord-00000",) * 2 + ("features.json", "dataset_info.json")]
@@ -346,3 +363,9 @@ def test_the_ways_out_of_that_refusal(tmp_path):
     assert copied == unframe((SAMPLE / "sample-test.tfrecord-00000").read_bytes())
     table = tfr.read_table(SAMPLE, columns=["raw", "scan"])
     assert tfr.read_table(tfr.write_tfrecord(table, tmp_path / "ours", payload="sequence_example").files) == table
+
+
+def test_a_feature_cannot_be_added_to_a_description_with_no_group(tmp_path):
+    folder = prepared(tmp_path / "set", {"pythonClassName": f"{FEATURES}features_dict.FeaturesDict"}, [{"id": 1}])
+    with pytest.raises(tfr.SchemaError, match="has no group to add it to"):
+        tfr.rewrite(folder, tmp_path / "out", set={"new": "id + 1"})
