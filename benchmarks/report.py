@@ -37,7 +37,7 @@ tie. The data is synthetic, and we wrote both it and the peers' code: read `benc
 
 ```sh
 pip install -e ".[test,oracles,ray,spark]"
-python -m benchmarks --report  # Makes about 15 GB of data, installs the peers, measures, and writes this page.
+python -m benchmarks --report  # Makes about 10 GB of data, installs the peers, measures, and writes this page.
 python -m benchmarks training  # Measures one section.
 ```
 

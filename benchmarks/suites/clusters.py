@@ -1,8 +1,8 @@
 """Ray and Spark.
 
-One local node has all the cores, and its workers are warm. A read ends when the engine holds every value, and a write
-starts from there. In Spark every reader is given the schema, and "PySpark and protobuf" handles a record at a time.
-spark-tfrecord was not measured. The rate of converting is that of the input, with both of Ray's passes included.
+One local node has all the cores, and its workers are warm. A read ends when the engine has taken in every value. A
+write starts from rows that it holds in memory. In Spark every reader is given the schema, and spark-tfrecord was not
+measured. The rate of converting is that of the input, with both of Ray's passes included.
 """
 
 import os

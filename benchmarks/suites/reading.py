@@ -1,7 +1,7 @@
 """Reading into memory.
 
 `read_table` of a whole file. TensorFlow stops at tensors, with fixed-length features wherever they apply. We also try
-tfx-bsl, and on images and embeddings tfrecord-lite, which checks no CRC. Every reader keeps its output.
+tfx-bsl, and on images and embeddings tfrecord-lite, which checks no CRC. All of them keep their output.
 """
 
 from collections.abc import Iterator

@@ -1,7 +1,7 @@
 """Small jobs and start-up.
 
 Each of the 5,000 files has ten clicks. We write under a hidden name and then rename, while the peer writes in place.
-The last two rows are whole processes. The very first one [compiles the decoder](reference/reading.md#the-first-run).
+The last two rows are whole processes. The first run ever [compiles the decoder](reference/reading.md#the-first-run).
 """
 
 from collections.abc import Iterator
