@@ -27,8 +27,9 @@ LANES = 32
 BLOCK = ir.VectorType(I8, LANES)
 
 
-def _faults(builder: Any, byte: Any, last: Any, second_last: Any, third_last: Any, allows_controls: Any) -> Any:
-    """A bit for each byte of a block that may not follow the three before it."""
+def _faults(builder: Any, byte: Any, before: list[Any], allows_controls: Any) -> Any:
+    """A bit for each byte of a block that may not follow the three before it. `before` has those, as three blocks."""
+    last, second_last, third_last = before
 
     def excess(values: Any, limit: int) -> Any:
         return call_external(builder, f"llvm.usub.sat.v{LANES}i8", BLOCK, values, BLOCK(limit))
@@ -69,7 +70,7 @@ def _edge_faults(context: Any, builder: Any, data: Any, position: Any, size: Any
     byte = builder.select(is_within, block, BLOCK(SPACE))
     orders = (ir.VectorType(I32, LANES)(list(range(LANES - back, 2 * LANES - back))) for back in (1, 2, 3))
     before = [builder.shuffle_vector(BLOCK(SPACE), byte, order) for order in orders]
-    return _faults(builder, byte, *before, allows_controls)
+    return _faults(builder, byte, before, allows_controls)
 
 
 @operation(types.int64)
@@ -77,7 +78,7 @@ def _inner_faults(context: Any, builder: Any, data: Any, position: Any, allows_c
     """The faults of a block that lies within a value, as the three bytes before it do."""
     starts = (builder.sub(position, I64(back)) for back in range(4))
     blocks = [builder.load(address_in(context, builder, data, start, I64(LANES), BLOCK), align=1) for start in starts]
-    return _faults(builder, *blocks, allows_controls)
+    return _faults(builder, blocks[0], blocks[1:], allows_controls)
 
 
 @inlined
