@@ -5,6 +5,7 @@ import os
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -25,7 +26,8 @@ ENVIRONMENT = {
     "NO_PROXY": "127.0.0.1",
     "no_proxy": "127.0.0.1",
 }
-ROUNDS = 5
+# To keep a whole run short, a contest ends after its fewest rounds if they took long enough.
+ROUNDS, FEWEST_ROUNDS, ENOUGH_SECONDS = 5, 3, 9
 
 
 class Process(NamedTuple):
@@ -128,7 +130,11 @@ class Bench:
         first = {label: run(job).seconds for label, job in contest.peers.items()}
         rivals = [label for label in first if first[label] <= 2 * min(first.values())]
         jobs = [contest.job, *(contest.peers[label] for label in rivals)]
-        rounds = [[run(job) for job in jobs] for _ in range(self.rounds)]
+        rounds, start = [], time.monotonic()
+        while len(rounds) < self.rounds:
+            rounds.append([run(job) for job in jobs])
+            if len(rounds) == FEWEST_ROUNDS and time.monotonic() - start > ENOUGH_SECONDS:
+                break
         own, *others = map(statistics.median_low, zip(*rounds, strict=True))
         if not others:
             return Figure(contest.name, _described(own, contest.job, contest))

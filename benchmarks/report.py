@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks import suites
-from benchmarks.harness import ROOT, Figure
+from benchmarks.harness import FEWEST_ROUNDS, ROOT, Figure
 from tfr_arrow._threads.cores import usable_cores
 
 # The checkout is what gets measured, and an installed copy may have another version.
@@ -27,10 +27,11 @@ by ours, so 2x means that we take half as long. It is in bold where we are slowe
 {machine}
 
 We and the peer take turns on all cores, in warm processes, with the files in the page cache. After a round that warms
-up, each time is the median of {rounds}. Where several peers were tried, the fastest is shown. A † marks a slow peer
-that did a part of the work, with its time scaled to the whole. Unless a section says otherwise, we use default options,
-check every CRC, and open the source and infer its schema within the time. The peers are given the schema, and their
-pipelines are built beforehand. TensorFlow parses batches in parallel, with its parallelism fixed at twice the cores.
+up, each time is the median of {rounds} rounds, or of {fewest} for long jobs. Of several peers, the fastest
+is shown. A † marks a slow peer that did a part of the work, with its time scaled to the whole. Unless a section says
+otherwise, we use default options, check every CRC, and open the source and infer its schema within the time. The peers
+are given the schema, and their pipelines are built beforehand. TensorFlow parses batches in parallel, with its
+parallelism fixed at twice the cores.
 
 The machine is a shared virtual one, where a single time can be off by a factor of two, so read a speed near 1x as a
 tie. The data is synthetic, and we wrote both it and the peers' code: read `benchmarks/` before you trust a ratio.
@@ -79,7 +80,9 @@ def write_page(figures: dict[str, list[Figure]], rounds: int, peer_python: str) 
         if lost := [figure.name for figure in rows if is_loss(figure)]:
             link = f"[{title}](#{title.lower().replace(' ', '-')})"
             losses.append(_wrapped(f"- {link}: {'; '.join(dict.fromkeys(lost))}.", "  "))
-    introduction = INTRODUCTION.format(losses="\n".join(losses), machine=_machine(peer_python), rounds=rounds)
+    introduction = INTRODUCTION.format(
+        losses="\n".join(losses), machine=_machine(peer_python), rounds=rounds, fewest=min(rounds, FEWEST_ROUNDS)
+    )
     (ROOT / "docs" / "benchmarks.md").write_text("\n".join([introduction, *sections]), encoding="utf-8")
 
 
