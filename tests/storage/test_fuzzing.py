@@ -53,7 +53,7 @@ def test_damaged_hadoop_streams(tmp_path, codec, seed):
     for _ in range(150):
         payloads = [chance.randbytes(3) * chance.randrange(30) for _ in range(chance.randint(1, 6))]
         packed = mutated(chance, pack(b"".join(map(frame, payloads[:2]))) + pack(b"".join(map(frame, payloads[2:]))))
-        if packed.startswith(b"\xff" * 4):  # This is how a stream of Arrow IPC begins.
+        if packed.startswith(b"\xff" * 4) or packed == bytes(4):  # These are Arrow IPC, and an empty Snappy part.
             continue
         path.write_bytes(packed)
         options = {"payload": "raw", "compression": chance.choice(["auto", codec]), "on_problem": lambda problem: None}
