@@ -113,6 +113,10 @@ def test_shard_sets():
     assert names("d/t@2.gz") == names("d/t.gz@2") == zipped
 
 
+def test_an_at_sign_in_a_globs_brackets_is_no_shard_set():
+    assert make("a") == names("[a@2]")
+
+
 def test_a_gap_is_an_error_that_offers_a_glob():
     present = make("d[1]/t-00000-of-00003.gz", "d[1]/t-00002-of-00003.gz")
     for source in ("d[1]", "d[1]/t@3.gz"):

@@ -263,7 +263,7 @@ def _warn_of_missing_shards(store: Store, root: str, pattern: str, files: list[D
             if path_fits(path[start:].lstrip("/").split("/"), parts):
                 warnings.warn(
                     f"the shard {path!r} is missing, so {store.shown(pattern)!r} reads only {len(shards.present):,} of "
-                    f"{int(shards.count):,}; if that is what you want, pass partial=True (--partial)",
+                    f"{int(shards.total):,}; if that is what you want, pass partial=True (--partial)",
                     stacklevel=2,
                 )
                 return

@@ -15,7 +15,7 @@ from tfr_arrow._storage.stores import Entry, Store, join
 from tfr_arrow.errors import TFRecordError
 
 SHARD = re.compile(r"(?P<stem>.*)-(?P<index>[0-9]{3,})-of-(?P<count>[0-9]{3,})(?P<suffix>[^/0-9][^/]*|)", re.DOTALL)
-SHARD_SET = re.compile(r"(?P<stem>.+)@(?P<count>[0-9]{1,18})(?P<suffix>[^/*?[]*)", re.DOTALL)
+SHARD_SET = re.compile(r"(?P<stem>.+)@(?P<count>[0-9]{1,18})(?P<suffix>[^/*?[\]]*)", re.DOTALL)
 WILDCARD = re.compile(r"[*?[]")
 READ_THE_REST = "to read those that are there, pass partial=True (--partial)"
 # Says of a name, and whether it is a folder's, if a wildcard may match it.
@@ -27,21 +27,21 @@ def shard_name(stem: str, index: int, count: int, suffix: str = "") -> str:
 
 
 class PartialSet(NamedTuple):
-    """A set of shards of which some are missing. `count` is as the names write it."""
+    """A set of shards of which some are missing. `total` is the N of `-of-N`, with its leading zeros."""
 
     stem: str
-    count: str
+    total: str
     suffix: str
     indices: range
     present: set[int]
 
     def path_of(self, index: int) -> str:
-        return f"{self.stem}-{index:0{len(self.count)}d}-of-{self.count}{self.suffix}"
+        return f"{self.stem}-{index:0{len(self.total)}d}-of-{self.total}{self.suffix}"
 
     def error(self) -> TFRecordError:
         first_missing = next(index for index in self.indices if index not in self.present)
-        counts = f"{int(self.count) - len(self.present)} of {int(self.count)} are"
-        pattern = f"{escape(self.stem)}-*-of-{self.count}{escape(self.suffix)}"
+        counts = f"{int(self.total) - len(self.present)} of {int(self.total)} are"
+        pattern = f"{escape(self.stem)}-*-of-{self.total}{escape(self.suffix)}"
         reason = f"this shard is missing ({counts}); {READ_THE_REST}, or use {pattern!r}"
         return TFRecordError(reason, self.path_of(first_missing))
 
