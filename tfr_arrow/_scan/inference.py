@@ -94,8 +94,11 @@ class Inference:
         self.counts = scan_pass.counts
 
     def read_first(self, size: int) -> None:
+        # For so little, threads would take longer to start than they save, and would read ahead in vain.
+        is_quick = size <= CHUNK_BYTES // 4 and all(file.is_local for file in self.source.files)
+        chunk_bytes = min(CHUNK_BYTES, size // 2 + 1)
         with suppress(CorruptRecordError, DecodeError):  # The read itself will raise it, if it gets that far.
-            self.read(Pass(self.source.quietly(), chunk_bytes=min(CHUNK_BYTES, size // 2 + 1)), size)
+            self.read(Pass(self.source.quietly(), chunk_bytes=chunk_bytes, threads=1 if is_quick else None), size)
 
     def read_sample(self, size: int, keeps: bool) -> None:
         """Read everything if that is at most `size` bytes of records, and otherwise about that much, spread out."""
