@@ -9,13 +9,14 @@ from functools import cache
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import int64, types
 
 from tfr_arrow._kernels.chosen_records import is_intact
-from tfr_arrow._kernels.frame_layout import HEADER, OVERHEAD
+from tfr_arrow._kernels.example.lift import lift_value
+from tfr_arrow._kernels.frame_layout import FOOTER, HEADER, OVERHEAD
 from tfr_arrow._kernels.framing import is_header
 from tfr_arrow._kernels.intrinsics import I8, I32, I64, address_in, load8, operation
-from tfr_arrow._kernels.jit import Ints, MutableBytes, MutableInts, kernel
+from tfr_arrow._kernels.jit import Ints, MutableBytes, MutableInt32s, MutableInts, kernel
 
 # Linux fetches at most its read-ahead size for one piece of advice, and this is the usual one.
 ADVICE_BYTES = 128 << 10
@@ -63,6 +64,29 @@ def read_intact(
         if _pread(pread, descriptor, out, start, end - start, offsets[row]) != end - start:
             return False
         if not is_intact(out, start, end, longest):
+            return False
+    return True
+
+
+@kernel
+def read_lifting(
+    pread: int, descriptors: Ints, offsets: Ints, sizes: Ints, longest: int, token: int, values: MutableBytes,
+    value_bounds: MutableInt32s, examples: MutableBytes, example_bounds: MutableInts,
+) -> bool:  # fmt: skip
+    """Read and check each record where its largest value belongs, and call `lift_value` while it is in the cache.
+
+    Both bounds have their first item set. Returns whether all went well.
+    """
+    for row in range(len(offsets)):
+        at, size = int64(value_bounds[row]), sizes[row] + OVERHEAD
+        if _pread(pread, descriptors[row], values, at, size, offsets[row]) != size:
+            return False
+        if not is_intact(values, at, at + size, longest):
+            return False
+        value_bounds[row + 1], example_bounds[row + 1] = lift_value(
+            values, at, at + HEADER, at + size - FOOTER, token, examples, example_bounds[row]
+        )
+        if example_bounds[row + 1] < 0:
             return False
     return True
 

@@ -11,6 +11,7 @@ from tfr_arrow._core.decoder import Columns, RowFilter
 from tfr_arrow._core.passes import check_claims
 from tfr_arrow._core.run import Run
 from tfr_arrow._engines.numpy.large_records import LateReader, are_read_late
+from tfr_arrow._engines.numpy.lifting import Lifter
 from tfr_arrow._engines.numpy.pieces import (
     EpochEnd,
     Piece,
@@ -121,15 +122,17 @@ class Epochs:
             for window in shuffled:
                 yield from (Task([piece].copy) for piece in decoded_pieces(window, PIECE_BYTES))
             return
-        decoding = Decoding(self.plan.source, self.columns, self.row_filter, widen=False, places=True)
+        new_decoding = partial(Decoding, self.plan.source, self.columns, self.row_filter, widen=False, places=True)
+        decoding = new_decoding()
         size, most = (
             min(CHUNKS_A_PIECE * self.plan.chunk_bytes, self.plan.source.most_chunk_bytes),
             most_rows(decoding.basis) // 4 + 1,
         )
         late = LateReader(self.plan.source) if self._reads_late else None
+        lifter = Lifter(late, new_decoding()) if late else None
         for spans in record_spans(shuffled, size, most, self.batch_size, self._rows):
             self._rows += sum(len(span.rows) for span in spans)
-            yield Task(partial(piece_of_records, spans, decoding, late), run)
+            yield Task(partial(piece_of_records, spans, decoding, late, lifter), run)
             del spans
 
 

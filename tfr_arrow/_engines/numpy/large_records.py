@@ -54,10 +54,10 @@ def unread_records(source: Source, split: Split) -> Iterator[Records]:
     while position < split.stop:
         bounds, stop = np.empty(MOST_HOPS + 1, np.int64), min(position + HOP_BYTES, split.stop)
         bounds[0] = position
-        with _opened(file) as opened:
-            if not _seems_cached(opened, position, stop):  # A disk should see one long read, and not many short ones.
-                fetch_ahead(c_function("posix_fadvise"), opened.fileno(), position, stop)
-            count = hop_headers(pread, opened.fileno(), stop, file.size, longest, np.empty(PAD, np.uint8), bounds)
+        with opened(file) as stream:
+            if not _seems_cached(stream, position, stop):  # A disk should see one long read, and not many short ones.
+                fetch_ahead(c_function("posix_fadvise"), stream.fileno(), position, stop)
+            count = hop_headers(pread, stream.fileno(), stop, file.size, longest, np.empty(PAD, np.uint8), bounds)
         if not count:
             raise _damage_at(source, Split(file, position, split.stop), None if split.start else number)
         places = np.full(count, file.number), np.arange(number, number + count), bounds[:count].copy()
@@ -78,16 +78,16 @@ class LateReader:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._spare: deque[np.ndarray] = deque()
+        self._spare: deque[np.ndarray] = deque(maxlen=2 * source.options.workers + 2)
 
     def records(self, places: Rows, sizes: np.ndarray) -> Records:
         """The records at these places, whose payloads have these sizes."""
         edges, order = bounds_of(sizes + OVERHEAD), np.lexsort((places.offsets, places.file_numbers))
-        data, longest = self._buffer(int(edges[-1]) + PAD), self._source.options.max_record_bytes
+        data, longest = self.buffer(int(edges[-1]) + PAD), self._source.options.max_record_bytes
         for rows in np.split(order, np.flatnonzero(np.diff(places.file_numbers[order])) + 1):
             file = places.files[places.file_numbers.item(rows[0])]
-            with _opened(file) as opened:
-                is_read = read_intact(c_function("pread"), opened.fileno(), rows, places.offsets, edges, longest, data)
+            with opened(file) as stream:
+                is_read = read_intact(c_function("pread"), stream.fileno(), rows, places.offsets, edges, longest, data)
             if not is_read:  # The usual reader says what is wrong.
                 found = self._source.container.records_at(places.take(order), sizes[order] + OVERHEAD)
                 return found.take(np.argsort(order))
@@ -95,7 +95,7 @@ class LateReader:
         starts, ends = edges[:-1] + HEADER, edges[1:] - FOOTER
         return Records(places.files, places.file_numbers, places.numbers, places.offsets, data, starts, ends)
 
-    def _buffer(self, size: int) -> np.ndarray:
+    def buffer(self, size: int) -> np.ndarray:
         """It becomes spare only when nothing refers to it any more."""
         whole = np.empty(0, np.uint8)
         with suppress(IndexError):
@@ -107,7 +107,7 @@ class LateReader:
         return data
 
 
-def _opened(file: DataFile) -> BinaryIO:
+def opened(file: DataFile) -> BinaryIO:
     assert isinstance(file.origin, tuple)
     store, entry = file.origin
     return store.open(entry)

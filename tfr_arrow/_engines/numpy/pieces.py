@@ -16,6 +16,7 @@ from tfr_arrow._core.arrays import allocate, bounds_of
 from tfr_arrow._core.records import Records, Rows
 from tfr_arrow._core.run import Run
 from tfr_arrow._engines.numpy.large_records import LateReader
+from tfr_arrow._engines.numpy.lifting import Lifter
 from tfr_arrow._engines.numpy.queues import Part
 from tfr_arrow._kernels.frame_layout import HEADER
 from tfr_arrow._kernels.jit import PAD
@@ -144,8 +145,10 @@ def _table_of(parts: Sequence[Part]) -> np.ndarray:
     return table
 
 
-def piece_of_records(spans: Sequence[Span], decoding: Decoding, late: LateReader | None) -> list[Piece]:
-    """With a `late` reader, the records are not in memory yet."""
+def piece_of_records(
+    spans: Sequence[Span], decoding: Decoding, late: LateReader | None, lifter: Lifter | None
+) -> list[Piece]:
+    """With a `late` reader and its `lifter`, the records are not in memory yet."""
     firsts = list(accumulate((len(span.rows) for span in spans), initial=0))
     addresses, sizes, file_numbers, numbers, offsets = lines = allocate(5 * firsts[-1], np.int64).reshape(5, -1)
     for span, first in zip(spans, firsts, strict=False):
@@ -164,8 +167,9 @@ def piece_of_records(spans: Sequence[Span], decoding: Decoding, late: LateReader
         return error
 
     try:
-        records = late.records(places, sizes) if late else _gathered(places, sizes, addresses)
-        outcome = decoding.outcome_of(records)
+        outcome = lifter.outcome_of(places, sizes) if lifter else None
+        if outcome is None:
+            outcome = decoding.outcome_of(late.records(places, sizes) if late else _gathered(places, sizes, addresses))
     except TFRecordError as error:
         raise renumbered(error) from None
     decoded = outcome.value
