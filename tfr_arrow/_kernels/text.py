@@ -59,7 +59,9 @@ def _faults(builder: Any, byte: Any, before: list[Any], allows_controls: Any) ->
         equal(byte, 0x7F),
         builder.and_(equal(last, 0xC2), builder.xor(trails_below(0xA0), equal(byte, 0x85))),
     )
-    return bit_mask(builder, either(not_utf8, builder.select(allows_controls, is_control.type(0), is_control)))
+    # As a choice between two vectors, this would become a branch, which takes more time than it saves.
+    controls = builder.and_(bit_mask(builder, is_control), builder.sub(builder.zext(allows_controls, I64), I64(1)))
+    return builder.or_(bit_mask(builder, not_utf8), controls)
 
 
 @operation(types.int64)
