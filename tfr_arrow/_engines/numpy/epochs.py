@@ -73,12 +73,14 @@ class Epochs:
                 return
             yield Task(partial(EpochEnd, not start.cursors))
 
+    def queues(self, epoch: int) -> Sequence[Sequence[Selection]]:
+        """The selections in the order in which this epoch reads them. The queues are read side by side."""
+        return queues_of(self.selections, self._key(epoch, "files")) if self.shuffle_buffer else [self.selections]
+
     def _epoch(self, start: Mark, is_stopped: Callable[[], bool]) -> Generator[Task, None, None]:
         source = self.plan.source
         options, run = source.options, Run(source.options)
-        queues = (
-            queues_of(self.selections, self._key(start.epoch, "files")) if self.shuffle_buffer else [self.selections]
-        )
+        queues = self.queues(start.epoch)
         threads = options.threads if len(queues) < 2 else min(options.workers, max(2, options.workers // len(queues)))
         plan = replace(self.plan, source=replace(source, claims=(), run=run)).with_options(threads=threads)
         reader = QueueReader(plan, self.columns, self.row_filter, not self._shuffles_records, self._reads_late)

@@ -4,11 +4,10 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from tfr_arrow._engines.numpy.epochs import Mark
+from tfr_arrow._engines.numpy.epochs import Epochs
 from tfr_arrow._engines.numpy.loader import ALONE, Loader, Seat, Start
 from tfr_arrow._engines.numpy.queues import Cursor
 from tfr_arrow._engines.numpy.state import State, damaged, refuse_differences, sealed, short_text, verified
-from tfr_arrow._engines.numpy.windows import key_of, queues_of
 from tfr_arrow._scan.dividing.selections import Selection
 
 
@@ -42,12 +41,12 @@ def restored(loader: Loader, seat: Seat, saved: Any) -> Start:
 
 
 def _lies_in_share(loader: Loader, seat: Seat, start: Start) -> bool:
-    selections, _, most_batches = loader.share(seat, start.by_rows)
-    mark, queues = Mark.of(start.position), [list(selections)]
-    if mark.epoch < start.first_epoch or (most_batches is not None and start.batches > most_batches):
+    epochs, batches_left = loader.order(seat, start, None)
+    assert isinstance(epochs, Epochs)
+    mark = epochs.start
+    if mark.epoch < start.first_epoch or (batches_left or 0) < 0:
         return False
-    if loader.request.shuffle_buffer:
-        queues = queues_of(selections, key_of(start.seed, *seat.overall, mark.epoch, "files"))
+    queues = epochs.queues(mark.epoch)
 
     def lies_in(cursor: Cursor, queue: Sequence[Selection]) -> bool:
         if cursor.selection >= len(queue):
