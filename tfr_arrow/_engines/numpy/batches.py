@@ -136,10 +136,8 @@ def _finished_together(cells: Cells | Coded | Lists, rows: int, start: int, stop
     assert isinstance(cells.items, Cells)
     width = cells.offsets.itemsize
     shape = (len(cells.offsets) - 1) // rows, stop - start + 1
-    bounds = np.ndarray(shape, cells.offsets.dtype, cells.offsets, width * start, (width * rows, width)).astype(
-        np.int64
-    )
+    bounds = np.ndarray(shape, cells.offsets.dtype, cells.offsets, width * start, (width * rows, width))
     texts = map(cells.items.values.__getitem__, map(slice, bounds[:, 0].tolist(), bounds[:, -1].tolist()))
     missing = repeat(None) if cells.missing is None else lines(cells.missing)
-    bounds -= bounds[:, :1].copy()
-    return map(tuple.__new__, repeat(Ragged), zip(texts, bounds, missing, strict=False))
+    offsets = np.subtract(bounds, bounds[:, :1], dtype=np.int64)
+    return map(tuple.__new__, repeat(Ragged), zip(texts, offsets, missing, strict=False))
