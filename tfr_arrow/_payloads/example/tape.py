@@ -37,9 +37,10 @@ from tfr_arrow._kernels.jit import PAD
 from tfr_arrow._payloads.example.survey import Key, Keys, Survey
 from tfr_arrow.errors import DecodeError, SchemaError, TFRecordError
 
-# Staging pays where records are many and hold short values, and it takes a cell for each row of each staged column.
+# Staging copies each value once more, so it pays only where records are many and hold short values.
+# It takes a cell for each row of each staged column.
 FEWEST_STAGED_ROWS, MOST_STAGED_BYTES = 32, 256 << 20
-LONGEST_STAGED_RECORD, LONGEST_STAGED_VALUE, CELL_BYTES = 8 << 10, 64, 8
+LONGEST_STAGED_RECORD, LONGEST_STAGED_VALUE, CELL_BYTES = 512, 64, 8
 # The entries in the first two runs that a slot is given.
 FIRST_RUNS = 1200
 NOTHING_STAGED = np.zeros(0, np.int64)
