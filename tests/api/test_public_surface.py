@@ -29,6 +29,22 @@ def test_keywords_are_shown_and_a_typo_gets_the_nearest(function):
         function("absent", thread=1)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{"max_columns": None}, {"compression": True}, {"row_index_name": True}, {"schema": "a"}, {"column_names": 2}],
+)
+def test_a_reading_option_of_the_wrong_type_is_named(options):
+    with pytest.raises(TypeError, match=f"^{next(iter(options))} must "):
+        tfr.read_table(ROOT / "examples" / "sample.tfrecord", **options)
+
+
+@pytest.mark.parametrize("name", ["compression", "partition_by", "feature_lists"])
+def test_a_writing_option_of_the_wrong_type_is_named(tmp_path, name):
+    with pytest.raises(TypeError, match=f"^{name} must .*, not True"):
+        tfr.write_tfrecord(pa.table({"a": [1]}), tmp_path / "a.tfrecord", **{name: True})
+    assert not list(tmp_path.iterdir())
+
+
 def test_returned_types_are_exported(tmp_path):
     path = tmp_path / "a.tfrecord"
     written = tfr.write_tfrecord(pa.table({"a": [1]}), path)

@@ -7,7 +7,7 @@ The option objects and the command's flags are made from the same groups, and ea
 import difflib
 import inspect
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import wraps
 from typing import (
@@ -284,6 +284,17 @@ class _Options:
         options: Any = self
         return replace(options, **changes)
 
+    def _check_types(self) -> None:
+        """These mistakes would otherwise fail far from here, with an error that does not name the option."""
+        for name, kind in type(self).__annotations__.items():
+            if (value := getattr(self, name)) is None:
+                if kind is int:
+                    raise TypeError(f"{name} must be an integer, not None")
+            elif kind == str | None and not isinstance(value, str):
+                raise TypeError(f"{name} must be a string, not {value!r}")
+            elif kind == Names and not isinstance(value, Iterable):
+                raise TypeError(f"{name} must be a column's name or a list of names, not {value!r}")
+
     def refuse_all_but(self, keywords: type, doing: str) -> None:
         """An option that a format does not take is an error, so that none is ever ignored in silence."""
         for name, value in vars(self).items():
@@ -320,10 +331,14 @@ class ReadOptions(_Options):
         def __init__(self, **options: Unpack[ReadKeywords]) -> None: ...
 
     def __post_init__(self) -> None:
+        self._check_types()
         named = "auto" if self.compression is None else self.compression
         vars(self)["compression"] = compression_named(named, READ_COMPRESSIONS)
         if self.payload not in PAYLOADS and not hasattr(self.payload, "DESCRIPTOR"):
             raise ValueError(f"payload must be {', '.join(PAYLOADS)} or a protobuf message class, not {self.payload!r}")
+        for name in ("schema", "schema_overrides", "tensors"):
+            if isinstance(value := getattr(self, name), str | int | float):
+                raise TypeError(f"{name} must give a type for each column's name, as a dict does, not {value!r}")
         if self.on_error not in ("raise", "skip"):
             raise ValueError(f"on_error must be 'raise' or 'skip', not {self.on_error!r}")
         for name in ("infer_schema_bytes", "max_record_bytes", "max_columns", "max_depth", "threads"):
@@ -342,6 +357,7 @@ class WriteOptions(_Options):
         def __init__(self, **options: Unpack[WriteKeywords]) -> None: ...
 
     def __post_init__(self) -> None:
+        self._check_types()
         values = vars(self)
         for name in ("partition_by", "feature_lists"):
             values[name] = (
