@@ -81,6 +81,8 @@ HOSTILE = {
     "a deep message": (lambda: frame(nested(500_000)), DECODING, "max_depth=100"),
     "deep groups in an Example": (lambda: SOUND + frame(tag(9, 3) * 5_000_000), DECODING, "not a valid Example"),
 }
+# Before the record that they refuse, these jobs rightly collect about 900 rows of 16,000 columns.
+MORE_MEGABYTES = {("new names, past a lazy sample", job): 200 for job in ("scan_tfrecord", "dataset")}
 WITHIN_LIMITS = {
     "empty records": lambda: zstd.compress(frame(b"") * (1 << 20)) * 40,
     "a gigabyte": lambda: zstd.compress(frame(example({"blob": bytes(1 << 20)}))) * 1000,
@@ -99,7 +101,7 @@ def under_caps(tmp_path_factory):
     def run(name, job, **options):
         if not (folder / name).exists():
             (folder / name).write_bytes(HOSTILE[name][0]() if name in HOSTILE else WITHIN_LIMITS[name]())
-        case = json.dumps([MEGABYTES, CPU_SECONDS, name, job, options])
+        case = json.dumps([MEGABYTES + MORE_MEGABYTES.get((name, job), 0), CPU_SECONDS, name, job, options])
         return run_python("-c", CAPPED, cwd=folder, env=environment, input=case).stdout.strip()
 
     return run
