@@ -211,6 +211,7 @@ WRITERS: dict[str, Callable[[Path], None]] = {
     **{payloads.__name__: partial(_write, payloads) for payloads in _PAYLOADS},
     "clicks.gz": partial(_write, clicks, compressed=True),
     "clicks_2gb": partial(_repeat, "clicks", 11),
+    "images_2gb": partial(_repeat, "images", 5),
     "one_kilobyte": partial(_write, lambda: islice(tiny(), 15)),
     "small_files": _small_files,
 }

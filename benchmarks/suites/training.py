@@ -35,10 +35,12 @@ def contests(bench: Bench) -> Iterator[Contest]:
     for name in WORKLOADS:
         yield Contest(name, *against_tf_data(name, "offsets"))
 
-    path = bench.workload("images")
-    index = bench.made("images_dali_index", partial(_write_dali_index, path))
-    dali = peer("dali_training:shuffled_images", path, index, BATCH_SIZE, 1_000)
-    yield Contest("images, against DALI", _epoch(bench, "images", 1_000), {"DALI": dali})
+    # Our time includes starting up, and DALI's does not, so the length of the epoch matters.
+    for name, title in (("images", "images"), ("images_2gb", "2 GB of images")):
+        path = bench.workload(name)
+        index = bench.made(f"{name}_dali_index", partial(_write_dali_index, path))
+        dali = peer("dali_training:shuffled_images", path, index, BATCH_SIZE, 1_000)
+        yield Contest(f"{title}, against DALI", _epoch(bench, name, 1_000), {"DALI": dali})
 
     for name in ("clicks", "ragged_sequences"):
         yield Contest(f"{name} as Python objects", *against_tf_data(name, "objects"))
