@@ -27,7 +27,7 @@ ENVIRONMENT = {
     "no_proxy": "127.0.0.1",
 }
 # To keep a whole run short, a contest ends after its fewest rounds if they took long enough.
-ROUNDS, FEWEST_ROUNDS, ENOUGH_SECONDS = 5, 3, 9
+ROUNDS, FEWEST_ROUNDS, ENOUGH_SECONDS = 11, 3, 9
 
 
 class Process(NamedTuple):

@@ -34,11 +34,12 @@ are given the schema, and their pipelines are built beforehand. TensorFlow parse
 parallelism fixed at twice the cores.
 
 The machine is a shared virtual one, where a single time can be off by a factor of two, so read a speed near 1x as a
-tie. The data is synthetic, and we wrote both it and the peers' code: read `benchmarks/` before you trust a ratio.
+tie. Jobs that fill much new memory vary the most: a bare write of the images' bytes takes from 0.1 to 1.3 s there.
+The data is synthetic, and we wrote both it and the peers' code: read `benchmarks/` before you trust a ratio.
 
 ```sh
 pip install -e ".[test,oracles,ray,spark]"
-python -m benchmarks --report  # Makes about 10 GB of data, installs the peers, measures, and writes this page.
+python -m benchmarks --report  # Makes about 12 GB of data, installs the peers, measures, and writes this page.
 python -m benchmarks training  # Measures one section.
 ```
 
